@@ -1,0 +1,81 @@
+"""Bayesian type-B superstatistics on JAX and NumPyro.
+
+Names load on first use, so that the command line starts without JAX.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from superstat.errors import ConvergenceWarning, InputError, ModelError
+    from superstat.laws import local, mixing
+    from superstat.laws.joint import joint
+    from superstat.laws.marginal import Superstatistics
+    from superstat.laws.q_exponential import QExponential
+    from superstat.laws.q_functions import exp_q, log_q
+    from superstat.laws.q_gaussian import QGaussian
+    from superstat.report.store import load, save
+    from superstat.sampling.compare import compare_samplers
+    from superstat.sampling.comparison import Comparison
+    from superstat.sampling.draws import Draws
+    from superstat.sampling.hmc import HMC
+    from superstat.sampling.kernel import HMCKernel
+    from superstat.sampling.nuts import NUTS
+    from superstat.sampling.sample import sample
+
+__version__ = "0.1.0"
+__all__ = [
+    "HMC",
+    "NUTS",
+    "Comparison",
+    "ConvergenceWarning",
+    "Draws",
+    "HMCKernel",
+    "InputError",
+    "ModelError",
+    "QExponential",
+    "QGaussian",
+    "Superstatistics",
+    "compare_samplers",
+    "exp_q",
+    "joint",
+    "load",
+    "local",
+    "log_q",
+    "mixing",
+    "sample",
+    "save",
+]
+
+_MODULES = {
+    "HMC": "sampling.hmc",
+    "NUTS": "sampling.nuts",
+    "Comparison": "sampling.comparison",
+    "ConvergenceWarning": "errors",
+    "Draws": "sampling.draws",
+    "HMCKernel": "sampling.kernel",
+    "InputError": "errors",
+    "ModelError": "errors",
+    "QExponential": "laws.q_exponential",
+    "QGaussian": "laws.q_gaussian",
+    "Superstatistics": "laws.marginal",
+    "compare_samplers": "sampling.compare",
+    "exp_q": "laws.q_functions",
+    "joint": "laws.joint",
+    "load": "report.store",
+    "local": "laws",
+    "log_q": "laws.q_functions",
+    "mixing": "laws",
+    "sample": "sampling.sample",
+    "save": "report.store",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'superstat' has no attribute {name!r}")
+    return getattr(import_module(f"superstat.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

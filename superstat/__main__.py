@@ -1,0 +1,3 @@
+from superstat.cli import app
+
+app(prog_name="superstat")

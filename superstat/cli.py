@@ -1,0 +1,183 @@
+"""The command line. Nothing heavy is imported until a command runs."""
+
+import json
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import superstat as ss
+from superstat.errors import InputError
+
+app = typer.Typer(
+    help="Bayesian type-B superstatistics. Exit status: 0; 1 where samplers do not agree or did "
+    "not converge; 2 for bad input.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+SAMPLERS = {"hmc": "HMC", "nuts": "NUTS"}
+PLOT_SUFFIXES = (".png", ".pdf", ".svg")
+
+File = Annotated[
+    Path,
+    typer.Argument(
+        exists=True,
+        dir_okay=False,
+        help="A Python file that defines `model`, and may define `data` and `exact`.",
+    ),
+]
+Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same result.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Device = Annotated[str | None, typer.Option(help="cpu or gpu. The default is JAX's.")]
+TargetAccept = Annotated[float, typer.Option(help="Raise it for smaller steps.")]
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except (InputError, OSError) as error:
+        typer.echo(f"Error: {error}", err=True)
+        raise typer.Exit(2) from None
+
+
+def _sampler(name: str, target_accept: float) -> Any:
+    if name.strip().lower() not in SAMPLERS:
+        raise InputError(f"There is no sampler {name!r}. Choose from: {', '.join(SAMPLERS)}.")
+    return getattr(ss, SAMPLERS[name.strip().lower()])(target_accept=target_accept)
+
+
+def _check_output(option: str, path: Path | None, suffixes: tuple[str, ...]) -> None:
+    """Find out before a long run that its result could not be kept."""
+    if path is None:
+        return
+    if path.suffix.lower() not in suffixes:
+        raise InputError(f"{option} needs a name that ends in {' or '.join(suffixes)}, not {path}.")
+    if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
+        raise InputError(f"{option} {path}: the folder {path.parent} is missing or not writable.")
+
+
+def _without_nan(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nan(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without_nan(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _print_json(value: dict[str, Any]) -> None:
+    typer.echo(json.dumps(_without_nan(value), indent=2))
+
+
+def _show(result: Any, as_json: bool) -> None:
+    if as_json:
+        _print_json(result.to_dict())
+    else:
+        typer.echo(result)
+
+
+def _plot(comparison: Any, path: Path) -> None:
+    comparison.plot(path)
+    typer.echo(f"The tails are plotted in {path}", err=True)
+
+
+@app.command()
+def sample(
+    file: File,
+    sampler: Annotated[str, typer.Option(help="hmc (ours) or nuts (NumPyro's).")] = "hmc",
+    chains: Annotated[int | None, typer.Option(help="The default suits the model.")] = None,
+    warmup: Annotated[int | None, typer.Option(help="Iterations of tuning.")] = None,
+    draws: Annotated[int | None, typer.Option(help="For each chain.")] = None,
+    target_accept: TargetAccept = 0.8,
+    out: Annotated[Path | None, typer.Option(dir_okay=False, help="Save the draws (.nc).")] = None,
+    device: Device = None,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Sample a NumPyro model, and summarise the draws."""
+    from superstat.model_file import open_model
+
+    with _plain_errors():
+        _check_output("--out", out, (".nc",))
+        settings = _sampler(sampler, target_accept)
+        with open_model(file) as (model, data, _):
+            result = ss.sample(
+                model, data, settings, chains, warmup, draws, seed, check=False, device=device
+            )
+        if out:
+            ss.save(result, out)
+        _show(result, as_json)
+    raise typer.Exit(0 if result.converged else 1)
+
+
+@app.command()
+def compare(
+    file: File,
+    samplers: Annotated[str, typer.Option(help="Names, separated by commas.")] = "hmc,nuts",
+    effective_draws: Annotated[
+        int | None,
+        typer.Option(help="What each must reach: 20,000 with an exact law, and else 2,000."),
+    ] = None,
+    target_accept: TargetAccept = 0.8,
+    plot: Annotated[
+        Path | None, typer.Option(dir_okay=False, help="Plot the tails (.png, .pdf or .svg).")
+    ] = None,
+    device: Device = None,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Check samplers against each other and the exact law, and see which is faster."""
+    from superstat.model_file import open_model
+
+    with _plain_errors():
+        _check_output("--plot", plot, PLOT_SUFFIXES)
+        settings = [_sampler(name, target_accept) for name in samplers.split(",")]
+        with open_model(file) as (model, data, exact):
+            result = ss.compare_samplers(
+                model, data, settings, exact, seed, effective_draws, device
+            )
+        _show(result, as_json)
+        if plot:
+            _plot(result, plot)
+    raise typer.Exit(0 if result.agree else 1)
+
+
+@app.command()
+def demo(
+    plots: Annotated[
+        Path | None, typer.Option(file_okay=False, help="A folder for plots of the tails.")
+    ] = None,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Cross-check the paper's two examples, then fit New York's flight delays."""
+    from superstat.demo import describe_flights, examples, flight_posterior
+
+    results = {}
+    with _plain_errors():
+        if plots:
+            plots.mkdir(parents=True, exist_ok=True)
+        for number, example in enumerate(examples(), 1):
+            typer.secho(f"\n{number}. {example.title}\n", bold=True, err=as_json)
+            result = ss.compare_samplers(
+                example.model, example.data, exact=example.exact, seed=seed
+            )
+            results[example.name] = result
+            if not as_json:
+                typer.echo(result)
+            if plots and example.exact:
+                _plot(result, plots / f"{example.name}.png")
+        posterior = flight_posterior(results["flights"])
+        if as_json:
+            report = {name: result.to_dict() for name, result in results.items()}
+            report["flights"]["posterior"] = posterior
+            _print_json(report)
+        else:
+            typer.echo(f"\n{describe_flights(posterior)}")
+    raise typer.Exit(0 if all(result.agree for result in results.values()) else 1)

@@ -1,0 +1,133 @@
+"""The law of t = log(X/Y), for independent gamma variables X and Y of mean 1.
+
+X has the shape `shape`, and Y has the shape 1/`spread`; at `spread` = 0, Y is exactly 1. Every χ²
+marginal's tails come down to this law, which is Fisher's F, or the incomplete beta function. JAX's
+own has no logarithm and no gradient in its shapes, so the tails here are a fixed quadrature.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.scipy.special import gammaln
+from jax.typing import ArrayLike
+
+from superstat.laws.parameters import as_floats
+from superstat.laws.q_functions import scaled_log1p
+
+_STIRLING_SERIES = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360)
+
+
+def _half_line_rule() -> tuple[np.ndarray, np.ndarray]:
+    """The double-exponential rule for a decaying integrand. It spans decay lengths up to 250."""
+    grid = np.arange(-34, 91) / 10
+    nodes = np.exp(grid - np.exp(-grid))
+    return nodes, nodes * (1 + np.exp(-grid)) / 10
+
+
+def _stirling_rest(inverse: Array) -> Array:
+    """log Γ(a) less Stirling's formula, for a = 1/inverse."""
+    small = inverse < 0.1
+    w, a = jnp.where(small, inverse, 0.0), 1 / jnp.where(small, 1.0, inverse)
+    series = w * sum(term * w ** (2 * power) for power, term in enumerate(_STIRLING_SERIES))
+    direct = gammaln(a) - (a - 0.5) * jnp.log(a) + a - 0.5 * math.log(2 * math.pi)
+    return jnp.where(small, series, direct)
+
+
+def log_moment(power: Array, spread: Array) -> Array:
+    """log ⟨Y^power⟩ = log Γ(a + power)/(Γ(a)·a^power) for a = 1/spread, however large a is."""
+    growth = spread * power
+    main = scaled_log1p(spread, power) - power + (power - 0.5) * jnp.log1p(growth)
+    return main + _stirling_rest(spread / (1 + growth)) - _stirling_rest(spread)
+
+
+def _drop(t: Array, shape: Array, spread: Array) -> tuple[Array, Array]:
+    """How far the log density at t lies below its peak at 0, and the size of its slope."""
+    # The formula cancels unless X has the smaller shape. Swapping X and Y negates t.
+    swap = shape * spread > 1
+    ratio = shape * spread
+    share = jnp.where(swap, 1.0, ratio) / (1 + ratio)
+    shape = jnp.where(swap, 1 / jnp.where(swap, spread, 1.0), shape)
+    t = jnp.where(swap, -t, t)
+    # Far out the drop is a straight line, which continues it past where e^t would overflow.
+    near = jnp.minimum(t, 0.3 * math.log(jnp.finfo(t.dtype).max))
+    growth = jnp.expm1(near)
+    slope = (growth + 1) / (1 + share * growth)
+    drop = scaled_log1p(share, growth) + slope * (t - near) - t
+    return shape * drop, shape * abs(slope - 1)
+
+
+def _log_peak(shape: Array, spread: Array) -> Array:
+    widening = 1 + shape * spread
+    rest = _stirling_rest(spread / widening) - _stirling_rest(spread) - _stirling_rest(1 / shape)
+    return 0.5 * jnp.log(shape / (2 * math.pi * widening)) + rest
+
+
+def log_density(t: Array, shape: Array, spread: Array) -> Array:
+    return _log_peak(shape, spread) - _drop(t, shape, spread)[0]
+
+
+def log1m_exp(x: Array) -> Array:
+    """log(1 − eˣ) for x < 0."""
+    near = x > -math.log(2)
+    return jnp.where(
+        near,
+        jnp.log(-jnp.expm1(jnp.where(near, x, -1.0))),
+        jnp.log1p(-jnp.exp(jnp.where(near, -1.0, x))),
+    )
+
+
+@jax.jit
+def log_tails(t: Array, shape: Array, spread: Array) -> tuple[Array, Array]:
+    """The log probabilities below and above a finite t."""
+    t, shape, spread = as_floats(t, shape, spread)
+    drop, slope = _drop(t, shape, spread)
+    curvature = 1 / (1 / shape + spread)
+    length = lax.stop_gradient(1 / jnp.maximum(slope + jnp.sqrt(curvature), 1.0))
+    nodes, weights = (jnp.asarray(part, t.dtype) for part in _half_line_rule())
+    # Integrating away from the peak, the integrand only falls.
+    above = t > 0
+    points = t[..., None] + jnp.where(above, length, -length)[..., None] * nodes
+    fall = _drop(points, shape[..., None], spread[..., None])[0] - drop[..., None]
+    integral = jnp.sum(weights * jnp.exp(-jnp.where(fall < -1, 0.0, fall)), axis=-1)
+    outer = _log_peak(shape, spread) - drop + jnp.log(length) + jnp.log(integral)
+    inner = log1m_exp(outer)
+    return jnp.where(above, inner, outer), jnp.where(above, outer, inner)
+
+
+def log_survival(value: Array, power: int, shape: ArrayLike, spread: ArrayLike) -> Array:
+    """log P(X/Y > value^power), and 0 for a value that is not positive."""
+    outside = (value <= 0) | jnp.isinf(value)
+    inside = log_tails(power * jnp.log(jnp.where(outside, 1.0, value)), shape, spread)[1]
+    return jnp.where(outside, jnp.where(value > 0, -jnp.inf, 0.0), inside)
+
+
+@jax.jit
+def quantile(below: Array, above: Array, shape: Array, spread: Array) -> Array:
+    """The t with these probabilities on either side. Both are given, as either may be tiny."""
+    arrays = jnp.broadcast_arrays(*as_floats(below, above, shape, spread))
+    below, above, shape, spread = arrays
+    lower, smaller = below < above, jnp.minimum(below, above)
+    goal = jnp.log(jnp.where(smaller > 0, jnp.where(lower, below, above), 0.5))
+
+    def newton_step(t: Array, goal: Array, shape: Array, spread: Array) -> tuple[Array, Array]:
+        tail = jnp.where(lower, *log_tails(t, shape, spread))
+        miss = jnp.where(lower, goal - tail, tail - goal)
+        return miss, miss * jnp.exp(tail - log_density(t, shape, spread))
+
+    fixed = lax.stop_gradient((goal, shape, spread))
+    width = jnp.sqrt(1 / fixed[1] + fixed[2])
+
+    def search(index: Array, position: Array) -> Array:
+        """Bisection in asinh(t/width) comes close from any distance; Newton's method finishes."""
+        miss, step = newton_step(width * jnp.sinh(position), *fixed)
+        halved = position + jnp.sign(miss) * 8 * 0.5 ** index.astype(position.dtype)
+        return jnp.where(index < 16, halved, jnp.arcsinh(jnp.sinh(position) + step / width))
+
+    t = width * jnp.sinh(lax.fori_loop(0, 19, search, jnp.zeros_like(goal)))
+    # The last step carries the gradient of the root.
+    t = t + newton_step(t, goal, shape, spread)[1]
+    end = jnp.where(smaller == 0, jnp.where(lower, -jnp.inf, jnp.inf), jnp.nan)
+    return jnp.where(smaller > 0, t, end)

@@ -1,0 +1,210 @@
+"""Adaptive HMC: one iteration of all chains, with the tuning that warm-up does around it."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from superstat.mcmc import adaptation, metric, start
+from superstat.mcmc.hamiltonian import LogDensity, Point, Proposal, hmc_step
+from superstat.mcmc.noise import Noise
+
+# Shares of the warm-up at which the metric is estimated anew.
+_WINDOW_ENDS = np.array([0.05, 0.1, 0.17, 0.27, 0.4, 0.65])
+_MIN_WINDOW = 4
+_CAUTION = 10.0
+# 2³² over the golden ratio: its multiples spread as evenly over the 32-bit words as any can.
+_GOLDEN = np.uint32(2654435769)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What is fixed for a run. `None` marks what warm-up learns."""
+
+    step_size: float | None
+    num_steps: int | None
+    learn_metric: bool
+    dense: bool
+    target_accept: float
+    max_steps: int
+
+
+class Tuning(NamedTuple):
+    log_step_size: Array
+    log_length: Array
+
+
+class Warmup(NamedTuple):
+    length: Array
+    iteration: Array
+    window_start: Array
+    moments: metric.Moments
+    snaper: adaptation.Snaper
+    average: Tuning
+    caution: Array
+
+
+class Stats(NamedTuple):
+    """What the last iteration did. The first four have an entry for each chain."""
+
+    accept_prob: Array
+    diverging: Array
+    energy: Array
+    log_density: Array
+    num_steps: Array
+    step_size: Array
+
+
+class State(NamedTuple):
+    iteration: Array
+    point: Point  # In whitened coordinates.
+    whitening: metric.Whitening
+    tuning: Tuning
+    warmup: Warmup
+    stats: Stats
+
+
+def begin(settings: Settings, point: Point, factor: Array, warmup_length: Array) -> State:
+    """Chains at `point`, with a first metric whose inverse is factor·factorᵀ."""
+    centre = point.position.mean(axis=1)
+    offset = point.position - centre[:, None]
+    position = offset / factor[:, None] if factor.ndim == 1 else jnp.linalg.solve(factor, offset)
+    point = Point(position, point.log_density, metric.times(factor.T, point.gradient))
+    if settings.dense and factor.ndim == 1:
+        factor = jnp.diag(factor)
+    size, zero, count = len(centre), jnp.zeros((), centre.dtype), jnp.int32(0)
+    step_size = settings.step_size or 0.5 * size**-0.25
+    tuning = Tuning(zero + float(np.log(step_size)), zero + float(np.log(adaptation.FIRST_LENGTH)))
+    snaper = adaptation.begin_snaper(centre)
+    warmup = Warmup(
+        jnp.int32(warmup_length),
+        count,
+        count,
+        metric.empty_moments(factor),
+        snaper,
+        tuning,
+        zero + _CAUTION,
+    )
+    blank = jnp.zeros_like(point.log_density)
+    stats = Stats(blank, blank > 0, blank, blank, count, zero)
+    return State(count, point, metric.Whitening(centre, factor), tuning, warmup, stats)
+
+
+def repeat_warmup(state: State, length: int, caution: float) -> State:
+    """Go through a whole warm-up again, `caution` times as wary of large energy errors."""
+    zero: Any = np.int32(0)
+    warmup = state.warmup._replace(
+        length=zero + length,
+        iteration=zero,
+        window_start=zero,
+        caution=np.asarray(state.warmup.caution) * caution,  # type: ignore[arg-type]
+    )
+    return state._replace(warmup=warmup)
+
+
+def last_window_start(length: int) -> int:
+    """The iteration of a warm-up from which the metric no longer changes."""
+    return int(_WINDOW_ENDS[-1] * length) + 1
+
+
+def _trajectory(settings: Settings, state: State) -> tuple[Array, Array]:
+    """The step size and the number of steps that all chains take in this iteration."""
+    step_size = jnp.exp(state.tuning.log_step_size)
+    if settings.num_steps is not None:
+        return step_size, jnp.int32(settings.num_steps)
+    # A fixed length would resonate with some period of the target.
+    jitter = 0.5 + (state.iteration.astype(np.uint32) * _GOLDEN).astype(step_size.dtype) / 2**32
+    duration = jitter * jnp.exp(state.tuning.log_length)
+    # Long trajectories are wasted on the first metrics, which the next window will mend.
+    early = 5 * state.warmup.iteration < 2 * state.warmup.length
+    most = jnp.minimum(jnp.where(early, 3 + state.iteration // 3, 2**30), settings.max_steps)
+    num_steps = jnp.clip(jnp.ceil(duration / step_size), 1, most)
+    if settings.step_size is None:
+        step_size = jnp.minimum(step_size, duration / num_steps)
+    return step_size, num_steps.astype(np.int32)
+
+
+def advance(log_density: LogDensity, settings: Settings, state: State, noise: Noise) -> State:
+    """One iteration of all chains, followed by tuning for as long as warm-up lasts."""
+    before = state.point.position
+    step_size, num_steps = _trajectory(settings, state)
+    point, proposal = hmc_step(
+        lambda whitened: log_density(state.whitening(whitened)),
+        state.point,
+        noise,
+        step_size,
+        num_steps,
+    )
+    stats = Stats(
+        proposal.accept_prob,
+        proposal.diverging,
+        proposal.energy,
+        point.log_density,
+        num_steps,
+        step_size,
+    )
+    state = state._replace(iteration=state.iteration + 1, point=point, stats=stats)
+    return lax.cond(
+        state.warmup.iteration < state.warmup.length,
+        lambda state: _adapt(settings, state, before, proposal),
+        lambda state: state,
+        state,
+    )
+
+
+def _adapt(settings: Settings, state: State, before: Array, proposal: Proposal) -> State:
+    warmup, (log_step_size, log_length) = state.warmup, state.tuning
+    dtype, chains = log_step_size.dtype, before.shape[1]
+    iteration = warmup.iteration + 1
+    age = (iteration - warmup.window_start).astype(dtype)
+    # Few chains give noisy signals, which call for smaller moves.
+    gain = min(1.0, (chains / 16) ** 0.5) / jnp.sqrt(age)
+    snaper = warmup.snaper
+    if settings.step_size is None:
+        signal = adaptation.step_size_signal(proposal, settings.target_accept, warmup.caution)
+        log_step_size += 2.0 * gain * signal
+    if settings.num_steps is None:
+        duration = state.stats.step_size * state.stats.num_steps
+        snaper = adaptation.update_snaper(snaper, before, proposal, duration, 0.15 * gain)
+        log_length = snaper.log_length
+        if settings.step_size is None:
+            # Past the longest trajectory a step size has no effect, and nothing would check it.
+            log_step_size = jnp.minimum(log_step_size, log_length + 0.4)
+    tuning = Tuning(log_step_size, log_length)
+    # Later iterations weigh more in this average, which becomes the final tuning.
+    average = Tuning(
+        *(
+            old + (new - old) * 2 / (age + 1)
+            for old, new in zip(warmup.average, tuning, strict=True)
+        )
+    )
+    tuning = Tuning(
+        *(
+            jnp.where(iteration == warmup.length, *pair)
+            for pair in zip(average, tuning, strict=True)
+        )
+    )
+    warmup = warmup._replace(iteration=iteration, snaper=snaper, average=average)
+    state = state._replace(tuning=tuning, warmup=warmup)
+    if not settings.learn_metric:
+        return state
+    moments = metric.accumulate(warmup.moments, state.point)
+    state = state._replace(warmup=warmup._replace(moments=moments))
+    ends = (_WINDOW_ENDS.astype(dtype) * warmup.length).astype(np.int32)
+    window_ends = jnp.any(iteration == ends) & (age >= _MIN_WINDOW)
+    return lax.cond(window_ends, _close_window, lambda state: state, state)
+
+
+def _close_window(state: State) -> State:
+    warmup = state.warmup
+    whitening, point = metric.rewhiten(state.whitening, state.point, warmup.moments)
+    behind = start.stragglers(point) & (2 * warmup.iteration <= warmup.length)
+    warmup = warmup._replace(
+        window_start=warmup.iteration,
+        moments=metric.empty_moments(whitening.factor),
+        snaper=adaptation.recentre(warmup.snaper),
+    )
+    point = start.follow_leader(point, behind, point)
+    return state._replace(point=point, whitening=whitening, warmup=warmup)

@@ -1,0 +1,1 @@
+"""Plots, and results on disk."""

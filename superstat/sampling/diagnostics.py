@@ -1,0 +1,173 @@
+"""ESS, R-hat and Monte Carlo errors from ArviZ, and the judgement of a run.
+
+Arrays here have the shape (component, chain, draw).
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+MAX_R_HAT = 1.01
+MIN_ESS = 400
+# A divergence marks an attempt to enter a region that the chains cannot explore. Attempts for
+# each effective draw are of the order of the probability that is missed there.
+MAX_DIVERGENCES_PER_ESS = 0.002
+_MIN_DRAWS = 8
+_MAX_EXAMINED = 64
+_BLOCK_NUMBERS = 2**21
+
+
+def _arviz() -> Any:
+    from arviz_stats.base import array_stats  # Slow to import.
+
+    return array_stats
+
+
+def labels(name: str, shape: tuple[int, ...]) -> list[str]:
+    return [f"{name}[{','.join(map(str, at))}]" if at else name for at in np.ndindex(shape)]
+
+
+def components(site: np.ndarray) -> np.ndarray:
+    """A view of a site, which has the shape (chain, draw, ...), with its components first."""
+    return np.moveaxis(site.reshape(*site.shape[:2], -1), 2, 0)
+
+
+def blocks(series: np.ndarray) -> Iterator[np.ndarray]:
+    """Copies in float64 of a few components at a time, to bound the memory used."""
+    length = max(1, _BLOCK_NUMBERS // (series.shape[1] * series.shape[2]))
+    for first in range(0, len(series), length):
+        yield np.ascontiguousarray(series[first : first + length], float)
+
+
+def _measure(function: str, series: np.ndarray, **options: Any) -> np.ndarray:
+    """An ArviZ statistic, and NaN where it means nothing. ArviZ gives a constant full marks."""
+    result = np.full(len(series), np.nan)
+    usable = np.isfinite(series).all(axis=(1, 2)) & (series != series[:, :1, :1]).any(axis=(1, 2))
+    if series.shape[2] >= _MIN_DRAWS and usable.any():
+        series = series[usable]
+        if function == "rhat" and series.shape[1] == 1:
+            # ArviZ wants two chains, so a single one is compared with itself by halves.
+            series = series[..., : series.shape[2] // 2 * 2].reshape(len(series), 2, -1)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            result[usable] = getattr(_arviz(), function)(series, **options)
+    return result
+
+
+def ess_of_mean(series: np.ndarray) -> np.ndarray:
+    """For series of about unit size: ArviZ takes tiny ones for constants."""
+    return _measure("ess", series, method="mean")
+
+
+def mixing(series: np.ndarray) -> dict[str, np.ndarray]:
+    return {
+        "ess_bulk": _measure("ess", series, method="bulk"),
+        "ess_tail": _measure("ess", series, method="tail", prob=0.05),
+        "r_hat": _measure("rhat", series),
+    }
+
+
+def describe(series: np.ndarray, interval: float) -> dict[str, np.ndarray]:
+    """The columns of a summary."""
+    levels = {"median": 0.5, "lower": (1 - interval) / 2, "upper": (1 + interval) / 2}
+    with np.errstate(all="ignore"):
+        mean, sd = series.mean(axis=(1, 2)), series.std(axis=(1, 2))
+        standard = (series - mean[:, None, None]) / sd[:, None, None]
+        quantiles = np.quantile(series, list(levels.values()), axis=(1, 2))
+        columns = dict(zip(levels, quantiles, strict=True)) | {"mean": mean, "sd": sd}
+        for name, level in levels.items():
+            columns[f"mcse_{name}"] = _measure("mcse", series, method="quantile", prob=level)
+        columns["mcse_mean"] = sd / np.sqrt(ess_of_mean(standard))
+        # By the delta method. ArviZ 0.8's own figure is 30% high.
+        squares = standard**2
+        columns["mcse_sd"] = sd * squares.std(axis=(1, 2)) / (2 * np.sqrt(ess_of_mean(squares)))
+    return columns | mixing(series)
+
+
+def broken_chains(sites: Mapping[str, np.ndarray], moved: np.ndarray) -> list[str]:
+    """Faults that ESS and R-hat cannot be relied on to show."""
+    chains, draws = moved.shape
+    if draws < _MIN_DRAWS:
+        return [f"{draws} draws a chain are too few to judge. Ask for more draws."]
+    problems = []
+    stalls = [np.diff(np.flatnonzero(chain), append=draws).max() for chain in moved]
+    stuck = np.count_nonzero(np.array(stalls) > max(draws / 3, min(draws - 1, 30)))
+    if stuck:
+        problems.append(
+            f"{stuck} of {chains} chains are stuck: they stayed at one point for up to "
+            f"{max(stalls)} of {draws} draws. Let the sampler learn its step size, give it more "
+            "warmup, or raise target_accept."
+        )
+    endings = {b"".join(site[i, -8:].tobytes() for site in sites.values()) for i in range(chains)}
+    if len(endings) < chains and not stuck:
+        problems.append(
+            f"Only {len(endings)} of {chains} chains differ, so they are no check on each other. "
+            "Give every chain its own random numbers."
+        )
+    return problems
+
+
+def _sluggishness(series: np.ndarray) -> np.ndarray:
+    """A cheap stand-in for R-hat: the share of variance that lies between stretches of chain."""
+    count, chains, draws = series.shape
+    pieces = max(2, min(16 // chains, draws // 4))
+    series = series[..., : draws // pieces * pieces].reshape(count, chains * pieces, -1)
+    with np.errstate(all="ignore"):
+        centred = series - series.mean(axis=(1, 2), keepdims=True)
+        distance = abs(centred)
+        features = (centred > 0, distance > distance.mean(axis=(1, 2), keepdims=True), centred)
+        shares = [part.mean(axis=2).var(axis=1) / part.var(axis=(1, 2)) for part in features]
+    return np.nan_to_num(shares).max(axis=0)
+
+
+class Health(NamedTuple):
+    effective_draws: float
+    r_hat: float
+    problems: tuple[str, ...]
+
+
+def examine(sites: Mapping[str, np.ndarray], stats: Mapping[str, np.ndarray]) -> Health:
+    """Judge a run. Of many components, those that look worst at a glance get the full tests."""
+    broken = broken_chains(sites, stats["moved"])
+    if broken:
+        return Health(np.nan, np.nan, tuple(broken))
+    problems = [
+        f"The site {name!r} has values that are not finite. Check the model for an improper "
+        "posterior, or for overflow."
+        for name, site in sites.items()
+        if not np.isfinite(site).all()
+    ]
+    names = [label for name, site in sites.items() for label in labels(name, site.shape[2:])]
+    views = [components(site) for site in sites.values() if site.size]
+    rows = [row for view in views for row in view]
+    chosen = np.arange(len(rows))
+    if len(rows) > _MAX_EXAMINED:
+        scores = [_sluggishness(block) for view in views for block in blocks(view)]
+        chosen = np.argsort(-np.concatenate(scores))[:_MAX_EXAMINED]
+    found = [mixing(np.array(rows[i], float)[None]) for i in chosen]
+    ess = np.array([np.fmin(one["ess_bulk"], one["ess_tail"])[0] for one in found])
+    r_hat = np.array([one["r_hat"][0] for one in found])
+    if np.isnan(ess).all():
+        return Health(np.nan, np.nan, (*problems, "No site varies, so there is nothing to judge."))
+
+    worst, least = np.argmax(np.nan_to_num(r_hat)), np.nanargmin(ess)
+    if r_hat[worst] > MAX_R_HAT:
+        problems.append(
+            f"The chains disagree: R-hat is {r_hat[worst]:.3f} for {names[chosen[worst]]}, above "
+            f"{MAX_R_HAT}. Ask for more draws and warmup. If it stays high, look for several "
+            "modes, or for a parameter that neither data nor prior pins down."
+        )
+    if ess[least] < MIN_ESS:
+        problems.append(
+            f"There are only {ess[least]:.0f} effective draws of {names[chosen[least]]}, and "
+            f"{MIN_ESS} are needed. Ask for more draws, or reparameterise the model."
+        )
+    divergences = int(stats["diverging"].sum())
+    if divergences > MAX_DIVERGENCES_PER_ESS * ess[least]:
+        problems.append(
+            f"{divergences} of {stats['diverging'].size} proposals diverged or met a density that "
+            "is NaN, so part of the target may be missing. Raise target_accept; write a hierarchy "
+            "in non-centred form (ss.joint does); or declare the constraint that keeps the "
+            "density from being NaN."
+        )
+    return Health(float(ess[least]), float(r_hat[worst]), tuple(problems))

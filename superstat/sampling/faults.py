@@ -1,0 +1,114 @@
+"""Models without a finite density: a last try for a start, and the name of the site at fault."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+from numpyro import distributions as dist
+from numpyro import handlers
+from numpyro.infer.util import compute_log_probs
+
+from superstat.errors import ModelError
+from superstat.sampling.model import Layout, Model, Sites, is_latent, position_of, run_at
+
+_GUESSES = 256
+
+
+def _first(name: str, values: np.ndarray, bad: np.ndarray) -> str:
+    index = tuple(int(i) for i in np.argwhere(bad)[0])
+    where = f"{name}[{', '.join(map(str, index))}]" if index else name
+    return f"{np.count_nonzero(bad)} of {bad.size}; the first is {where} = {values[index]}"
+
+
+def check_observations(sites: Sites, on_host: Callable[[Any], Any]) -> None:
+    """Refuse observed values that no parameter could explain.
+
+    `on_host` gives the data array behind a traced value, or the value itself. What is still
+    traced after that is left for the search to find.
+    """
+    for name, site in sites.items():
+        if site["type"] != "sample" or not site["is_observed"]:
+            continue
+        law, values = site["fn"], on_host(site["value"])
+        while isinstance(law, dist.ExpandedDistribution | dist.Independent):
+            law = law.base_dist
+        unchecked = vars(law).get("_validate_args") is False
+        if unchecked or isinstance(law, dist.MaskedDistribution | dist.Unit):
+            continue
+        if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((values, law.support))):
+            continue
+        values = np.asarray(values)
+        if np.isnan(values).any():
+            raise ModelError(
+                f"The site {name!r} observes NaN ({_first(name, values, np.isnan(values))}). "
+                "Drop those values, or fill them in and hide them with numpyro.handlers.mask."
+            )
+        with jax.ensure_compile_time_eval(), np.errstate(invalid="ignore"):
+            inside = law.support(values)
+        if not np.all(inside) and np.shape(inside) == values.shape[: np.ndim(inside)]:
+            raise ModelError(
+                f"The site {name!r} observes values outside {law.support}, the support of its "
+                f"{type(law).__name__} law ({_first(name, values, ~np.asarray(inside))}). "
+                "Correct the data, or choose a law that allows them."
+            )
+
+
+def prior_guesses(
+    model: Model, layout: Layout, key: jax.Array, chains: int
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Draws from the prior as rows, and those of finite density as a column for each chain.
+
+    These are a last resort for a start, because NumPyro's samplers are slow to compile.
+    """
+
+    def draw(site: dict[str, Any]) -> Any:
+        try:
+            return site["fn"](**site["kwargs"] | {"rng_key": numpyro.prng_key()})
+        except NotImplementedError:  # An improper prior.
+            return None
+
+    def guess(key: jax.Array) -> tuple[jax.Array, jax.Array]:
+        position = position_of(model, layout, draw, key)
+        position = jnp.where(jnp.isfinite(position), position, 0.0)
+        return position, run_at(model, layout, position)[0]
+
+    guesses, values = jax.device_get(jax.jit(jax.vmap(guess))(jax.random.split(key, _GUESSES)))
+    finite = guesses[np.isfinite(values)]
+    return guesses, finite[np.arange(chains) % len(finite)].T if len(finite) else None
+
+
+def no_finite_density(model: Model, layout: Layout, positions: np.ndarray) -> ModelError:
+    """The error for a model whose density or gradient failed everywhere, as at `positions`."""
+    names: list[str] = []
+
+    def by_site(position: jax.Array) -> jax.Array:
+        _, sites = run_at(model, layout, position)
+        latents = {name: site["value"] for name, site in sites.items() if is_latent(site)}
+        terms, _ = compute_log_probs(handlers.seed(model, 0), (), {}, latents)
+        names[:] = terms
+        return jnp.stack([jnp.asarray(term, position.dtype) for term in terms.values()])
+
+    terms = np.asarray(jax.jit(jax.vmap(by_site))(positions))
+    failed = ~np.isfinite(terms)
+    if failed.any(axis=1).all():
+        share = failed.mean(axis=0)
+        worst = np.flatnonzero(share == 1 if share.max() == 1 else share > 0)
+        found = ", ".join(f"{names[i]!r} ({terms[failed[:, i], i][0]})" for i in worst)
+        return ModelError(
+            f"The log density was not finite at any point tried. It fails at the site {found}. "
+            "Look for data that are NaN or outside that site's support, and for parameters "
+            "that can be invalid, such as a negative scale."
+        )
+    position = positions[~failed.any(axis=1)][0]
+    slopes = np.asarray(jax.jit(jax.grad(lambda x: run_at(model, layout, x)[0]))(position))
+    found = ", ".join(
+        repr(name) for name, slope in layout.split(slopes).items() if not np.isfinite(slope).all()
+    )
+    return ModelError(
+        f"The log density is finite, but its gradient in the site {found} was not at any point "
+        "tried. A usual cause is a NaN, or a root or logarithm of zero, in the branch of a "
+        "jnp.where or mask that is not taken: give that branch a harmless input."
+    )

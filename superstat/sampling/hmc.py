@@ -1,0 +1,179 @@
+"""`HMC`: the settings of our sampler, and how it chooses what they leave open."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import jax
+import numpy as np
+from jax import Array
+
+from superstat.errors import InputError
+from superstat.mcmc import hmc, start
+from superstat.mcmc.noise import Noise
+from superstat.sampling.arguments import require_between, require_count
+from superstat.sampling.model import over_chains
+from superstat.sampling.program import Program
+from superstat.sampling.run import Job, Run, blank_search, find_start, unwhiten
+from superstat.sampling.target import Target, log_density
+
+_LEARNT_METRICS = ("auto", "diagonal", "dense")
+_MAX_AUTO_DENSE = 100
+_MAX_DENSE = 5000
+_WARMUP_ROUNDS = 4
+
+
+@dataclass(frozen=True)
+class HMC:
+    """Hamiltonian Monte Carlo with many chains in lock step.
+
+    What you give is fixed, and the rest is learnt in warm-up from all chains together. Textbook
+    HMC is `HMC(step_size=0.1, num_steps=20, metric=1.0)`.
+
+    Attributes:
+        step_size: The leapfrog step.
+        num_steps: Leapfrog steps for each proposal. Left out, a trajectory length is learnt by
+            SNAPER, and jittered.
+        metric: "diagonal" or "dense" to learn one of that form; "auto" takes dense up to 100
+            dimensions. A number, vector or matrix is a fixed mass matrix M, over the unconstrained
+            latent sites, flattened in the model's order.
+        target_accept: The mean acceptance probability to aim for. Higher means smaller steps.
+        max_steps: The most leapfrog steps that a learnt trajectory may take.
+    """
+
+    name: ClassVar[str] = "hmc"
+    step_size: float | None = None
+    num_steps: int | None = None
+    metric: Any = "auto"
+    target_accept: float = 0.8
+    max_steps: int = 1024
+
+    def __post_init__(self) -> None:
+        if self.step_size is not None:
+            require_between("step_size", self.step_size, 0, math.inf)
+        if self.num_steps is not None:
+            require_count("num_steps", self.num_steps)
+        require_between("target_accept", self.target_accept, 0, 1)
+        require_count("max_steps", self.max_steps)
+        if not (isinstance(self.metric, str) and self.metric in _LEARNT_METRICS):
+            object.__setattr__(self, "metric", _frozen_mass(self.metric))
+
+    def settings(self, size: int) -> hmc.Settings:
+        learn_metric = isinstance(self.metric, str)
+        if self.metric == "dense" and size > _MAX_DENSE:
+            raise InputError(
+                f"A dense metric is limited to {_MAX_DENSE} dimensions, and this model has {size}. "
+                'Use metric="diagonal".'
+            )
+        if not learn_metric and np.ndim(self.metric) and len(self.metric) != size:
+            raise InputError(
+                f"The metric has size {len(self.metric)}, but the model has {size} unconstrained "
+                "coordinates."
+            )
+        return hmc.Settings(
+            step_size=self.step_size,
+            num_steps=self.num_steps,
+            learn_metric=learn_metric,
+            dense=self.metric == "dense" or (self.metric == "auto" and 1 < size <= _MAX_AUTO_DENSE),
+            target_accept=self.target_accept,
+            max_steps=self.max_steps,
+        )
+
+    def begin(self, search: start.Search, warmup: Array) -> hmc.State:
+        """Chains that set out from where `search` ended."""
+        position = search.point.position
+        if isinstance(self.metric, str):
+            factor = start.scales(search)
+        elif np.ndim(self.metric) == 2:
+            factor = np.linalg.cholesky(np.linalg.inv(self.metric))
+        else:
+            factor = np.broadcast_to(self.metric, len(position)) ** -0.5
+        factor = jax.numpy.asarray(factor, position.dtype)
+        return hmc.begin(self.settings(len(position)), search.point, factor, warmup)
+
+    def default_chains(self, target: Target) -> int:
+        """Many where a gradient is so cheap that overhead rules; else few, as each needs warm-up."""
+        self.settings(target.layout.size)
+        return int(np.clip(2 ** np.floor(np.log2(200_000 / target.cost)), 8, 64))
+
+    def run(self, job: Job) -> Run:
+        chains = _Chains(job.target.density, self.settings(job.target.layout.size))
+        length = max(100, 1200 // job.chains) if job.warmup is None else job.warmup
+        search = blank_search(job)
+        begin = job.driver.compile(HMC.begin, self, search, np.int32(length))
+        job.driver.prepare(chains, begin.outputs)
+        search = find_start(job, search)
+        state = begin(search, np.int32(length))
+        steps, warmup = int(search.iteration), 0
+        for rounds_left in reversed(range(_WARMUP_ROUNDS if job.warmup is None else 1)):
+            state, positions, stats = job.driver.run("warm-up", chains, state, length, job.key())
+            steps, warmup = steps + int(stats.num_steps.sum()), warmup + length
+            last_window = slice(hmc.last_window_start(length), None)
+            memory = _autocorrelation_time(positions[last_window])
+            mixed = memory < len(positions[last_window]) / 6
+            stable = stats.diverging[last_window].mean() * max(memory, 1) < 1e-3
+            if (mixed and stable) or not rounds_left:
+                break
+            length *= 1 if mixed else 2
+            state = hmc.repeat_warmup(state, length, caution=1.0 if stable else 3.0)
+
+        draws = job.draws or min(job.max_draws, _default_draws(job.chains, memory))
+        state, positions, stats = job.driver.run("sampling", chains, state, draws, job.key())
+        factor = np.asarray(state.whitening.factor)
+        inverse_mass = factor**2 if factor.ndim == 1 else factor @ factor.T
+        gradients = (steps + int(stats.num_steps.sum())) * job.chains
+        return Run(unwhiten(positions, state.whitening), stats, warmup, gradients, inverse_mass)
+
+
+def _default_draws(chains: int, memory: float) -> int:
+    """Enough for R-hat in each chain, and for ESS in all, given their autocorrelation time."""
+    return max(1000, 4000 // chains) * round(np.clip(memory / 2, 2, 10)) // 2
+
+
+def _frozen_mass(metric: Any) -> Any:
+    """A checked mass as a float or nested tuples, which can be hashed and cannot change."""
+    advice = (
+        'metric must be "auto", "diagonal", "dense", or a mass: a positive number, a vector of '
+        f"them, or a symmetric positive-definite matrix. Got {metric!r}."
+    )
+    try:
+        mass = np.asarray(metric, float)
+        symmetric = mass.ndim < 2 or (mass.ndim == 2 and np.allclose(mass, mass.T, atol=0))
+        spectrum = np.linalg.eigvalsh(mass) if mass.ndim == 2 else mass
+    except (TypeError, ValueError):
+        raise InputError(advice) from None
+    if not (symmetric and np.all((spectrum > 0) & np.isfinite(spectrum))):
+        raise InputError(advice)
+    if mass.ndim == 2:
+        return tuple(map(tuple, mass.tolist()))
+    return tuple(mass.tolist()) if mass.ndim else float(mass)
+
+
+def _autocorrelation_time(positions: np.ndarray) -> float:
+    """A rough one, for the slowest coordinate, from the spread of the means of half-chains."""
+    half = len(positions) // 2
+    if half < 2:
+        return math.inf
+    halves = np.concatenate([positions[:half], positions[half : 2 * half]], axis=2)
+    between = halves.mean(axis=0).var(axis=1, ddof=1)
+    within = halves.var(axis=0, ddof=1).mean(axis=1)
+    if not np.all(within > 0):
+        return math.inf
+    # The largest of many noisy ratios is high by chance, by about this factor (Wilson–Hilferty).
+    spread = 2 / (9 * (halves.shape[2] - 1))
+    luck = (1 - spread + math.sqrt(2 * spread * math.log(len(within)))) ** 3
+    return float(half * np.max(between / within) / luck)
+
+
+@dataclass(frozen=True)
+class _Chains:
+    density: Program
+    settings: hmc.Settings
+
+    def advance(self, constants: list[Array], state: hmc.State, noise: Noise) -> hmc.State:
+        return hmc.advance(
+            over_chains(log_density(self.density, constants)), self.settings, state, noise
+        )
+
+    def observe(self, state: hmc.State) -> tuple[Array, hmc.Stats]:
+        return state.point.position, state.stats

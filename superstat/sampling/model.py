@@ -1,0 +1,138 @@
+"""A NumPyro model as a function of one unconstrained vector."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from numpyro import handlers
+from numpyro.distributions import biject_to
+from numpyro.infer.util import potential_energy
+
+from superstat.errors import ModelError
+
+Model = Callable[[], Any]
+"""A model with its arguments already bound."""
+
+Sites = Mapping[str, dict[str, Any]]
+
+
+def is_latent(site: dict[str, Any]) -> bool:
+    return site["type"] == "sample" and not site["is_observed"]
+
+
+def _transform(site: dict[str, Any]) -> Any:
+    name, law = site["name"], site["fn"]
+    if law.support.is_discrete:
+        raise ModelError(
+            f"The latent site {name!r} is discrete, and HMC can move only continuous values. "
+            "Observe it with obs=, sum it out (with a mixture distribution, say), or, for counts "
+            "with a fluctuating rate, use ss.joint."
+        )
+    try:
+        return biject_to(law.support)
+    except NotImplementedError as error:
+        raise ModelError(
+            f"The latent site {name!r} has the support {law.support}, for which NumPyro has no "
+            "unconstrained coordinates. Reparameterise it with numpyro.handlers.reparam."
+        ) from error
+
+
+def _origin(site: dict[str, Any]) -> Any:
+    if site["type"] == "plate" and site["args"][1] not in (None, site["args"][0]):
+        raise ModelError(
+            f"The plate {site['name']!r} subsamples its data, which would bias HMC. "
+            "Remove subsample_size."
+        )
+    if not is_latent(site) or site["value"] is not None:
+        return None
+    transform = _transform(site)
+    shape = site["fn"].shape(site["kwargs"].get("sample_shape", ()))
+    return transform(jnp.zeros(transform.inverse_shape(shape)))
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where each latent site lies in the vector: in the model's order, each flattened."""
+
+    shapes: tuple[tuple[str, tuple[int, ...]], ...]
+
+    @property
+    def size(self) -> int:
+        return sum(math.prod(shape) for _, shape in self.shapes)
+
+    def split(self, position: Any) -> dict[str, Array]:
+        """The sites of a vector, or of vectors that lie along the last axis."""
+        sites, offset = {}, 0
+        for name, shape in self.shapes:
+            size = math.prod(shape)
+            sites[name] = position[..., offset : offset + size].reshape(position.shape[:-1] + shape)
+            offset += size
+        return sites
+
+    def join(self, sites: Mapping[str, Any], batch: tuple[int, ...] = ()) -> Array:
+        parts = [
+            jnp.reshape(sites[name], (*batch, math.prod(shape))) for name, shape in self.shapes
+        ]
+        return jnp.concatenate(parts, axis=-1)
+
+
+def survey(model: Model) -> tuple[Layout, Sites]:
+    """The model's layout, and its sites with every unconstrained coordinate at zero."""
+    sites = handlers.trace(
+        handlers.substitute(handlers.seed(model, 0), substitute_fn=_origin)
+    ).get_trace()
+    layout = Layout(
+        tuple(
+            (name, tuple(_transform(site).inverse_shape(jnp.shape(site["value"]))))
+            for name, site in sites.items()
+            if is_latent(site)
+        )
+    )
+    if layout.size == 0:
+        raise ModelError(
+            "The model has no latent site, so there is nothing to sample. "
+            "It needs a numpyro.sample statement without obs=."
+        )
+    return layout, sites
+
+
+def run_at(model: Model, layout: Layout, position: Array) -> tuple[Array, Sites]:
+    """The log density at `position`, Jacobians included, and the sites there."""
+    with handlers.trace() as sites:
+        potential = potential_energy(handlers.seed(model, 0), (), {}, layout.split(position))
+    return -jnp.asarray(potential, position.dtype), sites
+
+
+def results(sites: Sites, auxiliary: bool = False) -> dict[str, Array]:
+    """The values of latent and deterministic sites; of those marked auxiliary, only if asked."""
+    return {
+        name: jnp.asarray(site["value"])
+        for name, site in sites.items()
+        if site["type"] == "deterministic"
+        or (is_latent(site) and (auxiliary or not site["infer"].get("is_auxiliary")))
+    }
+
+
+def position_of(model: Model, layout: Layout, choose: Callable, key: Any = 0) -> Array:
+    """The position at which each latent site has the value `choose(site)`, or zero for None."""
+
+    def value(site: dict[str, Any]) -> Any:
+        if not is_latent(site) or site["value"] is not None:
+            return None
+        chosen = choose(site)
+        return _origin(site) if chosen is None else chosen
+
+    sites = handlers.trace(
+        handlers.substitute(handlers.seed(model, key), substitute_fn=value)
+    ).get_trace()
+    return layout.join(
+        {name: _transform(sites[name]).inv(sites[name]["value"]) for name, _ in layout.shapes}
+    )
+
+
+def over_chains(log_density: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    return jax.vmap(log_density, in_axes=1)

@@ -1,0 +1,126 @@
+"""`NUTS`: NumPyro's sampler, run as the independent peer of ours."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from numpyro.infer.hmc import hmc as numpyro_kernels
+
+from superstat.mcmc import start
+from superstat.mcmc.hmc import Stats
+from superstat.mcmc.metric import Whitening
+from superstat.mcmc.noise import Noise
+from superstat.sampling.arguments import require_between, require_count
+from superstat.sampling.program import Program
+from superstat.sampling.run import Job, Run, blank_search, find_start, unwhiten
+from superstat.sampling.target import Target, log_density
+
+# Below this cost for one gradient, vectorising pays for making every chain wait for the slowest.
+_CHEAP = 1000
+
+
+@dataclass(frozen=True)
+class NUTS:
+    """NumPyro's No-U-Turn sampler, with its own adaptation for each chain.
+
+    It sets out from the same search as `HMC`, in coordinates rescaled to unit size, so that it too
+    is free of the data's units.
+    """
+
+    name: ClassVar[str] = "nuts"
+    target_accept: float = 0.8
+    max_tree_depth: int = 10
+    dense_mass: bool = False
+
+    def __post_init__(self) -> None:
+        require_between("target_accept", self.target_accept, 0, 1)
+        require_count("max_tree_depth", self.max_tree_depth, most=20)
+
+    def default_chains(self, target: Target) -> int:
+        return 64 if target.cost < _CHEAP else 4
+
+    def run(self, job: Job) -> Run:
+        warmup = 500 if job.warmup is None else job.warmup
+        driver = job.driver
+        chains = _Chains(job.target.density, self, warmup, job.target.cost < _CHEAP)
+        search = blank_search(job)
+        begin = driver.compile(_Chains.begin, chains, driver.constants, search, job.key())
+        driver.prepare(chains, begin.outputs)
+        search = find_start(job, search)
+        state = begin(driver.constants, search, job.key())
+        state, _, tuning = driver.run("warm-up", chains, state, warmup, job.key())
+        state, positions, stats = driver.run(
+            "sampling", chains, state, job.draws or 1000, job.key()
+        )
+
+        whitening = jax.device_get(state.whitening)
+        learnt = np.mean(np.asarray(state.chains.adapt_state.inverse_mass_matrix), axis=0)
+        scale = whitening.factor
+        inverse_mass = learnt * (np.outer(scale, scale) if self.dense_mass else scale**2)
+        gradients = (
+            int(search.iteration) * job.chains + tuning.num_steps.sum() + stats.num_steps.sum()
+        )
+        return Run(unwhiten(positions, whitening), stats, warmup, int(gradients), inverse_mass)
+
+
+class _State(NamedTuple):
+    whitening: Whitening
+    chains: Any  # NumPyro's HMCState, with chains first.
+
+
+@dataclass(frozen=True)
+class _Chains:
+    density: Program
+    settings: NUTS
+    warmup: int
+    vectorised: bool
+
+    def _kernels(self, constants: list[Array], whitening: Whitening) -> tuple[Any, Any]:
+        density = log_density(self.density, constants)
+        init, step = numpyro_kernels(
+            lambda z: -density(whitening.centre + whitening.factor * z), algo="NUTS"
+        )
+
+        def begin(position: Array, key: Array) -> Any:
+            return init(
+                position,
+                self.warmup,
+                rng_key=key,
+                trajectory_length=None,
+                target_accept_prob=self.settings.target_accept,
+                max_tree_depth=self.settings.max_tree_depth,
+                dense_mass=self.settings.dense_mass,
+            )
+
+        return begin, step
+
+    def begin(self, constants: list[Array], search: start.Search, key: Array) -> _State:
+        position = search.point.position
+        whitening = Whitening(position.mean(axis=1), start.scales(search))
+        keys = jax.random.split(
+            jax.random.wrap_key_data(key, impl="threefry2x32"), position.shape[1]
+        )
+        begin, _ = self._kernels(constants, whitening)
+        chains = jax.vmap(begin)((position.T - whitening.centre) / whitening.factor, keys)
+        return _State(whitening, chains)
+
+    def advance(self, constants: list[Array], state: _State, noise: Noise) -> _State:
+        begin, step = self._kernels(constants, state.whitening)
+        # NumPyro's step reads settings that only a call of its init puts in place.
+        begin(state.chains.z[0], state.chains.rng_key[0])
+        chains = jax.vmap(step)(state.chains) if self.vectorised else lax.map(step, state.chains)
+        return state._replace(chains=chains)
+
+    def observe(self, state: _State) -> tuple[Array, Stats]:
+        chains = state.chains
+        return chains.z.T, Stats(
+            accept_prob=chains.accept_prob,
+            diverging=chains.diverging,
+            energy=chains.energy,
+            log_density=jnp.negative(chains.potential_energy),
+            num_steps=chains.num_steps,
+            step_size=chains.adapt_state.step_size,
+        )
