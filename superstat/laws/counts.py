@@ -5,9 +5,12 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.special import log_ndtr
+from jax.scipy.special import log_ndtr, ndtr
 
 from superstat.laws import gamma_ratio
+
+# Its exponential must not underflow in float32.
+_LARGEST_SUMMED_RATE = 80.0
 
 
 def log_tails(count: Array, mean: Array, spread: Array) -> tuple[Array, Array]:
@@ -42,14 +45,33 @@ def first_count(reached: Callable[[Array], Array], low: Array, high: Array) -> A
 def poisson_from_normal(normal: Array, rate: Array) -> Array:
     """The Poisson count at the same quantile as the standard normal number `normal`."""
     normal, rate = lax.stop_gradient(jnp.broadcast_arrays(normal, rate))
-    rate = jnp.maximum(rate, jnp.finfo(rate.dtype).tiny ** 0.5)
+    # The count lies between the normal approximation less 1, and that plus normal²/2.
+    guess = rate + jnp.sqrt(rate) * normal
+    low = jnp.maximum(jnp.floor(guess - 1), -1)
+    high = jnp.ceil(jnp.maximum(guess, 0) + normal**2 / 2)
+    small = rate < _LARGEST_SUMMED_RATE
     goal = log_ndtr(-abs(normal))
 
     def reached(count: Array) -> Array:
         below, above = log_tails(count, rate, jnp.zeros_like(rate))
         return jnp.where(normal < 0, below >= goal, above <= goal)
 
-    # The count lies between the normal approximation less 1, and that plus normal²/2.
-    guess = rate + jnp.sqrt(rate) * normal
-    low = jnp.maximum(jnp.floor(guess - 1), -1)
-    return first_count(reached, low, jnp.ceil(jnp.maximum(guess, 0) + normal**2 / 2)).astype(int)
+    bisected = first_count(reached, jnp.where(small, high, low), high)
+    summed = _sum_up_to(ndtr(normal), rate, jnp.where(small, high, 0))
+    return jnp.where(small, summed, bisected).astype(int)
+
+
+def _sum_up_to(p: Array, rate: Array, most: Array) -> Array:
+    """The Poisson quantile by adding up probabilities, which is far quicker at small rates."""
+
+    def short(carry: tuple[Array, Array, Array]) -> Array:
+        count, _, total = carry
+        return (total < p) & (count < most)
+
+    def add(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        count, term, total = carry
+        term = jnp.where(short(carry), term * rate / (count + 1), 0.0)
+        return count + short(carry), term, total + term
+
+    first = (jnp.zeros_like(rate), jnp.exp(-rate), jnp.exp(-rate))
+    return lax.while_loop(lambda carry: short(carry).any(), add, first)[0]

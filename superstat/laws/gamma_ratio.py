@@ -113,7 +113,8 @@ def quantile(below: Array, above: Array, shape: Array, spread: Array) -> Array:
     goal = jnp.log(jnp.where(smaller > 0, jnp.where(lower, below, above), 0.5))
 
     def newton_step(t: Array, goal: Array, shape: Array, spread: Array) -> tuple[Array, Array]:
-        tail = jnp.where(lower, *log_tails(t, shape, spread))
+        log_below, log_above = log_tails(t, shape, spread)
+        tail = jnp.where(lower, log_below, log_above)
         miss = jnp.where(lower, goal - tail, tail - goal)
         return miss, miss * jnp.exp(tail - log_density(t, shape, spread))
 

@@ -112,7 +112,7 @@ class Gaussian(LocalLaw):
             )
 
     @property
-    def support(self) -> Any:  # type: ignore[override]
+    def support(self) -> Any:
         return constraints.real_vector if self.dim > 1 else constraints.real
 
     @property

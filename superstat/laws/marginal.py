@@ -33,8 +33,8 @@ class Superstatistics(Distribution):
             raise InputError(f"The local law must be one of {known}, not {local!r}.")
         if not isinstance(mixing, ChiSquare):
             raise InputError(
-                f"The mixing law must be ss.mixing.ChiSquare(n, beta0), not {mixing!r}. For another, "
-                "sample β from it in your model, and u from local.given(beta)."
+                f"The mixing law must be ss.mixing.ChiSquare(n, beta0), not {mixing!r}. "
+                "For another, sample β from it in your model, and u from local.given(beta)."
             )
         self.local, self.mixing = local, mixing
         batch_shape = jnp.broadcast_shapes(local.batch_shape, mixing.batch_shape)

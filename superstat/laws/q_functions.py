@@ -11,7 +11,7 @@ from superstat.laws.parameters import as_floats
 
 
 def _series_range(product: Array) -> Array:
-    # Six terms reach rounding error here, and outside it the closed form's gradient keeps its digits.
+    # Six terms are exact to rounding here. Outside, the closed form's gradient keeps its digits.
     return abs(product) < jnp.finfo(product.dtype).eps ** (1 / 6)
 
 

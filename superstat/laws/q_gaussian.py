@@ -19,7 +19,7 @@ _CENTRE = 1e-4
 
 
 def _as_gamma_ratio(excess: Array) -> tuple[Array, Array, Array]:
-    """(stretch, cut, spread): stretch·z²/(1 + cut·z²) is a gamma ratio of shape ½ and that spread."""
+    """(stretch, cut, spread): stretch·z²/(1 + cut·z²) is a gamma ratio of shape ½."""
     light = excess < 0
     stretch = jnp.where(light, 1 - excess, 1 - excess / 2)
     return stretch, jnp.where(light, excess / 2, 0.0), jnp.where(light, -excess, excess) / stretch

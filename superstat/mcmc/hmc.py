@@ -99,7 +99,7 @@ def repeat_warmup(state: State, length: int, caution: float) -> State:
         length=zero + length,
         iteration=zero,
         window_start=zero,
-        caution=np.asarray(state.warmup.caution) * caution,  # type: ignore[arg-type]
+        caution=np.asarray(state.warmup.caution) * caution,
     )
     return state._replace(warmup=warmup)
 
@@ -115,7 +115,7 @@ def _trajectory(settings: Settings, state: State) -> tuple[Array, Array]:
     if settings.num_steps is not None:
         return step_size, jnp.int32(settings.num_steps)
     # A fixed length would resonate with some period of the target.
-    jitter = 0.5 + (state.iteration.astype(np.uint32) * _GOLDEN).astype(step_size.dtype) / 2**32
+    jitter = 0.5 + (state.iteration.astype(np.uint32) * _GOLDEN).astype(step_size.dtype) / 2.0**32
     duration = jitter * jnp.exp(state.tuning.log_length)
     # Long trajectories are wasted on the first metrics, which the next window will mend.
     early = 5 * state.warmup.iteration < 2 * state.warmup.length

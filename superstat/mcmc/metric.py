@@ -4,6 +4,7 @@ The sampler moves z, where x = centre + factor·z. That is HMC on x with the mas
 M = (factor·factorᵀ)⁻¹, and it keeps every sum that adaptation needs near unit size.
 """
 
+from functools import reduce
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -19,8 +20,8 @@ def times(factor: Array, columns: Array) -> Array:
     """Multiply by a matrix, which a vector stands for where it is diagonal."""
     if factor.ndim == 1:
         return factor[:, None] * columns
-    if len(factor) <= _SMALL_MATRIX and factor.shape[1] <= _SMALL_MATRIX:
-        return sum(factor[:, j, None] * columns[j] for j in range(factor.shape[1]))
+    if len(factor) <= _SMALL_MATRIX:
+        return reduce(jnp.add, (factor[:, j, None] * columns[j] for j in range(len(factor))))
     return jnp.matmul(factor, columns, precision=lax.Precision.HIGHEST)
 
 

@@ -7,6 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from superstat.sampling.tails import shares_above
+
 if TYPE_CHECKING:
     from superstat.sampling.comparison import Comparison
     from superstat.sampling.quantities import Quantities
@@ -33,17 +35,15 @@ def plot_tails(comparison: "Comparison", path: str | Path | None = None) -> Figu
     for i, group in enumerate(groups):
         _tail_panel(figure.add_subplot(rows, columns, i + 1), group)
     figure.axes[0].legend(frameon=False, loc="lower left")
-    figure.suptitle(f"Verdict: {comparison.verdict}")
+    figure.suptitle(f"Verdict: {comparison.verdict} (bars are 2 Monte Carlo errors)")
     if path is not None:
         figure.savefig(path, dpi=150)
     return figure
 
 
 def _tail_panel(axes: Axes, group: "Quantities") -> None:
-    runs = {
-        name: np.sort(series[0], axis=None).astype(float) for name, series in group.series.items()
-    }
-    pooled = np.sort(np.concatenate(list(runs.values())))
+    runs = {name: np.asarray(series[0], float) for name, series in group.series.items()}
+    pooled = np.sort(np.concatenate([values.ravel() for values in runs.values()]))
     pooled = pooled[np.isfinite(pooled)] if np.isfinite(pooled).any() else np.ones(1)
     last = pooled[-min(_FEWEST_DRAWS * len(runs), len(pooled))]
     positive = pooled[(pooled > 0) & (pooled <= last)]
@@ -66,9 +66,13 @@ def _tail_panel(axes: Axes, group: "Quantities") -> None:
         axes.plot(points, 1 - group.cdf(table)[:, 0], color="black", linewidth=1, label="exact")
     for i, (name, values) in enumerate(runs.items()):
         points = grid(_POINTS)
-        tail = 1 - np.searchsorted(values, points, side="right") / len(values)
+        tail, ess = shares_above(values, points)
+        tail[tail == 0] = np.nan
+        # Two Monte Carlo errors, taken on the logarithm so that the bars stay above zero.
+        factor = np.exp(2 * np.sqrt((1 - tail) / (tail * ess)))
+        bars = [tail - tail / factor, np.minimum(tail * factor, 1) - tail]
         colour, marker = _STYLES[i % len(_STYLES)]
-        shown = np.where(tail > 0, tail, np.nan)
-        axes.plot(points, shown, marker, color=colour, fillstyle="none", ms=4 + 2 * i, label=name)
+        style = {"color": colour, "fillstyle": "none", "markersize": 4 + 2 * i, "elinewidth": 0.8}
+        axes.errorbar(points, tail, bars, fmt=marker, label=name, **style)  # type: ignore[arg-type]
     axes.set(xscale="log" if logarithmic else "linear", yscale="log", xlabel="x")
     axes.set_ylabel(f"P({group.labels[0]} > x)", parse_math=False)

@@ -3,6 +3,7 @@
 import uuid
 from pathlib import Path
 
+import numpy as np
 import xarray as xr
 
 import superstat
@@ -50,10 +51,10 @@ def load(path: str | Path) -> Draws:
             f"this version, {superstat.__version__}, does not know. Upgrade superstat."
         )
     own_names = {theirs: ours for ours, theirs in ARVIZ_STAT_NAMES.items()}
-    facts = {name: tree.attrs[name] for name in RUN_FACTS}
+    stats = {str(name): stat.to_numpy() for name, stat in tree["sample_stats"].data_vars.items()}
     return Draws(
         sites={site.attrs["site"]: site.values for site in tree["posterior"].data_vars.values()},
-        stats={own_names.get(k, k): v.values for k, v in tree["sample_stats"].data_vars.items()},
-        inverse_mass=tree["tuning/inverse_mass"].values,
-        **{name: fact if isinstance(fact, str) else fact.item() for name, fact in facts.items()},
+        stats={own_names.get(name, name): stat for name, stat in stats.items()},
+        inverse_mass=np.asarray(tree["tuning/inverse_mass"]),
+        **{name: np.asarray(tree.attrs[name]).item() for name in RUN_FACTS},
     )

@@ -14,7 +14,7 @@ from superstat.sampling.arguments import require_count
 from superstat.sampling.diagnostics import MIN_ESS
 from superstat.sampling.draws import Draws
 from superstat.sampling.quantities import Quantities, check_exact, gather
-from superstat.sampling.text import with_error
+from superstat.sampling.text import to_error, with_error
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -156,7 +156,10 @@ class Comparison:
             if row["statistic"] == "tail":
                 what = f"P(> {row['threshold']:.4g})"
             cells = {name: with_error(row[name], row[f"{name}_mcse"]) for name in self.draws}
-            exact = "" if np.isnan(row[tails.EXACT]) else f"{row[tails.EXACT]:.5g}"
+            # Rounding to the errors' scale turns an exact median of 1e-17 into 0.
+            error = min(row[f"{name}_mcse"] for name in self.draws)
+            value = 0.0 if abs(row[tails.EXACT]) < 1e-6 * error else row[tails.EXACT]
+            exact = "" if np.isnan(value) else to_error(value, error)
             lines[row["quantity"], what] = cells | {tails.EXACT: exact}
         text = pd.DataFrame.from_dict(lines, orient="index")
         hidden = self.table["quantity"].nunique() - len(set(shown))

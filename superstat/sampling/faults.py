@@ -1,6 +1,5 @@
 """Models without a finite density: a last try for a start, and the name of the site at fault."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -8,13 +7,25 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 from numpyro import distributions as dist
-from numpyro import handlers
 from numpyro.infer.util import compute_log_probs
 
-from superstat.errors import ModelError
-from superstat.sampling.model import Layout, Model, Sites, is_latent, position_of, run_at
+from superstat.errors import InputError, ModelError
+from superstat.sampling.model import (
+    Layout,
+    Model,
+    Sites,
+    is_latent,
+    position_of,
+    run_at,
+    runnable,
+    survey,
+)
 
 _GUESSES = 256
+
+
+def _is_traced(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
 def _first(name: str, values: np.ndarray, bad: np.ndarray) -> str:
@@ -23,22 +34,36 @@ def _first(name: str, values: np.ndarray, bad: np.ndarray) -> str:
     return f"{np.count_nonzero(bad)} of {bad.size}; the first is {where} = {values[index]}"
 
 
-def check_observations(sites: Sites, on_host: Callable[[Any], Any]) -> None:
-    """Refuse observed values that no parameter could explain.
+def checked_layout(model: Model) -> Layout:
+    """The model's layout, after the checks that need no sampling and no compiling."""
+    found = []
 
-    `on_host` gives the data array behind a traced value, or the value itself. What is still
-    traced after that is left for the search to find.
-    """
+    def look() -> None:
+        layout, sites = survey(model)
+        _check_observations(sites)
+        found.append(layout)
+
+    try:
+        jax.make_jaxpr(look)()
+    except InputError:
+        raise
+    except ValueError as error:  # As from NumPyro's own checks of parameters and shapes.
+        raise ModelError(f"The model does not run on its data: {error}") from error
+    return found[0]
+
+
+def _check_observations(sites: Sites) -> None:
+    """Refuse observed values that no parameter could explain. What is traced cannot be checked."""
     for name, site in sites.items():
         if site["type"] != "sample" or not site["is_observed"]:
             continue
-        law, values = site["fn"], on_host(site["value"])
+        law, values = site["fn"], site["value"]
         while isinstance(law, dist.ExpandedDistribution | dist.Independent):
             law = law.base_dist
         unchecked = vars(law).get("_validate_args") is False
         if unchecked or isinstance(law, dist.MaskedDistribution | dist.Unit):
             continue
-        if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((values, law.support))):
+        if _is_traced(values):
             continue
         values = np.asarray(values)
         if np.isnan(values).any():
@@ -46,6 +71,8 @@ def check_observations(sites: Sites, on_host: Callable[[Any], Any]) -> None:
                 f"The site {name!r} observes NaN ({_first(name, values, np.isnan(values))}). "
                 "Drop those values, or fill them in and hide them with numpyro.handlers.mask."
             )
+        if _is_traced(law.support):
+            continue
         with jax.ensure_compile_time_eval(), np.errstate(invalid="ignore"):
             inside = law.support(values)
         if not np.all(inside) and np.shape(inside) == values.shape[: np.ndim(inside)]:
@@ -87,7 +114,7 @@ def no_finite_density(model: Model, layout: Layout, positions: np.ndarray) -> Mo
     def by_site(position: jax.Array) -> jax.Array:
         _, sites = run_at(model, layout, position)
         latents = {name: site["value"] for name, site in sites.items() if is_latent(site)}
-        terms, _ = compute_log_probs(handlers.seed(model, 0), (), {}, latents)
+        terms, _ = compute_log_probs(runnable(model), (), {}, latents)
         names[:] = terms
         return jnp.stack([jnp.asarray(term, position.dtype) for term in terms.values()])
 

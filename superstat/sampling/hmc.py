@@ -12,6 +12,7 @@ from superstat.errors import InputError
 from superstat.mcmc import hmc, start
 from superstat.mcmc.noise import Noise
 from superstat.sampling.arguments import require_between, require_count
+from superstat.sampling.diagnostics import MAX_DIVERGENCES_PER_ESS
 from superstat.sampling.model import over_chains
 from superstat.sampling.program import Program
 from superstat.sampling.run import Job, Run, blank_search, find_start, unwhiten
@@ -83,7 +84,7 @@ class HMC:
         """Chains that set out from where `search` ended."""
         position = search.point.position
         if isinstance(self.metric, str):
-            factor = start.scales(search)
+            factor: Any = start.scales(search)
         elif np.ndim(self.metric) == 2:
             factor = np.linalg.cholesky(np.linalg.inv(self.metric))
         else:
@@ -92,37 +93,51 @@ class HMC:
         return hmc.begin(self.settings(len(position)), search.point, factor, warmup)
 
     def default_chains(self, target: Target) -> int:
-        """Many where a gradient is so cheap that overhead rules; else few, as each needs warm-up."""
+        """Many where overhead outweighs a gradient; else few, as each needs its own warm-up."""
         self.settings(target.layout.size)
         return int(np.clip(2 ** np.floor(np.log2(200_000 / target.cost)), 8, 64))
 
     def run(self, job: Job) -> Run:
-        chains = _Chains(job.target.density, self.settings(job.target.layout.size))
+        settings = self.settings(job.target.layout.size)
+        chains, driver = _Chains(job.target.density, settings), job.driver
         length = max(100, 1200 // job.chains) if job.warmup is None else job.warmup
         search = blank_search(job)
-        begin = job.driver.compile(HMC.begin, self, search, np.int32(length))
-        job.driver.prepare(chains, begin.outputs)
+        begin = driver.compile(HMC.begin, self, search, np.int32(length))
+        driver.prepare(chains, begin.outputs)
         search = find_start(job, search)
         state = begin(search, np.int32(length))
+
+        # Left to choose, warm-up goes on in rounds: longer ones while the chains mix badly, and
+        # more cautious ones while they diverge. Draws that diverged count as warm-up too.
         steps, warmup = int(search.iteration), 0
         for rounds_left in reversed(range(_WARMUP_ROUNDS if job.warmup is None else 1)):
-            state, positions, stats = job.driver.run("warm-up", chains, state, length, job.key())
+            state, positions, stats = driver.run("warm-up", chains, state, length, job.key())
             steps, warmup = steps + int(stats.num_steps.sum()), warmup + length
-            last_window = slice(hmc.last_window_start(length), None)
-            memory = _autocorrelation_time(positions[last_window])
-            mixed = memory < len(positions[last_window]) / 6
-            stable = stats.diverging[last_window].mean() * max(memory, 1) < 1e-3
+            window = slice(hmc.last_window_start(length), None)
+            memory = _autocorrelation_time(positions[window])
+            mixed = memory < len(positions[window]) / 6
+            stable = self._is_stable(stats.diverging[window], memory)
             if (mixed and stable) or not rounds_left:
-                break
+                draws = job.draws or min(job.max_draws, _default_draws(job.chains, memory))
+                state, positions, stats = driver.run("sampling", chains, state, draws, job.key())
+                steps += int(stats.num_steps.sum())
+                stable = self._is_stable(stats.diverging, memory)
+                if stable or not rounds_left:
+                    break
+                warmup += draws
             length *= 1 if mixed else 2
             state = hmc.repeat_warmup(state, length, caution=1.0 if stable else 3.0)
 
-        draws = job.draws or min(job.max_draws, _default_draws(job.chains, memory))
-        state, positions, stats = job.driver.run("sampling", chains, state, draws, job.key())
         factor = np.asarray(state.whitening.factor)
-        inverse_mass = factor**2 if factor.ndim == 1 else factor @ factor.T
-        gradients = (steps + int(stats.num_steps.sum())) * job.chains
-        return Run(unwhiten(positions, state.whitening), stats, warmup, gradients, inverse_mass)
+        with np.errstate(over="ignore", invalid="ignore"):  # An improper target has no scale.
+            inverse_mass = factor**2 if factor.ndim == 1 else factor @ factor.T
+            positions = unwhiten(positions, state.whitening)
+        return Run(positions, stats, warmup, steps * job.chains, inverse_mass)
+
+    def _is_stable(self, diverging: np.ndarray, memory: float) -> bool:
+        """Whether divergences are well below what the diagnostics allow, or cannot be helped."""
+        allowed = MAX_DIVERGENCES_PER_ESS / 4 * diverging.size / max(memory, 2)
+        return self.step_size is not None or bool(diverging.sum() <= allowed)
 
 
 def _default_draws(chains: int, memory: float) -> int:
@@ -155,14 +170,15 @@ def _autocorrelation_time(positions: np.ndarray) -> float:
     if half < 2:
         return math.inf
     halves = np.concatenate([positions[:half], positions[half : 2 * half]], axis=2)
-    between = halves.mean(axis=0).var(axis=1, ddof=1)
-    within = halves.var(axis=0, ddof=1).mean(axis=1)
-    if not np.all(within > 0):
+    with np.errstate(all="ignore"):
+        within = halves.var(axis=0, ddof=1).mean(axis=1)
+        ratio = halves.mean(axis=0).var(axis=1, ddof=1) / within
+    if not np.isfinite(ratio).all():
         return math.inf
     # The largest of many noisy ratios is high by chance, by about this factor (Wilson–Hilferty).
     spread = 2 / (9 * (halves.shape[2] - 1))
     luck = (1 - spread + math.sqrt(2 * spread * math.log(len(within)))) ** 3
-    return float(half * np.max(between / within) / luck)
+    return float(half * ratio.max() / luck)
 
 
 @dataclass(frozen=True)

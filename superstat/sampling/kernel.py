@@ -16,7 +16,7 @@ from superstat.mcmc import hmc, start
 from superstat.mcmc.hamiltonian import LogDensity
 from superstat.mcmc.noise import Noise
 from superstat.sampling import model as models
-from superstat.sampling.faults import check_observations, no_finite_density, prior_guesses
+from superstat.sampling.faults import checked_layout, no_finite_density, prior_guesses
 from superstat.sampling.hmc import HMC
 
 
@@ -64,12 +64,7 @@ class HMCKernel(MCMCKernel):
         model_kwargs: dict,
     ) -> KernelState:
         model = partial(self.model, *model_args, **model_kwargs)
-
-        def survey() -> None:
-            self._layout, sites = models.survey(model)
-            check_observations(sites, lambda value: value)
-
-        jax.make_jaxpr(survey)()
+        self._layout = checked_layout(model)
         batch = _batch(rng_key)
         chains, size = int(np.prod(batch)), self._layout.size
         guess_key, search_key = jax.random.split(jax.random.fold_in(_first(rng_key), 0))

@@ -100,10 +100,20 @@ def survey(model: Model) -> tuple[Layout, Sites]:
     return layout, sites
 
 
+def _observed_as_jax(site: dict[str, Any]) -> Any:
+    # NumPyro 0.22 cannot check NumPy values against a support that depends on a latent site.
+    observed = site["type"] == "sample" and site["is_observed"] and site["value"] is not None
+    return jnp.asarray(site["value"]) if observed else None
+
+
+def runnable(model: Model) -> Model:
+    return handlers.substitute(handlers.seed(model, 0), substitute_fn=_observed_as_jax)
+
+
 def run_at(model: Model, layout: Layout, position: Array) -> tuple[Array, Sites]:
     """The log density at `position`, Jacobians included, and the sites there."""
     with handlers.trace() as sites:
-        potential = potential_energy(handlers.seed(model, 0), (), {}, layout.split(position))
+        potential = potential_energy(runnable(model), (), {}, layout.split(position))
     return -jnp.asarray(potential, position.dtype), sites
 
 
@@ -132,6 +142,20 @@ def position_of(model: Model, layout: Layout, choose: Callable, key: Any = 0) ->
     return layout.join(
         {name: _transform(sites[name]).inv(sites[name]["value"]) for name, _ in layout.shapes}
     )
+
+
+def through_while_loops(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    """The same function, differentiated in forward mode if reverse mode cannot pass its loops."""
+
+    def value_and_gradient(position: Array) -> tuple[Array, Array]:
+        try:
+            return jax.value_and_grad(function)(position)
+        except ValueError:
+            return function(position), jax.jacfwd(function)(position)
+
+    wrapped = jax.custom_vjp(function)
+    wrapped.defvjp(value_and_gradient, lambda gradient, weight: (weight * gradient,))
+    return wrapped
 
 
 def over_chains(log_density: Callable[[Array], Array]) -> Callable[[Array], Array]:

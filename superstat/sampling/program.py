@@ -34,6 +34,10 @@ class Program:
         self._hash = hash(self._fingerprint)
         self.cost = _cost(self._jaxpr)
 
+    @property
+    def has_while_loop(self) -> bool:
+        return _has_while_loop(self._jaxpr)
+
     def __call__(self, *arrays: Any) -> list[jax.Array]:
         return jax.core.eval_jaxpr(self._jaxpr, [], *arrays)
 
@@ -84,6 +88,11 @@ def _equations(jaxpr: Any) -> Iterator[Hashable]:
         described = _describe(sorted(params.items()))
         yield equation.primitive, described, refer(equation.invars), define(equation.outvars)
     yield refer(jaxpr.outvars)
+
+
+def _has_while_loop(jaxpr: Any) -> bool:
+    own = any(equation.primitive.name == "while" for equation in jaxpr.eqns)
+    return own or any(_has_while_loop(inner) for inner in core.subjaxprs(jaxpr))
 
 
 def _cost(jaxpr: Any) -> float:

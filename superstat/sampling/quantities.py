@@ -89,7 +89,8 @@ def gather(runs: Mapping[str, Draws], exact: Mapping[str, Any]) -> list[Quantiti
     first = next(iter(runs.values()))
     found = []
     for name in dict.fromkeys([*exact, *first]):
-        sites, law = {sampler: run[name] for sampler, run in runs.items()}, exact.get(name)
+        sites = {sampler: run[name] for sampler, run in runs.items()}
+        law: Any = exact.get(name)
         if not first[name].size:
             continue
         vector = _is_vector_law(law)

@@ -90,7 +90,7 @@ def find_start(job: Job, blank: start.Search) -> start.Search:
 
 
 def unwhiten(positions: np.ndarray, whitening: Whitening) -> np.ndarray:
-    """Whitened draws (draw, dimension, chain) in the model's unconstrained coordinates, in place."""
+    """Whitened draws (draw, dimension, chain) in unconstrained coordinates, in place."""
     centre, factor = jax.device_get(whitening)
     if factor.ndim == 1:
         positions *= factor[:, None]

@@ -61,10 +61,14 @@ def _exact_quantiles(cdf: Callable, low: np.ndarray, high: np.ndarray) -> np.nda
     return to_float(above)
 
 
+def shares_above(series: np.ndarray, thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The share of draws (chain, draw) above each threshold, and the ESS of that event."""
+    above = (series > thresholds[:, None, None]).astype(float)
+    return above.mean(axis=(1, 2)), np.fmin(diagnostics.ess_of_mean(above), series.size)
+
+
 def _estimate(series: np.ndarray, thresholds: np.ndarray, trusted: bool) -> Estimate:
-    above = series > thresholds[:, None, None]
-    tail = above.mean(axis=(1, 2))
-    ess = np.fmin(diagnostics.ess_of_mean(above.astype(float)), series.size)
+    tail, ess = shares_above(series, thresholds)
     # A run that has missed the rare long stays far out would claim too much there, so no level
     # gets more than the one inside it.
     ess[:3], ess[-3:] = np.minimum.accumulate(ess[2::-1])[::-1], np.minimum.accumulate(ess[-3:])
@@ -89,6 +93,7 @@ def examine(group: Quantities, has_ess: dict[str, bool]) -> Iterator[Findings]:
         found = np.where((points < high) & (whole | (points > low)), points, np.nan)
     for i, label in enumerate(group.labels):
         series = {name: np.array(run[i], float) for name, run in group.series.items()}
+        exact: tuple[Any, Any]
         if group.cdf is None:
             pooled = np.concatenate([run.ravel() for run in series.values()])
             thresholds, exact = np.quantile(pooled, LEVELS, method="inverted_cdf"), (None, None)

@@ -10,15 +10,18 @@ _CENTRES = ("median", "lower", "upper")
 
 
 def to_error(value: float, error: float) -> str:
-    """`value` with as many digits as reach the second digit of `error`."""
-    if not (math.isfinite(value) and value and 0 < error < math.inf):
+    """`value` to the second digit of `error`."""
+    if not (math.isfinite(value) and 0 < error < math.inf):
         return f"{value:.4g}"
-    digits = math.floor(math.log10(abs(value))) - math.floor(math.log10(error)) + 2
-    return f"{value:#.{min(max(digits, 2), 16)}g}".rstrip(".")
+    place = math.floor(math.log10(error)) - 1
+    if place >= -8 and max(abs(value), error) < 1e7:
+        return f"{round(value, -place) + 0.0:.{max(-place, 0)}f}"
+    digits = math.floor(math.log10(max(abs(value), error))) - place
+    return f"{value:.{min(digits, 16)}e}"
 
 
 def with_error(value: float, error: float) -> str:
-    return f"{to_error(value, error)} ± {error:.2g}"
+    return f"{to_error(value, error)} ± {to_error(error, error)}"
 
 
 def format_table(summary: "pd.DataFrame") -> str:
