@@ -95,8 +95,8 @@ def broken_chains(sites: Mapping[str, np.ndarray], moved: np.ndarray) -> list[st
     if stuck:
         problems.append(
             f"{stuck} of {chains} chains are stuck: they stayed at one point for up to "
-            f"{max(stalls)} of {draws} draws. Let the sampler learn its step size, give it more "
-            "warmup, or raise target_accept."
+            f"{max(stalls)} of {draws} draws. Let the sampler learn its step size, raise "
+            "target_accept, or write a hierarchy in non-centred form."
         )
     endings = {b"".join(site[i, -8:].tobytes() for site in sites.values()) for i in range(chains)}
     if len(endings) < chains and not stuck:

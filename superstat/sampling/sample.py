@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from numpyro import handlers
+from numpyro import handlers, validation_enabled
 
 from superstat.errors import ConvergenceWarning, InputError
 from superstat.mcmc.driver import Driver
@@ -156,7 +156,9 @@ def _initial_position(target: Target, init: Mapping[str, Any]) -> np.ndarray:
                 f"init[{name!r}] must be numbers of shape {shape}: {value!r}."
             ) from None
     model = handlers.substitute(target.model, data=values)
-    position = np.asarray(position_of(model, target.layout, lambda site: None))
+    # NumPyro's own check would blame whichever law comes after the bad value.
+    with validation_enabled(False):
+        position = np.asarray(position_of(model, target.layout, lambda site: None))
     for name, part in target.layout.split(position).items():
         if not np.isfinite(part).all():
             raise InputError(
