@@ -27,14 +27,21 @@ def centred_exponential():
     numpyro.sample("u", dist.Exponential(numpyro.sample("beta", dist.Gamma(2.5, 5.0))))
 
 
+def centred_gaussian():
+    """A funnel, whose rare long stays in the tails make errors hard to estimate."""
+    beta = numpyro.sample("beta", dist.Gamma(1.5, 1.5))
+    numpyro.sample("u", dist.Normal(0.0, beta**-0.5).expand([3]))
+
+
+def velocities(n):
+    return law(ss.local.Gaussian(dim=3), n, 1.0)
+
+
 # The model, its n, and the exact law of "u" as a function of n.
 CASES = {
     "exponential": (centred_exponential, 5, lambda n: stats.lomax(n / 2, scale=n)),
-    "gaussian": (
-        lambda: ss.joint("u", law(ss.local.Gaussian(dim=3), 3, 1.0)),
-        3,
-        lambda n: law(ss.local.Gaussian(dim=3), n, 1.0),
-    ),
+    "gaussian": (lambda: ss.joint("u", velocities(3)), 3, velocities),
+    "centred_gaussian": (centred_gaussian, 3, velocities),
     "poisson": (
         lambda: ss.joint("u", law(ss.local.Poisson(), 3, 4.0)),
         3,

@@ -127,6 +127,11 @@ def test_counts_and_extreme_scales(law, tmp_path):
     assert result.plot(tmp_path / "tails.png").axes[0].get_yscale() == "log"
 
 
+def test_draws_wholly_outside_the_exact_law_disagree():
+    run = made_up_draws(x=np.random.default_rng(0).normal(size=(4, 1000)))
+    assert ss.Comparison({"run": run}, {"x": stats.uniform(100, 1)}).verdict == "disagree"
+
+
 def test_samplers_that_differ_disagree_without_an_exact_law():
     first, second = np.random.default_rng(0).normal(size=(2, 4, 2000))
     runs = {"a": made_up_draws(x=first), "b": made_up_draws(x=second)}

@@ -55,8 +55,8 @@ class Comparison:
         goal = needed_draws(exact, effective_draws)
         self.draws = dict(runs)
         self.quantities: list[Quantities] = gather(runs, exact)
-        has_ess = {name: bool(np.isfinite(run.effective_draws)) for name, run in runs.items()}
-        findings = [one for group in self.quantities for one in tails.examine(group, has_ess)]
+        least_ess = {name: run.effective_draws for name, run in runs.items()}
+        findings = [one for group in self.quantities for one in tails.examine(group, least_ess)]
         self.table = pd.DataFrame([row for one in findings for row in _rows(one)])
         self.performance = pd.DataFrame.from_dict(
             {name: _performance(run) for name, run in runs.items()}, orient="index"

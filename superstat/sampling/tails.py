@@ -67,20 +67,22 @@ def shares_above(series: np.ndarray, thresholds: np.ndarray) -> tuple[np.ndarray
     return above.mean(axis=(1, 2)), np.fmin(diagnostics.ess_of_mean(above), series.size)
 
 
-def _estimate(series: np.ndarray, thresholds: np.ndarray, trusted: bool) -> Estimate:
+def _estimate(series: np.ndarray, thresholds: np.ndarray, least_ess: float) -> Estimate:
     tail, ess = shares_above(series, thresholds)
-    # A run that has missed the rare long stays far out would claim too much there, so no level
-    # gets more than the one inside it.
-    ess[:3], ess[-3:] = np.minimum.accumulate(ess[2::-1])[::-1], np.minimum.accumulate(ess[-3:])
+    # A run that has missed the rare long stays far out would claim too much there. So beyond 5%,
+    # no level gets more than the one inside it, or than the slowest quantity of the run.
+    for outer, inner in [(1, 2), (0, 1), (-2, -3), (-1, -2)]:
+        ess[outer] = np.fmin(min(ess[outer], ess[inner]), least_ess)
     spread = np.sqrt(LEVELS * (1 - LEVELS) / ess)
     levels = np.clip([LEVELS - spread, LEVELS, LEVELS + spread], 0, 1)
     low, quantile, high = np.quantile(series, levels, method="inverted_cdf")
-    blank = 1.0 if trusted else np.nan
+    # Stuck or identical chains have no ESS, and get no errors.
+    blank = np.nan if np.isnan(least_ess) else 1.0
     tail_mcse = np.sqrt(tail * (1 - tail) / ess)
     return Estimate(quantile, blank * (high - low) / 2, tail, blank * tail_mcse, blank * ess)
 
 
-def examine(group: Quantities, has_ess: dict[str, bool]) -> Iterator[Findings]:
+def examine(group: Quantities, least_ess: dict[str, float]) -> Iterator[Findings]:
     """Each sampler's estimates, at the exact quantiles or else at those of all draws together."""
     runs = list(group.series.values())
     if group.cdf is not None:
@@ -100,7 +102,7 @@ def examine(group: Quantities, has_ess: dict[str, bool]) -> Iterator[Findings]:
         else:
             thresholds, exact = points[:, i], (found[:, i], tails[:, i])
         with np.errstate(invalid="ignore"):
-            estimates = {k: _estimate(run, thresholds, has_ess[k]) for k, run in series.items()}
+            estimates = {k: _estimate(run, thresholds, least_ess[k]) for k, run in series.items()}
         yield Findings(label, thresholds, estimates, *exact)
 
 
@@ -128,8 +130,10 @@ def tests(findings: Findings) -> Iterator[dict[str, Any]]:
             deviance = _deviance(share, null, ess) + _deviance(other, null, other_ess)
         z = np.sign(share - other) * np.sqrt(np.maximum(deviance, 0))
         error = np.sqrt(null * (1 - null) * (1 / ess + 1 / other_ess))
-        rare = np.maximum(np.minimum(null, 1 - null), abs(share - other) * (second == EXACT))
-        for i in np.flatnonzero(rare * np.minimum(ess, other_ess) >= _MIN_EVENTS):
+        events = np.minimum(null, 1 - null) * np.minimum(ess, other_ess)
+        # Draws that lie wholly outside the exact law leave no level with events to expect.
+        gross = abs(share - other) > 0.5
+        for i in np.flatnonzero((events >= _MIN_EVENTS) | gross):
             yield {
                 "quantity": findings.label,
                 "level": LEVELS[i],
