@@ -77,8 +77,11 @@ def update_snaper(
     terms = proposal.accept_prob * change * jnp.stack([change, 4 * duration * after * speed])
     terms = jnp.where(proposal.accept_prob > 0, terms, 0.0)
     # The mean distance stands in for the standard deviation, which heavy tails may not have.
-    others = jnp.stack([1.25 * abs(before), proposal.walled.astype(start.dtype)])
-    jump, slope, width, wall_share = jnp.concatenate([terms, others]).mean(axis=1)
+    travel = jnp.where(proposal.accept_prob > 0, proposal.accept_prob * abs(after - before), 0.0)
+    others = jnp.stack([1.25 * abs(before), travel, proposal.walled.astype(start.dtype)])
+    jump, slope, spread, travel, wall_share = jnp.concatenate([terms, others]).mean(axis=1)
+    # Between separate modes the chains are far apart, and no trajectory would cross the gap.
+    width = jnp.minimum(spread, 5 * travel)
 
     running_jump = snaper.jump + rate * (jump - snaper.jump)
     gradient = (slope - 0.5 * jump) / running_jump
@@ -87,7 +90,7 @@ def update_snaper(
     log_ratio = jnp.clip(snaper.log_ratio + learning_rate * update, *map(math.log, _LENGTH_LIMITS))
 
     # Oja's rule. Any faster, and the direction would fit the chains instead of the target.
-    pace = min(2 * rate, 0.5 * start.shape[1] / len(start)) / jnp.maximum(width, 1.0) ** 2
+    pace = min(2 * rate, 0.5 * start.shape[1] / len(start)) / jnp.maximum(spread, 1.0) ** 2
     direction = snaper.direction + pace * jnp.mean(centred * before, axis=1)
     return Snaper(
         mean=snaper.mean + rate / 2 * centred.mean(axis=1),

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from superstat.mcmc import adaptation, metric, start
+from superstat.mcmc import adaptation, metric, stragglers
 from superstat.mcmc.hamiltonian import LogDensity, Point, Proposal, hmc_step
 from superstat.mcmc.noise import Noise
 
@@ -41,6 +41,7 @@ class Warmup(NamedTuple):
     iteration: Array
     window_start: Array
     moments: metric.Moments
+    ground: stragglers.Ground
     snaper: adaptation.Snaper
     average: Tuning
     caution: Array
@@ -83,6 +84,7 @@ def begin(settings: Settings, point: Point, factor: Array, warmup_length: Array)
         count,
         count,
         metric.empty_moments(factor),
+        stragglers.no_ground(point),
         snaper,
         tuning,
         zero + _CAUTION,
@@ -191,7 +193,8 @@ def _adapt(settings: Settings, state: State, before: Array, proposal: Proposal) 
     if not settings.learn_metric:
         return state
     moments = metric.accumulate(warmup.moments, state.point)
-    state = state._replace(warmup=warmup._replace(moments=moments))
+    ground = stragglers.cover(warmup.ground, state.point)
+    state = state._replace(warmup=warmup._replace(moments=moments, ground=ground))
     ends = (_WINDOW_ENDS.astype(dtype) * warmup.length).astype(np.int32)
     window_ends = jnp.any(iteration == ends) & (age >= _MIN_WINDOW)
     return lax.cond(window_ends, _close_window, lambda state: state, state)
@@ -200,11 +203,13 @@ def _adapt(settings: Settings, state: State, before: Array, proposal: Proposal) 
 def _close_window(state: State) -> State:
     warmup = state.warmup
     whitening, point = metric.rewhiten(state.whitening, state.point, warmup.moments)
-    behind = start.stragglers(point) & (2 * warmup.iteration <= warmup.length)
+    behind = stragglers.by_weight(warmup.ground, warmup.moments.draws / len(point.log_density))
+    behind &= 2 * warmup.iteration <= warmup.length
     warmup = warmup._replace(
         window_start=warmup.iteration,
         moments=metric.empty_moments(whitening.factor),
+        ground=stragglers.no_ground(point),
         snaper=adaptation.recentre(warmup.snaper),
     )
-    point = start.follow_leader(point, behind, point)
+    point = stragglers.follow_leader(point, behind, point)
     return state._replace(point=point, whitening=whitening, warmup=warmup)

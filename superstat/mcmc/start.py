@@ -8,21 +8,20 @@ mode, which in a hierarchical model is the tip of a funnel, and the steps end as
 """
 
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from superstat.mcmc import stragglers
 from superstat.mcmc.hamiltonian import LogDensity, Point, evaluate
 from superstat.mcmc.noise import Noise, draw_noise, noise_at
 
 _MOVES = 10
 _MAX_GUESSES = 200
 _MAX_MOVES = 1000
-
-T = TypeVar("T")
 
 
 class Search(NamedTuple):
@@ -102,27 +101,11 @@ def _check(search: Search) -> Search:
     lost = search.point.log_density == -jnp.inf
     limit = jnp.where(lost.all(), _MAX_GUESSES, _MAX_MOVES)
     done = (level & steady) | (search.iteration >= limit)
-    replace = jnp.where(done, stragglers(search.point), lost & ~lost.all())
-    point, steps = follow_leader(search.point, replace, (search.point, search.log_step))
+    replace = jnp.where(done, stragglers.by_height(search.point), lost & ~lost.all())
+    point, steps = stragglers.follow_leader(search.point, replace, (search.point, search.log_step))
     return search._replace(
         point=point, log_step=steps, checked_best=search.best, checked_log_step=log_step, done=done
     )
-
-
-def stragglers(point: Point) -> Array:
-    """Chains so far below the best that their region has no weight, even if it is far wider.
-
-    The margin allows a region to be e⁵ times wider in every direction, and e³⁰ more in all. Modes
-    that matter therefore keep their chains, and show up in R-hat.
-    """
-    margin = 30 + 5 * len(point.position)
-    return point.log_density < point.log_density.max() - margin
-
-
-def follow_leader(point: Point, replace: Array, arrays: T) -> T:
-    """Give the chains marked by `replace` the entries in `arrays` of the best chain."""
-    leader = jnp.argmax(point.log_density)
-    return jax.tree.map(lambda array: jnp.where(replace, array[..., leader, None], array), arrays)
 
 
 def scales(search: Search) -> Array:

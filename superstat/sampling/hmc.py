@@ -142,7 +142,9 @@ class HMC:
 
 def _default_draws(chains: int, memory: float) -> int:
     """Enough for R-hat in each chain, and for ESS in all, given their autocorrelation time."""
-    return max(1000, 4000 // chains) * round(np.clip(memory / 2, 2, 10)) // 2
+    # Chains that hardly mix would fail R-hat at any length worth waiting for.
+    halves = round(np.clip(memory / 2, 2, 10)) if memory < 200 else 2
+    return max(1000, 4000 // chains) * halves // 2
 
 
 def _frozen_mass(metric: Any) -> Any:
