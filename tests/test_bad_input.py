@@ -3,7 +3,8 @@ import numpy as np
 import numpyro
 import pytest
 from numpyro import distributions as dist
-from support import chi2_law, delay_model, normal_model
+from numpyro.contrib.control_flow import scan
+from support import chi2_law, delay_model
 
 import superstat as ss
 
@@ -11,6 +12,19 @@ import superstat as ss
 def waits(y):
     beta = numpyro.sample("beta", dist.Gamma(1.0, 1.0))
     numpyro.sample("y", ss.local.Exponential().given(beta), obs=y)
+
+
+def in_plate(loc, y):
+    with numpyro.plate("rows", 3):
+        numpyro.sample("y", dist.Normal(loc + numpyro.sample("x", dist.Normal())), obs=y)
+
+
+def rows_in_scan(y):
+    def step(last, row):
+        x = numpyro.sample("x", dist.Normal(last))
+        return x, numpyro.sample("y", dist.Normal(x), obs=row)
+
+    scan(step, 0.0, y)
 
 
 def discrete():
@@ -35,7 +49,12 @@ def subsampled():
         ({"model": waits, "data": {"y": [0.5, -0.2, 3.0]}}, r"y\[1\] = -0.2"),
         ({"model": waits, "data": {"y": [0.5, 1.0, np.nan]}}, r"NaN.*y\[2\]"),
         ({"model": waits, "data": {"y": np.ma.masked_less([1.0, -9.0], 0)}}, "masked"),
-        ({"model": normal_model, "data": {"scale": -1.0}, "chains": 0}, "chains must be"),
+        ({"chains": 0}, "chains must be"),
+        ({"model": waits, "data": {"y": np.array([1, 2], "m8[s]")}}, "total_seconds"),
+        ({"model": in_plate, "data": {"loc": 0.0, "y": np.ones((3, 1))}}, r"shape \(3, 1\)"),
+        ({"model": in_plate, "data": {"loc": np.ones((3, 1)), "y": np.ones(3)}}, "one to one"),
+        ({"model": in_plate, "data": {"loc": 0.0, "y": np.ones(4)}}, r"shape \(4,\)"),
+        ({"model": rows_in_scan, "data": {"y": np.ones((2, 2))}}, "'y'.*under a plate"),
         ({"draws": 2.5}, "draws must be a whole number"),
         ({"draws": 10**9}, "limit"),
         ({"seed": -1}, "seed must be"),

@@ -103,7 +103,7 @@ def test_the_speed_shows_what_the_components_cannot():
     separate = loc + rng.standard_t(3, shape)
     assert ss.Comparison({"run": made_up_draws(v=shared)}, exact).agree
     result = ss.Comparison({"run": made_up_draws(v=separate)}, exact)
-    assert set(result.tests.query("abs(z) > @result.critical_z")["quantity"]) == {"|v|"}
+    assert set(result.tests.query("abs(z) > @result.critical_z")["quantity"]) == {"|v − loc|"}
 
 
 def test_every_component_is_checked_against_a_batched_law():

@@ -71,3 +71,8 @@ def test_a_model_that_cannot_be_sampled_names_its_site():
         runner(nowhere, 1, 10).run(jax.random.key(0))
     with pytest.raises(ss.ModelError, match="'k' is discrete"):
         runner(lambda: numpyro.sample("k", dist.Poisson(1.0)), 1, 10).run(jax.random.key(0))
+
+
+def test_a_keyword_of_numpyros_nuts_gets_the_list_of_settings():
+    with pytest.raises(ss.InputError, match=r"'target_accept_prob'.*'target_accept'"):
+        ss.HMCKernel(normal_model, target_accept_prob=0.9)

@@ -6,6 +6,10 @@ import mpmath
 import numpy as np
 import numpyro
 import pytest
+from numpyro import distributions as dist
+from numpyro.contrib.control_flow import scan
+from numpyro.infer import Predictive
+from numpyro.infer.util import log_density
 from scipy import integrate, stats
 from support import ROOT, assert_follows, assert_independent_draws_follow, chi2_law
 
@@ -159,6 +163,31 @@ def test_batches_equal_their_elements_through_jit_and_vmap(dim):
         np.testing.assert_allclose(whole, parts)
 
 
+@pytest.mark.parametrize(
+    "law",
+    [
+        lambda n: chi2_law(ss.local.Gaussian(n / 10, n), n, BETA0),
+        lambda n: chi2_law(ss.local.Gaussian(n / 10, n, dim=2), n, BETA0),
+        lambda n: chi2_law(ss.local.Gaussian(n * np.array([0.1, 0.2])), n, BETA0),
+        lambda n: chi2_law(ss.local.Gaussian(n / 10, dim=2), n * np.array([1.0, 2.0]), BETA0),
+        lambda n: chi2_law(ss.local.Exponential(), n, BETA0),
+        lambda n: ss.QGaussian(1 + 1 / n, n * np.array([1.0, 2.0])),
+        lambda n: ss.QExponential(1 + 1 / n, n * np.array([1.0, 2.0])),
+    ],
+)
+def test_a_law_inside_numpyros_scan_keeps_each_steps_parameters(law):
+    # Equal sizes, so that a misplaced axis would broadcast in silence.
+    n, values = np.array([3.0, 9.0]), np.random.default_rng(0).random((2, 2, *law(3.0).event_shape))
+
+    def step(_, row):
+        with numpyro.plate("row", 2):
+            numpyro.sample("u", law(row[0]), obs=row[1])
+        return None, None
+
+    found, _ = log_density(lambda: scan(step, None, (n, values)), (), {}, {})
+    np.testing.assert_allclose(found, sum(law(n[t]).log_prob(values[t]).sum() for t in range(2)))
+
+
 def test_moments_are_infinite_where_they_diverge():
     waits = chi2_law(ss.local.Exponential(), np.array([2.0, 4.0, 6.0]), 1.0)
     np.testing.assert_allclose(waits.mean, [np.inf, 2, 1.5])
@@ -203,14 +232,37 @@ def test_joint_has_the_marginal_and_a_beta_for_each_element(name):
             ss.joint("u", chi2_law(local, N, BETA0))
 
     draws = ss.sample(model)
-    assert {site: values.shape[2:] for site, values in draws.items()} == {"u_beta": (2,), "u": (2,)}
+    assert draws["u"].shape[2:] == draws["u_beta"].shape[2:] == (2,)
     assert_follows(draws["u"][..., 1], reference)
     assert_follows(draws["u_beta"][..., 0], stats.chi2(N, scale=BETA0 / N))
 
 
-def test_joint_with_an_observed_value_gives_the_conjugate_posterior():
-    draws = ss.sample(lambda: ss.joint("u", chi2_law(ss.local.Exponential(), 5, 1.7), obs=1.3))
-    assert_follows(draws["u_beta"], stats.gamma(3.5, scale=1 / (5 / 3.4 + 1.3)))
+@pytest.mark.parametrize("how", ["obs", "condition"])
+def test_joint_with_observed_values_gives_each_its_conjugate_posterior(how):
+    law, u = chi2_law(ss.local.Exponential(), 5, 1.7), np.array([1.3, 20.0])
+    conditioned = numpyro.handlers.condition(lambda: ss.joint("u", law), {"u": u})
+    draws = ss.sample(conditioned if how == "condition" else lambda: ss.joint("u", law, obs=u))
+    for i in range(2):
+        assert_follows(draws["u_beta"][..., i], stats.gamma(3.5, scale=1 / (5 / 3.4 + u[i])))
+
+
+def test_predictive_rebuilds_a_joint_value_from_the_draws():
+    def model(y=None):
+        u = ss.joint("u", chi2_law(ss.local.Exponential(), 5, 0.5))
+        numpyro.sample("y", dist.Normal(u), obs=y)
+
+    draws = ss.sample(model, {"y": 20.0})
+    predicted = Predictive(model, dict(draws), batch_ndims=2)(jax.random.key(0))
+    assert_independent_draws_follow(predicted["y"] - draws["u"], "norm")
+
+
+def test_q_and_b_describe_the_same_density():
+    waits, u = chi2_law(ss.local.Exponential(), N, BETA0), np.array([0.0, 0.4, 30.0])
+    np.testing.assert_allclose(ss.QExponential(waits.q, waits.b).log_prob(u), waits.log_prob(u))
+    law = chi2_law(ss.local.Gaussian(mass=2.0, dim=3), N, BETA0)
+    ratio = np.exp(law.log_prob(u) - law.log_prob(0 * u))
+    np.testing.assert_allclose(ratio, ss.exp_q(-law.b * u @ u, law.q), rtol=1e-12)
+    assert law.q_mixing == pytest.approx(1 + law.mixing.variance / BETA0**2)
 
 
 @pytest.mark.parametrize(
@@ -226,6 +278,8 @@ def test_joint_with_an_observed_value_gives_the_conjugate_posterior():
         (lambda: ss.Superstatistics(ss.local.Poisson(), 3), "ChiSquare"),
         (lambda: chi2_law(ss.local.Gaussian(dim=3), 3, 1).log_prob(np.ones(2)), "3 components"),
         (lambda: ss.joint("u", ss.QExponential(1.2, 1)), "has a β"),
+        (lambda: chi2_law(ss.local.Exponential(), 3, 1).beta_given(-1.0), "values inside"),
+        (lambda: chi2_law(ss.local.Poisson(), 3, 1).q, "q_mixing"),
         (lambda: ss.QExponential(2, 1), "q < 2"),
         (lambda: ss.QGaussian(3, 1), "q < 3"),
     ],

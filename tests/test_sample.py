@@ -68,6 +68,13 @@ def test_textbook_hmc_keeps_its_settings():
     )
 
 
+@pytest.mark.parametrize("scale", [1e-4, 1e3])
+def test_step_and_length_are_learnt_under_a_fixed_mass(scale):
+    draws = ss.sample(normal_model, {"scale": scale}, sampler=ss.HMC(metric=1.0))
+    assert_follows(draws["x"], stats.norm(0, scale))
+    assert draws.stats["num_steps"].mean() < 10
+
+
 def test_a_huge_fixed_step_is_not_converged_and_claims_no_ess():
     with pytest.warns(ss.ConvergenceWarning, match="stuck"):
         draws = ss.sample(normal_model, sampler=ss.HMC(1e6, 3, metric=1.0), warmup=0, draws=200)
@@ -103,6 +110,17 @@ def test_a_model_with_numpyros_scan():
         scan(step, 1.0, None, length=4)
 
     assert_follows(np.log(ss.sample(model)["walk"][..., 3]), stats.norm(0, 2))
+
+
+def test_obs_mask_imputes_what_is_missing():
+    def model(y):
+        mu = numpyro.sample("mu", dist.Normal())
+        with numpyro.plate("row", 4):
+            numpyro.sample("y", dist.LogNormal(mu), obs=y, obs_mask=~jnp.isnan(y))
+
+    draws = ss.sample(model, {"y": np.exp([1.0, np.nan, 2.0, 3.0])})
+    assert_follows(draws["mu"], stats.norm(1.5, 0.5))
+    assert_follows(np.log(draws["y"][..., 1]), stats.norm(1.5, 1.25**0.5))
 
 
 def test_a_model_with_a_while_loop():

@@ -65,13 +65,26 @@ def two_modes(log_weight):
     numpyro.factor("modes", jnp.logaddexp(sides[0], log_weight + sides[1]))
 
 
-def test_chains_leave_a_mode_that_has_no_weight():
-    assert_follows(ss.sample(two_modes, {"log_weight": -80.0})["x"], stats.norm(-100, 1))
+@pytest.mark.parametrize("log_weight", [-22.0, -80.0])
+def test_chains_leave_a_mode_that_has_no_weight(log_weight):
+    assert_follows(ss.sample(two_modes, {"log_weight": log_weight})["x"], stats.norm(-100, 1))
 
 
 def test_a_mode_that_has_weight_keeps_its_chains_and_is_reported():
     with pytest.warns(ss.ConvergenceWarning, match="several modes"):
         ss.sample(two_modes, {"log_weight": -3.0})
+
+
+def test_a_low_mode_that_is_wide_enough_to_have_weight_keeps_its_chains():
+    def model():
+        x = numpyro.sample("x", dist.ImproperUniform(constraints.real, (), (10,)))
+        # Equal weights, but the narrow mode is 23 nats higher.
+        narrow, wide = dist.Normal(-2.0, 0.03), dist.Normal(20.0, 0.3)
+        numpyro.factor("modes", jnp.logaddexp(narrow.log_prob(x).sum(), wide.log_prob(x).sum()))
+
+    with pytest.warns(ss.ConvergenceWarning):
+        draws = ss.sample(model, warmup=200, draws=200)
+    assert set(draws["x"][:, -1, 0] > 0) == {False, True}
 
 
 def test_init_chooses_where_the_search_begins():

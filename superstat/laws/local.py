@@ -1,11 +1,14 @@
 """Local laws p(u|β), each normalised for every β."""
 
+import copy
 import math
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.scipy.special import gammaln, xlogy
 from jax.typing import ArrayLike
@@ -52,9 +55,20 @@ class LocalLaw(ABC):
     def event_shape(self) -> tuple[int, ...]:
         return ()
 
+    def batch_shape_of(self, name: str) -> tuple[int, ...]:
+        return jnp.shape(getattr(self, name))
+
     @property
     def batch_shape(self) -> tuple[int, ...]:
-        return jnp.broadcast_shapes(*(jnp.shape(getattr(self, name)) for name in self.arrays))
+        return jnp.broadcast_shapes(*map(self.batch_shape_of, self.arrays))
+
+    def with_batch_axes(self, axes: Callable[[int], Sequence[int]]) -> Self:
+        """A copy with new axes of length 1 in each parameter, at `axes(its batch rank)`."""
+        law = copy.copy(self)
+        for name in self.arrays:
+            places = tuple(axes(len(self.batch_shape_of(name))))
+            setattr(law, name, jnp.expand_dims(getattr(self, name), places))
+        return law
 
     @abstractmethod
     def given(self, beta: ArrayLike) -> dist.Distribution:
@@ -105,7 +119,9 @@ class Gaussian(LocalLaw):
         self.loc = checked("Gaussian", "loc", loc, -math.inf)
         self.mass = checked("Gaussian", "mass", mass)
         self.dim = checked_dimension("Gaussian", dim)
-        if self.dim > 1 and jnp.shape(self.loc)[-1:] not in [(), (1,), (self.dim,)]:
+        if self.dim > 1 and not jnp.ndim(self.loc):
+            self.loc = np.reshape(self.loc, 1)
+        if self.dim > 1 and self.loc.shape[-1] not in (1, self.dim):
             raise InputError(
                 f"Gaussian with dim={dim} needs a loc whose last axis has {dim} entries, "
                 f"but its shape is {jnp.shape(self.loc)}."
@@ -119,10 +135,9 @@ class Gaussian(LocalLaw):
     def event_shape(self) -> tuple[int, ...]:
         return (self.dim,) if self.dim > 1 else ()
 
-    @property
-    def batch_shape(self) -> tuple[int, ...]:
-        loc = jnp.shape(self.loc)
-        return jnp.broadcast_shapes(loc[:-1] if self.dim > 1 else loc, jnp.shape(self.mass))
+    def batch_shape_of(self, name: str) -> tuple[int, ...]:
+        shape = super().batch_shape_of(name)
+        return shape[:-1] if name == "loc" and self.dim > 1 else shape
 
     def by_component(self, values: ArrayLike) -> Array:
         """One value for each vector, repeated for each of its components."""

@@ -7,12 +7,13 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 from numpyro.distributions import Distribution
+from numpyro.distributions.batch_util import promote_batch_shape
 
 from superstat.errors import InputError
 from superstat.laws.closed_forms import CHI_SQUARE_FORMS, ClosedForm
 from superstat.laws.local import Gaussian, LocalLaw, Maxwell, Terms
 from superstat.laws.mixing import ChiSquare
-from superstat.laws.parameters import as_floats
+from superstat.laws.parameters import as_floats, is_traced
 
 
 class Superstatistics(Distribution):
@@ -93,22 +94,16 @@ class Superstatistics(Distribution):
         u, impossible = self._screened(value, mask)
         if not impossible.ndim:
             raise InputError("A block needs an axis of values, but a single value was given.")
-        terms = jnp.broadcast_arrays(*self._for_blocks().terms(u), impossible)[:3]
+        local = self.local.with_batch_axes(lambda rank: [rank])
+        terms = jnp.broadcast_arrays(*local.terms(u), impossible)[:3]
         sums = Terms(*(jnp.sum(jnp.where(mask, term, 0.0), axis=-1) for term in terms))
         return jnp.where(impossible.any(axis=-1), -jnp.inf, self._form.log_average(sums))
-
-    def _for_blocks(self) -> LocalLaw:
-        """The local law with an axis for the block in its parameters."""
-        if not self.local.batch_shape:
-            return self.local
-        law = jax.tree.map(lambda array: jnp.expand_dims(array, -1), self.local)
-        if isinstance(law, Gaussian) and self.event_shape:
-            law.loc = jnp.expand_dims(jnp.atleast_1d(self.local.loc), -2)  # type: ignore[attr-defined]
-        return law
 
     def beta_given(self, value: ArrayLike) -> ChiSquare:
         """The law of β after seeing the one value u."""
         u, impossible = self._screened(value)
+        if not is_traced(impossible) and impossible.any():
+            raise InputError(f"beta_given needs values inside {self.support}, but got {value}.")
         _, power, energy = self.local.terms(u)
         shape = self.mixing.concentration + power
         rate = jnp.where(impossible, jnp.nan, self.mixing.rate + energy)
@@ -139,6 +134,31 @@ class Superstatistics(Distribution):
     def variance(self) -> Array:
         return jnp.broadcast_to(self._form.variance(), self.shape())
 
+    def _q_law(self, name: str) -> tuple[Array, Array]:
+        """n, and twice the power of β in the local law."""
+        if self.support.is_discrete:
+            raise InputError(
+                f"Counts have no {name}: their law is not a q-exponential. Use q_mixing instead."
+            )
+        n, power = as_floats(self.mixing.n, self.local.terms(jnp.ones(self.event_shape)).power)
+        return n, 2 * power
+
+    @property
+    def q(self) -> Array:
+        """The density is ∝ e_q(−b·E(u)), where E is the energy of the local law."""
+        n, degrees = self._q_law("q")
+        return 1 + 2 / (n + degrees)
+
+    @property
+    def b(self) -> Array:
+        n, degrees = self._q_law("b")
+        return self.mixing.beta0 * (n + degrees) / n
+
+    @property
+    def q_mixing(self) -> Array:
+        """Beck and Cohen's ⟨β²⟩/⟨β⟩², which describes the mixing law alone."""
+        return 1 + 2 / jnp.asarray(self.mixing.n)
+
     def _vector_law(self, name: str) -> Gaussian:
         if not (self.event_shape and isinstance(self.local, Gaussian)):
             raise AttributeError(f"Only a law of vectors has a {name}.")
@@ -161,3 +181,16 @@ class Superstatistics(Distribution):
     def loc(self) -> ArrayLike:
         """For vectors, the point from which `speed` is measured."""
         return self._vector_law("loc").loc
+
+
+@promote_batch_shape.register
+def _after_stacking(law: Superstatistics) -> Superstatistics:
+    """Line the parameters up again after NumPyro's `scan` has put axes in front of each."""
+    stacked = jnp.ndim(law.mixing.rate) - len(law.mixing.batch_shape)
+    rank = max(len(law.local.batch_shape), jnp.ndim(law.mixing.rate))
+
+    def missing(own_rank: int) -> tuple[int, ...]:
+        return tuple(range(stacked, stacked + rank - own_rank))
+
+    mixing = jax.tree.map(lambda x: jnp.expand_dims(x, missing(jnp.ndim(x))), law.mixing)
+    return Superstatistics(law.local.with_batch_axes(missing), promote_batch_shape(mixing))

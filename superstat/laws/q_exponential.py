@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints
+from numpyro.distributions.util import promote_shapes
 
 from superstat.laws.parameters import as_floats, checked, is_traced
 from superstat.laws.q_functions import inverse_log_exp_q, log_exp_q
@@ -36,8 +37,9 @@ class QExponential(Distribution):
     reparametrized_params: ClassVar = ["q", "b"]
 
     def __init__(self, q: ArrayLike, b: ArrayLike, *, validate_args: bool | None = None) -> None:
-        self.q = checked("QExponential", "q", q, -math.inf, 2)
-        self.b = checked("QExponential", "b", b)
+        self.q, self.b = promote_shapes(
+            checked("QExponential", "q", q, -math.inf, 2), checked("QExponential", "b", b)
+        )
         shape = jnp.broadcast_shapes(jnp.shape(self.q), jnp.shape(self.b))
         super().__init__(shape, validate_args=validate_args)
 

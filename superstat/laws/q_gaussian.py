@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints
+from numpyro.distributions.util import promote_shapes
 
 from superstat.laws import gamma_ratio
 from superstat.laws.parameters import as_floats, checked, is_traced
@@ -74,9 +75,11 @@ class QGaussian(Distribution):
     def __init__(
         self, q: ArrayLike, b: ArrayLike, loc: ArrayLike = 0.0, *, validate_args: bool | None = None
     ) -> None:
-        self.q = checked("QGaussian", "q", q, -math.inf, 3)
-        self.b = checked("QGaussian", "b", b)
-        self.loc = checked("QGaussian", "loc", loc, -math.inf)
+        self.q, self.b, self.loc = promote_shapes(
+            checked("QGaussian", "q", q, -math.inf, 3),
+            checked("QGaussian", "b", b),
+            checked("QGaussian", "loc", loc, -math.inf),
+        )
         shape = jnp.broadcast_shapes(*map(jnp.shape, (self.q, self.b, self.loc)))
         super().__init__(shape, validate_args=validate_args)
 

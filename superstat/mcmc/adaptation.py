@@ -11,7 +11,7 @@ from superstat.mcmc.hamiltonian import Proposal
 
 # Trajectory lengths are in units of the target's width. A Gaussian's period is 2π of them, and
 # after a quarter of it a draw has forgotten its start.
-FIRST_LENGTH = 1.6
+_FIRST_LENGTH = 1.6
 _LENGTH_LIMITS = (1.4, 4.0)
 _LARGE_ENERGY_ERROR = 6.0
 _ADAM = optax.scale_by_adam(b1=0.0, b2=0.9)
@@ -40,15 +40,14 @@ class Snaper(NamedTuple):
     crowding: Array  # How far, in logarithm, walls have cut the length back.
     optimiser: optax.OptState
 
-    @property
-    def log_length(self) -> Array:
-        return jnp.log(jnp.maximum(self.width, 1.0)) + self.log_ratio - self.crowding
+    def log_length(self, least_width: float) -> Array:
+        return jnp.log(jnp.maximum(self.width, least_width)) + self.log_ratio - self.crowding
 
 
 def begin_snaper(like: Array) -> Snaper:
     zero = jnp.zeros((), like.dtype)
     direction = jnp.full_like(like, len(like) ** -0.5)
-    log_ratio = zero + math.log(FIRST_LENGTH)
+    log_ratio = zero + math.log(_FIRST_LENGTH)
     return Snaper(0 * direction, direction, zero + 1, log_ratio, zero, zero, _ADAM.init(zero))
 
 
@@ -90,7 +89,7 @@ def update_snaper(
     log_ratio = jnp.clip(snaper.log_ratio + learning_rate * update, *map(math.log, _LENGTH_LIMITS))
 
     # Oja's rule. Any faster, and the direction would fit the chains instead of the target.
-    pace = min(2 * rate, 0.5 * start.shape[1] / len(start)) / jnp.maximum(spread, 1.0) ** 2
+    pace = min(2 * rate, 0.5 * start.shape[1] / len(start)) / jnp.maximum(spread, snaper.width) ** 2
     direction = snaper.direction + pace * jnp.mean(centred * before, axis=1)
     return Snaper(
         mean=snaper.mean + rate / 2 * centred.mean(axis=1),

@@ -67,8 +67,11 @@ class State(NamedTuple):
     stats: Stats
 
 
-def begin(settings: Settings, point: Point, factor: Array, warmup_length: Array) -> State:
-    """Chains at `point`, with a first metric whose inverse is factor·factorᵀ."""
+def begin(
+    settings: Settings, point: Point, scales: Array, factor: Array, warmup_length: Array
+) -> State:
+    """Chains at `point`, in a target of roughly these `scales`, with M⁻¹ = factor·factorᵀ."""
+    unit = jnp.min(scales / (factor if factor.ndim == 1 else jnp.linalg.norm(factor, axis=1)))
     centre = point.position.mean(axis=1)
     offset = point.position - centre[:, None]
     position = offset / factor[:, None] if factor.ndim == 1 else jnp.linalg.solve(factor, offset)
@@ -76,9 +79,9 @@ def begin(settings: Settings, point: Point, factor: Array, warmup_length: Array)
     if settings.dense and factor.ndim == 1:
         factor = jnp.diag(factor)
     size, zero, count = len(centre), jnp.zeros((), centre.dtype), jnp.int32(0)
-    step_size = settings.step_size or 0.5 * size**-0.25
-    tuning = Tuning(zero + float(np.log(step_size)), zero + float(np.log(adaptation.FIRST_LENGTH)))
-    snaper = adaptation.begin_snaper(centre)
+    step_size = zero + (settings.step_size or 0.5 * size**-0.25 * unit)
+    snaper = adaptation.begin_snaper(centre)._replace(width=unit)
+    tuning = Tuning(jnp.log(step_size), snaper.log_length(0.0))
     warmup = Warmup(
         jnp.int32(warmup_length),
         count,
@@ -170,7 +173,8 @@ def _adapt(settings: Settings, state: State, before: Array, proposal: Proposal) 
     if settings.num_steps is None:
         duration = state.stats.step_size * state.stats.num_steps
         snaper = adaptation.update_snaper(snaper, before, proposal, duration, 0.15 * gain)
-        log_length = snaper.log_length
+        # A learnt metric leaves the target at least 1 wide. A given one may leave it any size.
+        log_length = snaper.log_length(1.0 if settings.learn_metric else 0.0)
         if settings.step_size is None:
             # Past the longest trajectory a step size has no effect, and nothing would check it.
             log_step_size = jnp.minimum(log_step_size, log_length + 0.4)

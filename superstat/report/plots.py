@@ -7,11 +7,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from superstat.sampling.quantities import Quantities, featured
 from superstat.sampling.tails import shares_above
 
 if TYPE_CHECKING:
     from superstat.sampling.comparison import Comparison
-    from superstat.sampling.quantities import Quantities
 
 _MAX_PANELS = 6
 _POINTS = 28
@@ -21,8 +21,7 @@ _STYLES = [("#0072B2", "o"), ("#D55E00", "s"), ("#009E73", "^"), ("#CC79A7", "D"
 
 def plot_tails(comparison: "Comparison", path: str | Path | None = None) -> Figure:
     """A panel for the first component of each site: those with an exact law, if there are any."""
-    groups = [group for group in comparison.quantities if group.cdf] or comparison.quantities
-    groups = groups[:_MAX_PANELS]
+    groups = featured(comparison.quantities)[:_MAX_PANELS]
     columns = len(groups) if len(groups) < 4 else (len(groups) + 1) // 2
     rows = -(-len(groups) // columns)
     size = (4.4 * columns, 3.6 * rows)
@@ -41,15 +40,15 @@ def plot_tails(comparison: "Comparison", path: str | Path | None = None) -> Figu
     return figure
 
 
-def _tail_panel(axes: Axes, group: "Quantities") -> None:
+def _tail_panel(axes: Axes, group: Quantities) -> None:
     runs = {name: np.asarray(series[0], float) for name, series in group.series.items()}
     pooled = np.sort(np.concatenate([values.ravel() for values in runs.values()]))
     pooled = pooled[np.isfinite(pooled)] if np.isfinite(pooled).any() else np.ones(1)
     last = pooled[-min(_FEWEST_DRAWS * len(runs), len(pooled))]
     positive = pooled[(pooled > 0) & (pooled <= last)]
     first = np.quantile(positive, 0.1) if len(positive) > len(pooled) / 10 else np.nan
-    # A posterior that spans less than a factor of 3 is easier to read on a linear axis.
-    logarithmic = last > 3 * first
+    # A posterior that spans less than a factor of 10 is easier to read on a linear axis.
+    logarithmic = last > 10 * first
     first = first if logarithmic else pooled[len(pooled) // 100]
     space = np.geomspace if logarithmic else np.linspace
     whole = next(iter(group.series.values())).dtype.kind in "biu"
@@ -75,4 +74,5 @@ def _tail_panel(axes: Axes, group: "Quantities") -> None:
         style = {"color": colour, "fillstyle": "none", "markersize": 4 + 2 * i, "elinewidth": 0.8}
         axes.errorbar(points, tail, bars, fmt=marker, label=name, **style)  # type: ignore[arg-type]
     axes.set(xscale="log" if logarithmic else "linear", yscale="log", xlabel="x")
+    axes.tick_params(axis="x", which="minor", labelbottom=False)
     axes.set_ylabel(f"P({group.labels[0]} > x)", parse_math=False)

@@ -13,7 +13,7 @@ from superstat.sampling import tails
 from superstat.sampling.arguments import require_count
 from superstat.sampling.diagnostics import MIN_ESS
 from superstat.sampling.draws import Draws
-from superstat.sampling.quantities import Quantities, check_exact, gather
+from superstat.sampling.quantities import Quantities, check_exact, featured, gather
 from superstat.sampling.text import to_error, with_error
 
 if TYPE_CHECKING:
@@ -129,7 +129,9 @@ class Comparison:
     def _power_text(self) -> list[str]:
         if self.tests.empty:
             return []
-        outer = self.tests.loc[self.tests["level"].isin([0.01, 0.99]), "detectable"]
+        outer = self.tests.loc[
+            abs(self.tests["second_tail"] - 0.5).between(0.485, 0.495), "detectable"
+        ]
         in_tail = f" ({outer.max():.2g} in a 1% tail)" if len(outer) else ""
         lines = [
             f"The largest of {len(self.tests)} differences is {self.max_z:.1f} Monte Carlo errors. "
@@ -145,7 +147,7 @@ class Comparison:
         ]
 
     def _values_text(self) -> str:
-        shown = [group.labels[0] for group in self.quantities][:_PRINTED_QUANTITIES]
+        shown = [group.labels[0] for group in featured(self.quantities)][:_PRINTED_QUANTITIES]
         if self.verdict == "disagree":
             shown.append(self.tests.loc[self.tests["z"].abs().idxmax(), "quantity"])
         lines = {}

@@ -1,5 +1,6 @@
 """Models without a finite density: a last try for a start, and the name of the site at fault."""
 
+import math
 from typing import Any
 
 import jax
@@ -19,6 +20,7 @@ from superstat.sampling.model import (
     run_at,
     runnable,
     survey,
+    wrappers,
 )
 
 _GUESSES = 256
@@ -53,34 +55,69 @@ def checked_layout(model: Model) -> Layout:
 
 
 def _check_observations(sites: Sites) -> None:
-    """Refuse observed values that no parameter could explain. What is traced cannot be checked."""
     for name, site in sites.items():
-        if site["type"] != "sample" or not site["is_observed"]:
-            continue
-        law, values = site["fn"], site["value"]
-        while isinstance(law, dist.ExpandedDistribution | dist.Independent):
-            law = law.base_dist
-        unchecked = vars(law).get("_validate_args") is False
-        if unchecked or isinstance(law, dist.MaskedDistribution | dist.Unit):
-            continue
-        if _is_traced(values):
-            continue
-        values = np.asarray(values)
-        if np.isnan(values).any():
-            raise ModelError(
-                f"The site {name!r} observes NaN ({_first(name, values, np.isnan(values))}). "
-                "Drop those values, or fill them in and hide them with numpyro.handlers.mask."
-            )
-        if _is_traced(law.support):
-            continue
-        with jax.ensure_compile_time_eval(), np.errstate(invalid="ignore"):
-            inside = law.support(values)
-        if not np.all(inside) and np.shape(inside) == values.shape[: np.ndim(inside)]:
-            raise ModelError(
-                f"The site {name!r} observes values outside {law.support}, the support of its "
-                f"{type(law).__name__} law ({_first(name, values, ~np.asarray(inside))}). "
-                "Correct the data, or choose a law that allows them."
-            )
+        is_factor = site["type"] == "sample" and isinstance(wrappers(site["fn"])[-1], dist.Unit)
+        if site["type"] == "sample" and site["is_observed"] and not is_factor:
+            _check_shape(name, site)
+            _check_values(name, site["value"], wrappers(site["fn"]))
+
+
+def _check_shape(name: str, site: dict[str, Any]) -> None:
+    """Refuse a column against a row: broadcasting would count every value many times over."""
+    observed, expected = np.shape(site["value"]), tuple(site["fn"].shape())
+    if site.get("_control_flow_done") and len(observed) > len(expected) > site["fn"].event_dim:
+        # NumPyro would line the law's axis of steps up with the last axis of the values.
+        raise ModelError(
+            f"Inside scan, the site {name!r} observes several values at each step, which NumPyro "
+            "pairs with the right step only under a plate. Put it in numpyro.plate."
+        )
+    try:
+        shape = np.broadcast_shapes(observed, expected)
+    except ValueError:
+        shape = None
+    if shape is not None:
+        if math.prod(observed) in (1, math.prod(shape)):
+            return
+        plates = {frame.dim - site["fn"].event_dim for frame in site["cond_indep_stack"]}
+        padded = (1,) * len(shape) + observed
+        repeated = {axis for axis in range(-len(shape), 0) if shape[axis] > padded[axis]}
+        if shape == expected and (not plates or repeated <= plates):
+            return
+    raise ModelError(
+        f"The site {name!r} observes values of shape {observed}, but its law has the shape "
+        f"{expected}, so they do not pair up one to one. Flatten a column with .ravel(); if values "
+        "are meant to count several times, broadcast them yourself."
+    )
+
+
+def _check_values(name: str, observed: Any, layers: list[Any]) -> None:
+    """Refuse values that no parameter could explain. What is traced cannot be checked."""
+    if _is_traced(observed):
+        return
+    law, values = layers[-1], np.asarray(observed)
+    if values.dtype.kind not in "biufc":
+        raise ModelError(
+            f"The site {name!r} observes values of type {values.dtype}, not numbers. Convert them "
+            "first: times, for instance, with .dt.total_seconds()."
+        )
+    masked = any(isinstance(layer, dist.MaskedDistribution) for layer in layers)
+    if masked or vars(law).get("_validate_args") is False:
+        return
+    if np.isnan(values).any():
+        raise ModelError(
+            f"The site {name!r} observes NaN ({_first(name, values, np.isnan(values))}). "
+            "Drop those values, or hide them with numpyro.handlers.mask."
+        )
+    if _is_traced(law.support):
+        return
+    with jax.ensure_compile_time_eval(), np.errstate(invalid="ignore"):
+        inside = law.support(values)
+    if not np.all(inside) and np.shape(inside) == values.shape[: np.ndim(inside)]:
+        raise ModelError(
+            f"The site {name!r} observes values outside {law.support}, the support of its law "
+            f"({_first(name, values, ~np.asarray(inside))}). Correct the data, or choose a law "
+            "that allows them."
+        )
 
 
 def prior_guesses(

@@ -82,15 +82,15 @@ class HMC:
 
     def begin(self, search: start.Search, warmup: Array) -> hmc.State:
         """Chains that set out from where `search` ended."""
-        position = search.point.position
+        position, scales = search.point.position, start.scales(search)
         if isinstance(self.metric, str):
-            factor: Any = start.scales(search)
+            factor: Any = scales
         elif np.ndim(self.metric) == 2:
             factor = np.linalg.cholesky(np.linalg.inv(self.metric))
         else:
             factor = np.broadcast_to(self.metric, len(position)) ** -0.5
         factor = jax.numpy.asarray(factor, position.dtype)
-        return hmc.begin(self.settings(len(position)), search.point, factor, warmup)
+        return hmc.begin(self.settings(len(position)), search.point, scales, factor, warmup)
 
     def default_chains(self, target: Target) -> int:
         """Many where overhead outweighs a gradient; else few, as each needs its own warm-up."""

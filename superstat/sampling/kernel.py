@@ -1,6 +1,7 @@
 """`HMCKernel`: our HMC inside `numpyro.infer.MCMC`."""
 
 from collections.abc import Callable
+from dataclasses import fields
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -47,6 +48,9 @@ class HMCKernel(MCMCKernel):
     def __init__(self, model: Callable, **settings: Any) -> None:
         if not callable(model):
             raise InputError(f"HMCKernel takes a NumPyro model, not {type(model).__name__}.")
+        known = [field.name for field in fields(HMC)]
+        if unknown := set(settings) - set(known):
+            raise InputError(f"HMCKernel has no setting {min(unknown)!r}. It has: {known}.")
         self.model = model
         self.sampler = HMC(**settings)
         self._layout = models.Layout(())
@@ -122,8 +126,7 @@ class HMCKernel(MCMCKernel):
 
         def constrain(z: dict[str, Array]) -> dict[str, Array]:
             _, sites = models.run_at(model, self._layout, self._layout.join(z))
-            # NumPyro's summary and Predictive need every latent site.
-            return models.results(sites, auxiliary=True)
+            return models.results(sites)
 
         return constrain
 

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from numpyro import handlers
-from numpyro.distributions import biject_to
+from numpyro.distributions import ExpandedDistribution, Independent, MaskedDistribution, biject_to
 from numpyro.infer.util import potential_energy
 
 from superstat.errors import ModelError
@@ -29,8 +29,8 @@ def _transform(site: dict[str, Any]) -> Any:
     if law.support.is_discrete:
         raise ModelError(
             f"The latent site {name!r} is discrete, and HMC can move only continuous values. "
-            "Observe it with obs=, sum it out (with a mixture distribution, say), or, for counts "
-            "with a fluctuating rate, use ss.joint."
+            "Observe it with obs=, sum it out (with a mixture distribution, say), or, for a count "
+            "that nothing else depends on, use ss.joint."
         )
     try:
         return biject_to(law.support)
@@ -112,18 +112,39 @@ def runnable(model: Model) -> Model:
 
 def run_at(model: Model, layout: Layout, position: Array) -> tuple[Array, Sites]:
     """The log density at `position`, Jacobians included, and the sites there."""
+    parts = layout.split(position)
     with handlers.trace() as sites:
-        potential = potential_energy(runnable(model), (), {}, layout.split(position))
+        potential = potential_energy(runnable(model), (), {}, parts)
+    for name, part in parts.items():
+        if name.endswith("_unobserved"):
+            potential += _pin_unused(sites[name]["fn"], part)
     return -jnp.asarray(potential, position.dtype), sites
 
 
-def results(sites: Sites, auxiliary: bool = False) -> dict[str, Array]:
-    """The values of latent and deterministic sites; of those marked auxiliary, only if asked."""
+def wrappers(law: Any) -> list[Any]:
+    """`law`, and each law inside it that plates, masks and `to_event` have wrapped."""
+    wrapping = isinstance(law, ExpandedDistribution | Independent | MaskedDistribution)
+    return [law, *wrappers(law.base_dist)] if wrapping else [law]
+
+
+def _pin_unused(law: Any, part: Array) -> Any:
+    """A standard normal potential for the entries that `obs_mask` makes latent but never uses.
+
+    They have no density of their own, so they would drift without end and upset the tuning.
+    """
+    masks = [layer._mask for layer in wrappers(law) if isinstance(layer, MaskedDistribution)]
+    if not masks:
+        return 0.0
+    squares = jnp.sum(part**2, axis=tuple(range(-law.event_dim, 0)))
+    return 0.5 * jnp.sum(jnp.where(masks[-1], 0.0, squares))
+
+
+def results(sites: Sites) -> dict[str, Array]:
+    """The values of latent and deterministic sites."""
     return {
         name: jnp.asarray(site["value"])
         for name, site in sites.items()
-        if site["type"] == "deterministic"
-        or (is_latent(site) and (auxiliary or not site["infer"].get("is_auxiliary")))
+        if site["type"] == "deterministic" or is_latent(site)
     }
 
 

@@ -35,8 +35,8 @@ def _cdf(name: str, law: Any, shape: tuple[int, ...], points: np.ndarray) -> np.
         values = np.asarray(law.cdf(shaped), float)
     if not np.all((values > -1e-9) & (values < 1 + 1e-9)):
         raise InputError(
-            f"The cdf of exact[{name!r}] is not a probability at some of the values drawn, which "
-            f"run from {points.min():g} to {points.max():g}. Is it the law of another site?"
+            f"The cdf of exact[{name!r}] is NaN or outside [0, 1] within the range of the draws. "
+            "Check its parameters, and that it is the law of this site."
         )
     return np.clip(values, 0, 1).reshape(points.shape)
 
@@ -98,5 +98,11 @@ def gather(runs: Mapping[str, Draws], exact: Mapping[str, Any]) -> list[Quantiti
         if law is not None and first[name].ndim > 2:
             centre = np.asarray(law.loc) if vector else 0.0
             speeds = {k: np.hypot.reduce(site - centre, axis=-1) for k, site in sites.items()}
-            found.append(_quantities(f"|{name}|", name, speeds, law.speed if vector else None))
+            label = f"|{name} − loc|" if np.any(centre) else f"|{name}|"
+            found.append(_quantities(label, name, speeds, law.speed if vector else None))
     return found
+
+
+def featured(groups: list[Quantities]) -> list[Quantities]:
+    """Those worth showing: the ones with an exact law, if there are any."""
+    return [group for group in groups if group.cdf] or groups

@@ -156,9 +156,12 @@ def _initial_position(target: Target, init: Mapping[str, Any]) -> np.ndarray:
                 f"init[{name!r}] must be numbers of shape {shape}: {value!r}."
             ) from None
     model = handlers.substitute(target.model, data=values)
-    # NumPyro's own check would blame whichever law comes after the bad value.
-    with validation_enabled(False):
-        position = np.asarray(position_of(model, target.layout, lambda site: None))
+    try:
+        # NumPyro's own check would blame whichever law comes after the bad value.
+        with validation_enabled(False):
+            position = np.asarray(position_of(model, target.layout, lambda site: None))
+    except InputError as error:
+        raise InputError(f"The model does not run at init={init}: {error}") from error
     for name, part in target.layout.split(position).items():
         if not np.isfinite(part).all():
             raise InputError(
