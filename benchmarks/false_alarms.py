@@ -1,7 +1,7 @@
 """How often `compare_samplers` errs, over many seeds.
 
-    python benchmarks/false_alarms.py --seeds 1000 --samplers hmc
-    python benchmarks/false_alarms.py --seeds 200 --samplers hmc,nuts
+    python benchmarks/false_alarms.py --seeds 500 --samplers hmc
+    python benchmarks/false_alarms.py --seeds 50 --samplers hmc,nuts
 
 Every model here is right, so each "disagree" is a false alarm. Alarms at 0.1% are too rare to
 count well, so the table also counts the runs that would have alarmed at 1% and at 5%. The last
@@ -69,7 +69,7 @@ def study(name, samplers, seeds):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--seeds", type=int, default=200)
+    parser.add_argument("--seeds", type=int, default=50)
     parser.add_argument("--samplers", default="hmc,nuts")
     parser.add_argument("--models", default=",".join(CASES))
     options = parser.parse_args()

@@ -95,7 +95,7 @@ class Driver:
         self.constants = jax.device_put(constants, device)
         self.report = report
         self.compile_seconds = 0.0
-        self._sharding = jax.sharding.SingleDeviceSharding(device)
+        self._sharding = jax.device_put(np.int32(0), device).sharding
         self._budget = _FIRST_CHUNK_COST / cost
         self._compiling: list[Future] = []
 
