@@ -1,8 +1,10 @@
 """Adaptive HMC: one iteration of all chains, with the tuning that warm-up does around it."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -180,18 +182,8 @@ def _adapt(settings: Settings, state: State, before: Array, proposal: Proposal) 
             log_step_size = jnp.minimum(log_step_size, log_length + 0.4)
     tuning = Tuning(log_step_size, log_length)
     # Later iterations weigh more in this average, which becomes the final tuning.
-    average = Tuning(
-        *(
-            old + (new - old) * 2 / (age + 1)
-            for old, new in zip(warmup.average, tuning, strict=True)
-        )
-    )
-    tuning = Tuning(
-        *(
-            jnp.where(iteration == warmup.length, *pair)
-            for pair in zip(average, tuning, strict=True)
-        )
-    )
+    average = jax.tree.map(lambda a, b: a + (b - a) * 2 / (age + 1), warmup.average, tuning)
+    tuning = jax.tree.map(partial(jnp.where, iteration == warmup.length), average, tuning)
     warmup = warmup._replace(iteration=iteration, snaper=snaper, average=average)
     state = state._replace(tuning=tuning, warmup=warmup)
     if not settings.learn_metric:
