@@ -1,8 +1,8 @@
 """The search for a start: from anywhere to the bulk of the target, whatever its units.
 
-Every chain keeps its own step for every coordinate. It moves mostly uphill, doubles a step that
-stays on one side of the peak, and halves one that crosses it, so 40 orders of magnitude cost a few
-hundred gradients. Where a step changes the log density by less than about 1, its direction is left
+Every chain keeps its own step for every coordinate. It moves mostly uphill, grows a step that
+stays on one side of the peak, and halves one that crosses it, so its cost is logarithmic in the
+scale. Where a step changes the log density by less than about 1, its direction is left
 to chance (Barker's rule). The chains thus stay as wide as the target instead of collapsing to a
 mode, which in a hierarchical model is the tip of a funnel, and the steps end as first scales.
 """
