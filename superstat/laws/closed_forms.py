@@ -1,127 +1,111 @@
-"""The marginal of each local law under χ² mixing.
+"""The marginals of local laws under their conjugate mixing laws.
 
-The mixing law is held as its mean `beta0` and its relative variance `spread` = 2/n. In those
-terms nothing cancels as n grows.
+A χ² law is held as its mean `beta0` and its relative variance `spread` = 2/n. In those terms
+nothing cancels as n grows.
 """
 
-from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from numpyro import distributions as dist
 
-from superstat.laws import counts, gamma_ratio, local, q_exponential, q_gaussian
-from superstat.laws.parameters import as_floats
-from superstat.laws.q_functions import log_exp_q
+from superstat.laws import counts, q_gaussian
+from superstat.laws.forms import Ends, Form, count_quantile
+from superstat.laws.kernel import Energy, Kernel
+from superstat.laws.local import Poisson, Uniform
+from superstat.laws.local.base import Integrand, Tails
+from superstat.laws.local.normal import PrecisionLaw
+from superstat.laws.local.rates import RateLaw
+from superstat.laws.mixing import ChiSquare
+from superstat.laws.mixing_parts import gamma_parameters, is_family, unexpanded
+from superstat.laws.numerics import gamma_ratio
+from superstat.laws.numerics.logs import as_default, both_tails, log1m_exp, log_largest, safe_log
+from superstat.laws.q_functions import inverse_log_exp_q, log_exp_q
 
 
-class ClosedForm(ABC):
-    def __init__(self, law: Any, n: Array, beta0: Array) -> None:
-        self.local = law
-        self.spread, self.beta0 = as_floats(2 / n, beta0)
+@dataclass(frozen=True)
+class GammaMixed(Form):
+    local: Any
+    spread: Array
+    beta0: Array
 
-    def log_average(self, terms: local.Terms) -> Array:
-        """The logarithm of p(u|β), or of a product of such, averaged over β."""
-        log_base, power, energy = as_floats(*terms)
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_dataclass(cls, ["local", "spread", "beta0"], [])
+
+    def log_decay(self, energy: Energy) -> Array:
+        """log ⟨exp(−β·E)⟩."""
+        log_size = energy.log + jnp.log(self.beta0)
+        limit = 0.9 * log_largest()
+        huge = jnp.maximum(energy.log, log_size) > limit
+        # Where E or β₀E would overflow, the 1 in 1 + spread·β₀E has long been lost in rounding.
+        far = -(jnp.where(huge, log_size, 0.0) + jnp.log(self.spread)) / self.spread
+        near = log_exp_q(-self.beta0 * jnp.where(huge, 0.0, energy.value), self.spread)
+        return jnp.where(huge, far, near)
+
+    def log_average(self, likelihood: Kernel) -> Array:
+        assert likelihood.terms is not None
+        log_base, power, energy = likelihood.terms
+        power = as_default(power)
         constant = gamma_ratio.log_moment(power, self.spread) + power * jnp.log(self.beta0)
-        decay = log_exp_q(-self.beta0 * energy, self.spread)
-        return log_base + constant + (1 + self.spread * power) * decay
+        return log_base + constant + (1 + self.spread * power) * self.log_decay(energy)
 
-    def log_prob(self, u: Array) -> Array:
-        return self.log_average(self.local.terms(u))
-
-    def cdf(self, u: Array) -> Array:
-        return -jnp.expm1(self.log_survival(u))
-
-    def inverse_moment(self, power: float) -> Array:
-        """⟨β^−power⟩, which is infinite for n ≤ 2·power."""
-        exists = power * self.spread < 1
-        negative = jnp.full_like(self.spread, -power)
-        relative = jnp.exp(gamma_ratio.log_moment(negative, jnp.where(exists, self.spread, 0.0)))
-        return jnp.where(exists, relative * self.beta0**-power, jnp.inf)
-
-    @abstractmethod
-    def log_survival(self, u: Array) -> Array: ...
-
-    @abstractmethod
-    def icdf(self, p: Array) -> Array: ...
-
-    @abstractmethod
-    def mean(self) -> Array: ...
-
-    @abstractmethod
-    def variance(self) -> Array: ...
+    def posterior(self, likelihood: Kernel) -> dist.Distribution:
+        assert likelihood.terms is not None
+        _, power, energy = likelihood.terms
+        shape = 1 / self.spread + power
+        return ChiSquare(2 * shape, shape / (1 / (self.spread * self.beta0) + energy.value))
 
 
-def _variance(square: Array, mean: Array) -> Array:
-    return square - jnp.where(jnp.isfinite(square), mean, 0.0) ** 2
+class BetaPrime(GammaMixed):
+    """The energy is a ratio of gamma variables: the kappa law, Burr's, and their kin."""
+
+    def tails(self) -> Callable[[Array], Tails]:
+        def tails(u: Array) -> Tails:
+            energy = self.local.energy(u)
+            if self.local.is_exponential:
+                above = self.log_decay(energy)
+                return log1m_exp(above), above
+            at_zero = energy.log == -jnp.inf
+            t = jnp.where(at_zero, 0.0, energy.log) + jnp.log(self.beta0 / self.local.power)
+            below, above = gamma_ratio.log_tails(t, self.local.power, self.spread)
+            return jnp.where(at_zero, -jnp.inf, below), jnp.where(at_zero, 0.0, above)
+
+        return tails
+
+    def icdf(self, p: Array, ends: Ends) -> Array:
+        if self.local.is_exponential:
+            size = -inverse_log_exp_q(jnp.log1p(-p), self.spread)
+            t = jnp.where(p < 0, jnp.nan, safe_log(size))
+        else:
+            t = gamma_ratio.quantile(p, 1 - p, self.local.power, self.spread)
+        return self.local.from_log_energy(t + jnp.log(self.local.power / self.beta0))
 
 
-class Lomax(ClosedForm):
-    def _as_q_exponential(self) -> tuple[Array, Array]:
-        return self.spread / (1 + self.spread), self.beta0 * (1 + self.spread)
-
-    def log_survival(self, u: Array) -> Array:
-        return q_exponential.log_survival(u, *self._as_q_exponential())
-
-    def icdf(self, p: Array) -> Array:
-        return q_exponential.quantile(p, *self._as_q_exponential())
-
-    def mean(self) -> Array:
-        return self.inverse_moment(1)
-
-    def variance(self) -> Array:
-        return _variance(2 * self.inverse_moment(2), self.mean())
-
-
-class Student(ClosedForm):
+class Student(GammaMixed):
     def _as_q_gaussian(self) -> tuple[Array, Array]:
         """q − 1, and √b."""
         stretch = 1 + self.spread / 2
-        return self.spread / stretch, jnp.sqrt(self.local.mass * self.beta0 * stretch)
+        return self.spread / stretch, jnp.sqrt(self.beta0 * stretch)
 
-    def log_survival(self, u: Array) -> Array:
+    def tails(self) -> Callable[[Array], Tails]:
         excess, root_b = self._as_q_gaussian()
-        return q_gaussian.log_survival((u - self.local.loc) * root_b, excess)
 
-    def cdf(self, u: Array) -> Array:
+        def tails(u: Array) -> Tails:
+            z = self.local.deviation(u) * root_b
+            return both_tails(q_gaussian.log_survival(jnp.where(z < 0, -z, z), excess), z >= 0)
+
+        return tails
+
+    def icdf(self, p: Array, ends: Ends) -> Array:
         excess, root_b = self._as_q_gaussian()
-        return jnp.exp(q_gaussian.log_survival((self.local.loc - u) * root_b, excess))
-
-    def icdf(self, p: Array) -> Array:
-        excess, root_b = self._as_q_gaussian()
-        return self.local.loc + q_gaussian.quantile(p, excess) / root_b
-
-    def mean(self) -> Array:
-        return jnp.where(self.local.by_component(self.spread < 2), self.local.loc, jnp.nan)
-
-    def variance(self) -> Array:
-        return self.local.by_component(self.inverse_moment(1) / self.local.mass)
+        return self.local.from_deviation(q_gaussian.quantile(p, excess) / root_b)
 
 
-class Kappa(ClosedForm):
-    def _typical_speed(self) -> Array:
-        return jnp.sqrt(self.local.dim / (self.local.mass * self.beta0))
-
-    def log_survival(self, u: Array) -> Array:
-        half = self.local.dim / 2
-        return gamma_ratio.log_survival(u / self._typical_speed(), 2, half, self.spread)
-
-    def icdf(self, p: Array) -> Array:
-        t = gamma_ratio.quantile(p, 1 - p, self.local.dim / 2, self.spread)
-        return self._typical_speed() * jnp.exp(t / 2)
-
-    def mean(self) -> Array:
-        half, spread, _ = as_floats(0.5, 2 / self.local.dim, self.beta0)
-        local_mean = jnp.exp(gamma_ratio.log_moment(half, spread))
-        return local_mean * jnp.sqrt(self.local.dim / self.local.mass) * self.inverse_moment(0.5)
-
-    def variance(self) -> Array:
-        return _variance(self.local.dim / self.local.mass * self.inverse_moment(1), self.mean())
-
-
-class NegativeBinomial(ClosedForm):
+class NegativeBinomial(GammaMixed):
     def log_prob(self, u: Array) -> Array:
         # The general form is a difference of terms of size u·log(u).
         count = jnp.maximum(u, 1)
@@ -129,42 +113,69 @@ class NegativeBinomial(ClosedForm):
         positive = gamma_ratio.log_density(t, count, self.spread) - jnp.log(count)
         return jnp.where(u == 0, log_exp_q(-self.beta0, self.spread), positive)
 
-    def log_survival(self, u: Array) -> Array:
-        outside = (u < 0) | jnp.isinf(u)
-        count = jnp.floor(jnp.where(outside, 0.0, u))
-        inside = counts.log_tails(count, self.beta0, self.spread)[1]
-        return jnp.where(outside, jnp.where(u > 0, -jnp.inf, 0.0), inside)
+    def tails(self) -> Callable[[Array], Tails]:
+        return lambda u: counts.log_tails(jnp.floor(u), self.beta0, self.spread)
 
-    def icdf(self, p: Array) -> Array:
-        return _negative_binomial_quantile(p, self.beta0, self.spread)
-
-    def mean(self) -> Array:
-        return self.beta0
-
-    def variance(self) -> Array:
-        return self.beta0 + self.spread * self.beta0**2
+    def icdf(self, p: Array, ends: Ends) -> Array:
+        tails = lax.stop_gradient(self).tails()
+        return count_quantile(lambda count: tails(count)[1], p, self.beta0)
 
 
-@jax.jit
-def _negative_binomial_quantile(p: Array, mean: Array, spread: Array) -> Array:
-    p, mean, spread = lax.stop_gradient(jnp.broadcast_arrays(p, mean, spread))
-    inside = (p > 0) & (p < 1)
-    # The slack keeps rounding from sending icdf(cdf(k)) to k + 1.
-    epsilon = jnp.finfo(p.dtype).eps
-    goal = jnp.where(inside, p - 2 * epsilon * p - 100 * epsilon * jnp.minimum(p, 1 - p), 0.5)
-    # Cantelli's inequality bounds the quantile.
-    high = jnp.ceil(mean + jnp.sqrt((mean + spread * mean**2) * goal / (1 - goal)))
-    count = counts.first_count(
-        lambda count: -jnp.expm1(counts.log_tails(count, mean, spread)[1]) >= goal,
-        -jnp.ones_like(high),
-        high,
-    )
-    return jnp.select([inside, p == 0, p == 1], [count, 0.0, jnp.inf], jnp.nan)
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class ParetoMixed(Form):
+    """The uniform law under Pareto's: flat up to the least β, and a power law from there."""
+
+    local: Any
+    index: Array
+    minimum: Array
+
+    def _seen(self, likelihood: Kernel) -> tuple[Array, Array]:
+        """The index and the log minimum of β's law after the values."""
+        assert likelihood.low is not None
+        (size,) = likelihood.arguments
+        return self.index + size, jnp.maximum(likelihood.low, jnp.log(self.minimum))
+
+    def log_average(self, likelihood: Kernel) -> Array:
+        index, edge = self._seen(likelihood)
+        beyond = self.index * (edge - jnp.log(self.minimum))
+        return jnp.log(self.index / index) - beyond - (index - self.index) * edge
+
+    def posterior(self, likelihood: Kernel) -> dist.Distribution:
+        index, edge = self._seen(likelihood)
+        return dist.Pareto(jnp.exp(edge), index)
+
+    def tails(self) -> Callable[[Array], Tails]:
+        def tails(u: Array) -> Tails:
+            flat = u <= self.minimum
+            below = jnp.where(flat, u, 0.0) / self.minimum * self.index / (self.index + 1)
+            log_ratio = jnp.log(jnp.where(flat, 1.0, u)) - jnp.log(self.minimum)
+            above = -self.index * log_ratio - jnp.log1p(self.index)
+            return (
+                jnp.where(flat, safe_log(below), log1m_exp(above)),
+                jnp.where(flat, jnp.log1p(-below), above),
+            )
+
+        return tails
+
+    def icdf(self, p: Array, ends: Ends) -> Array:
+        share = p * (self.index + 1) / self.index
+        far = ((1 - p) * (self.index + 1)) ** (-1 / self.index)
+        return jnp.where(
+            (p < 0) | (p > 1), jnp.nan, self.minimum * jnp.where(share < 1, share, far)
+        )
 
 
-CHI_SQUARE_FORMS: dict[type, type[ClosedForm]] = {
-    local.Exponential: Lomax,
-    local.Gaussian: Student,
-    local.Maxwell: Kappa,
-    local.Poisson: NegativeBinomial,
-}
+_UNDER_GAMMA = ((RateLaw, BetaPrime), (PrecisionLaw, Student), (Poisson, NegativeBinomial))
+
+
+def closed_form(local: Integrand, mixing: dist.Distribution) -> GammaMixed | ParetoMixed | None:
+    mixing = unexpanded(mixing)
+    if isinstance(local, Uniform) and is_family(mixing, dist.Pareto):
+        return ParetoMixed(local, as_default(mixing.alpha), as_default(mixing.scale))
+    if gamma := gamma_parameters(mixing):
+        shape, rate = map(as_default, gamma)
+        for kind, form in _UNDER_GAMMA:
+            if isinstance(local, kind):
+                return form(local, 1 / shape, shape / rate)
+    return None

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import log_ndtr, ndtr
 
-from superstat.laws import gamma_ratio
+from superstat.laws.numerics import gamma_ratio
 
 # Its exponential must not underflow in float32.
 _LARGEST_SUMMED_RATE = 80.0
@@ -24,21 +24,37 @@ def log_tails(count: Array, mean: Array, spread: Array) -> tuple[Array, Array]:
 
 def first_count(reached: Callable[[Array], Array], low: Array, high: Array) -> Array:
     """The least whole number above `low` at which `reached` holds. It must hold at `high`."""
+    return _narrow(reached, lambda low, high: jnp.floor(low / 2 + high / 2), low, high)
 
-    def middle(bracket: tuple[Array, Array]) -> Array:
-        return jnp.floor(bracket[0] / 2 + bracket[1] / 2)
 
+def _narrow(reached: Callable, middle: Callable, low: Array, high: Array) -> Array:
     def is_open(bracket: tuple[Array, Array]) -> Array:
-        return (bracket[0] < middle(bracket)) & (middle(bracket) < bracket[1])
+        return (bracket[0] < middle(*bracket)) & (middle(*bracket) < bracket[1])
 
-    def halve(bracket: tuple[Array, Array]) -> tuple[Array, Array]:
-        point, moving = middle(bracket), is_open(bracket)
-        hit = reached(jnp.maximum(point, 0))
-        return jnp.where(moving & ~hit, point, bracket[0]), jnp.where(
-            moving & hit, point, bracket[1]
+    def step(bracket: tuple[Array, Array]) -> tuple[Array, Array]:
+        point, moving = middle(*bracket), is_open(bracket)
+        hit = reached(jnp.where(moving, point, 0))
+        low = jnp.where(moving & ~hit, point, bracket[0])
+        return low, jnp.where(moving & hit, point, bracket[1])
+
+    return lax.while_loop(lambda bracket: is_open(bracket).any(), step, (low, high))[1]
+
+
+def first_count_from(reached: Callable[[Array], Array], start: Array) -> Array:
+    """The least whole number at which `reached` holds, from a rough guess. It may be inf."""
+
+    def middle(low: Array, high: Array) -> Array:
+        bisected = jnp.floor(low / 2 + high / 2)
+        # Until some count has been reached, the guess grows. Far apart, the ends meet by ratio.
+        by_ratio = jnp.floor(jnp.sqrt(low + 2) * jnp.sqrt(high))
+        grown = jnp.where(
+            low < 0, jnp.ceil(start), jnp.ceil((low + 2) * jnp.maximum(2, low / (start + 1)))
+        )
+        return jnp.where(
+            jnp.isinf(high), grown, jnp.where(high > 8 * (low + 2), by_ratio, bisected)
         )
 
-    return lax.while_loop(lambda bracket: is_open(bracket).any(), halve, (low, high))[1]
+    return _narrow(reached, middle, -jnp.ones_like(start), jnp.full_like(start, jnp.inf))
 
 
 @jax.jit

@@ -6,83 +6,147 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
-from numpyro.distributions import Distribution
+from numpyro import distributions as dist
+from numpyro.distributions import constraints
 from numpyro.distributions.batch_util import promote_batch_shape
 
 from superstat.errors import InputError
-from superstat.laws.closed_forms import CHI_SQUARE_FORMS, ClosedForm
-from superstat.laws.local import Gaussian, LocalLaw, Maxwell, Terms
-from superstat.laws.mixing import ChiSquare
-from superstat.laws.parameters import as_floats, is_traced
+from superstat.laws import beta_law, forms
+from superstat.laws.closed_forms import closed_form
+from superstat.laws.local import Gaussian, LocalLaw, Maxwell, Uniform
+from superstat.laws.local.base import Integrand
+from superstat.laws.measure import Measure
+from superstat.laws.mixing import Levels, TwoLevel
+from superstat.laws.mixing_parts import (
+    as_measure,
+    check_mixing,
+    gamma_parameters,
+    is_own_density,
+    levels_of,
+    members,
+    range_of,
+    unexpanded,
+    with_last_axis,
+)
+from superstat.laws.numerics.logs import as_default
+from superstat.laws.parameters import ends_of, is_traced
+
+METHODS = ("auto", "quadrature")
+_parts_given = jax.jit(Measure.parts_given)
+_moments_of_beta = jax.jit(Measure.moments)
 
 
-class Superstatistics(Distribution):
+class Superstatistics(dist.Distribution):
     """The law p(u) = ∫ p(u|β)·f(β) dβ, as a NumPyro distribution.
 
     Args:
         local: p(u|β), from `superstat.local`.
-        mixing: f(β), from `superstat.mixing`.
+        mixing: f(β), from `superstat.mixing`, or any NumPyro distribution on the positive reals.
+            It need not be normalised.
+        method: "auto" takes a closed form where there is one; "quadrature" never does.
     """
 
     pytree_data_fields = ("local", "mixing")
+    pytree_aux_fields = ("method",)
 
     def __init__(
-        self, local: LocalLaw, mixing: Distribution, *, validate_args: bool | None = None
+        self,
+        local: LocalLaw,
+        mixing: dist.Distribution,
+        method: str = "auto",
+        *,
+        validate_args: bool | None = None,
     ) -> None:
-        if type(local) not in CHI_SQUARE_FORMS:
-            known = ", ".join(f"ss.local.{law.__name__}()" for law in CHI_SQUARE_FORMS)
-            raise InputError(f"The local law must be one of {known}, not {local!r}.")
-        if not isinstance(mixing, ChiSquare):
+        if not isinstance(local, LocalLaw):
             raise InputError(
-                f"The mixing law must be ss.mixing.ChiSquare(n, beta0), not {mixing!r}. "
-                "For another, sample β from it in your model, and u from local.given(beta)."
+                "The local law must be one from ss.local, such as ss.local.Exponential() or "
+                f"ss.local.Gaussian(), not {local!r}."
             )
-        self.local, self.mixing = local, mixing
-        batch_shape = jnp.broadcast_shapes(local.batch_shape, mixing.batch_shape)
+        if method not in METHODS:
+            raise InputError(f"method must be one of {METHODS}, not {method!r}.")
+        check_mixing(mixing)
+        beta_law.check_normalisable(mixing)
+        local.check_with(mixing)
+        try:
+            batch_shape = jnp.broadcast_shapes(local.batch_shape, mixing.batch_shape)
+        except ValueError as error:
+            raise InputError(
+                f"The batch shapes of the local law, {local.batch_shape}, and of the mixing law, "
+                f"{mixing.batch_shape}, do not broadcast."
+            ) from error
+        self.local, self.mixing, self.method = local, mixing, method
         super().__init__(batch_shape, local.event_shape, validate_args=validate_args)
 
     def __repr__(self) -> str:
-        mixing = f"ChiSquare(n={self.mixing.n}, beta0={self.mixing.beta0})"
-        return f"Superstatistics({self.local}, {mixing})"
+        method = "" if self.method == "auto" else f", method={self.method!r}"
+        return f"Superstatistics({self.local}, {self.mixing}{method})"
 
     @property
     def support(self) -> Any:
-        return self.local.support
+        high = range_of(self.mixing)[1] if isinstance(self.local, Uniform) else None
+        return self.local.support if high is None else constraints.interval(0.0, high)
 
     @property
     def has_rsample(self) -> bool:
-        return not self.support.is_discrete
+        smooth = self.mixing.has_rsample or is_own_density(self.mixing)
+        return smooth and not self.support.is_discrete
 
-    @property
-    def _form(self) -> ClosedForm:
-        return CHI_SQUARE_FORMS[type(self.local)](self.local, self.mixing.n, self.mixing.beta0)
+    def _form(self) -> Any:
+        local = self.local.prepared(self.mixing)
+        closed = closed_form(local, self.mixing) if self.method == "auto" else None
+        return closed or forms.Quadrature(local, as_measure(self.mixing))
 
-    def _scalar_form(self, method: str) -> ClosedForm:
+    def _full(self, value: ArrayLike, extra: int = 0) -> Array:
+        """The values, spread over the batch. The last `extra` axes are no part of it."""
+        value = as_default(value)
+        return jnp.broadcast_to(
+            value, jnp.broadcast_shapes(value.shape, self.batch_shape + (1,) * extra)
+        )
+
+    def _scalar(self, method: Any, value: ArrayLike) -> Array:
         if self.event_shape:
+            name = method.__name__
             raise InputError(
-                f"A law of vectors has no {method}. Use law.component.{method} or "
-                f"law.speed.{method}."
+                f"A law of vectors has no {name}. Use law.component.{name} or law.speed.{name}."
             )
-        return self._form
+        return method(self._form(), self._full(value), ends_of(self.support))
 
-    def _screened(self, value: ArrayLike, mask: ArrayLike = True) -> tuple[Array, Array]:
-        """The values with a harmless one for each that is masked or impossible, and the latter."""
-        (u,) = as_floats(value)
-        events = tuple(range(-len(self.event_shape), 0))
+    def _screened(
+        self, local: Integrand, value: ArrayLike, mask: ArrayLike | None = None
+    ) -> tuple[Array, Array | None, Array, Array]:
+        """The values with a harmless one for each that cannot be used, and the mask at full size.
+
+        Then, for each value or block, whether it is impossible, and whether it holds a NaN.
+        """
+        u, events = as_default(value), tuple(range(-self.event_dim, 0))
         if events and u.shape[-1:] != self.event_shape:
             raise InputError(
                 f"This law's values have {self.event_shape[0]} components along the last axis, "
                 f"but the shape given is {u.shape}."
             )
-        # NaN stays NaN: it is neither possible nor impossible.
-        impossible = ~self.support(u) | jnp.isinf(u).any(events)
-        impossible &= ~jnp.isnan(u).any(events) & mask
-        hidden = jnp.expand_dims(impossible | ~jnp.asarray(mask), events)
-        return jnp.where(hidden, 1.0, u), impossible
+        law = self.local
+        if mask is not None:
+            if u.ndim == self.event_dim:
+                raise InputError("A block needs an axis of values, but a single value was given.")
+            law, local = (each.with_batch_axes(lambda rank: [rank]) for each in (law, local))
+        missing = jnp.isnan(u).any(events)
+        unusable = ~law.support(u) | ~jnp.isfinite(u).all(events)
+        used = jnp.asarray(True if mask is None else mask, bool)
+        u = jnp.where(jnp.expand_dims(unusable | ~used, events), local.some_value, u)
+        if mask is None:
+            return u, None, unusable & ~missing, missing
+        used = jnp.broadcast_to(used, u.shape[: u.ndim - self.event_dim])
+        missing = (missing & used).any(axis=-1)
+        return u, used, (unusable & used).any(axis=-1) & ~missing, missing
+
+    def _log_prob(self, value: ArrayLike, mask: ArrayLike | None) -> Array:
+        form = self._form()
+        u, used, impossible, missing = self._screened(form.local, value, mask)
+        inside = forms.log_prob(form, u) if used is None else forms.log_prob_block(form, u, used)
+        return self._full(jnp.where(missing, jnp.nan, jnp.where(impossible, -jnp.inf, inside)))
 
     def log_prob(self, value: ArrayLike) -> Array:
-        u, impossible = self._screened(value)
-        return jnp.where(impossible, -jnp.inf, self._form.log_prob(u))
+        return self._log_prob(value, None)
 
     def log_prob_block(self, value: ArrayLike, mask: ArrayLike = True) -> Array:
         """The log density of values that share one β.
@@ -90,74 +154,94 @@ class Superstatistics(Distribution):
         A block lies along the last axis, or, for vectors, the one before it. Where `mask` is
         False, a value is left out, whatever it holds.
         """
-        mask = jnp.asarray(mask, bool)
-        u, impossible = self._screened(value, mask)
-        if not impossible.ndim:
-            raise InputError("A block needs an axis of values, but a single value was given.")
-        local = self.local.with_batch_axes(lambda rank: [rank])
-        terms = jnp.broadcast_arrays(*local.terms(u), impossible)[:3]
-        sums = Terms(*(jnp.sum(jnp.where(mask, term, 0.0), axis=-1) for term in terms))
-        return jnp.where(impossible.any(axis=-1), -jnp.inf, self._form.log_average(sums))
+        return self._log_prob(value, mask)
 
-    def beta_given(self, value: ArrayLike) -> ChiSquare:
-        """The law of β after seeing the one value u."""
-        u, impossible = self._screened(value)
-        if not is_traced(impossible) and impossible.any():
+    def _posterior(self, value: ArrayLike, mask: ArrayLike | None) -> dist.Distribution:
+        form, mixing = self._form(), unexpanded(self.mixing)
+        u, used, impossible, missing = self._screened(form.local, value, mask)
+        unusable = impossible | missing
+        if isinstance(self.local, Uniform):
+            unusable |= ~self.support(u if used is None else jnp.where(used, u, 0.0).max(axis=-1))
+        if not is_traced(unusable) and unusable.any():
             raise InputError(f"beta_given needs values inside {self.support}, but got {value}.")
-        _, power, energy = self.local.terms(u)
-        shape = self.mixing.concentration + power
-        rate = jnp.where(impossible, jnp.nan, self.mixing.rate + energy)
-        return ChiSquare(2 * shape, shape / rate)
+        likelihood = forms.likelihood(form.local, u, used)
+        likelihood = likelihood.map(lambda leaf: self._full(jnp.where(unusable, jnp.nan, leaf)))
+        if not isinstance(form, forms.Quadrature):
+            return form.posterior(likelihood)
+        if not form.measure.is_discrete:
+            return beta_law.Posterior(mixing, likelihood, likelihood.constant.shape)
+        log_levels, weights = _parts_given(form.measure, likelihood)
+        if isinstance(mixing, TwoLevel):
+            return TwoLevel(mixing.low, mixing.high, weights[..., 0])
+        return Levels((levels_of(mixing) or [jnp.exp(log_levels)])[0], weights)
+
+    def beta_given(self, value: ArrayLike) -> dist.Distribution:
+        """The law of β after seeing the one value u."""
+        return self._posterior(value, None)
+
+    def beta_given_block(self, value: ArrayLike, mask: ArrayLike = True) -> dist.Distribution:
+        """The law of β after seeing values that share it, laid out as for `log_prob_block`."""
+        return self._posterior(value, mask)
 
     def log_survival(self, value: ArrayLike) -> Array:
         """log P(U > value)."""
-        return self._scalar_form("log_survival").log_survival(*as_floats(value))
+        return self._scalar(forms.log_survival, value)
 
     def cdf(self, value: ArrayLike) -> Array:
-        return self._scalar_form("cdf").cdf(*as_floats(value))
+        return self._scalar(forms.cdf, value)
 
     def icdf(self, q: ArrayLike) -> Array:
-        return self._scalar_form("icdf").icdf(*as_floats(q))
+        return self._scalar(forms.icdf, q)
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         beta_key, value_key = jax.random.split(key)
-        beta = self.mixing.expand(self.batch_shape).sample(beta_key, sample_shape)
-        standard = self.local.standard().sample(value_key, beta.shape)
-        return self.local.from_standard(standard, beta)
+        shape = (*sample_shape, *self.batch_shape)
+        if any(map(is_own_density, members(self.mixing))):
+            beta = beta_law.from_normal(self.mixing, *jax.random.normal(beta_key, (2, *shape)))
+        else:
+            beta = self.mixing.expand(self.batch_shape).sample(beta_key, sample_shape)
+        standard = self.local.standard().expand(self.batch_shape).sample(value_key, sample_shape)
+        return self.local.from_standard(standard, as_default(beta))
+
+    def _moment(self, index: int) -> Array:
+        both = forms.moments(self.local.prepared(self.mixing), as_measure(self.mixing))
+        return jnp.broadcast_to(both[index], self.shape())
 
     @property
     def mean(self) -> Array:
         """Infinite where it diverges, and NaN where it does so on both sides."""
-        return jnp.broadcast_to(self._form.mean(), self.shape())
+        return self._moment(0)
 
     @property
     def variance(self) -> Array:
-        return jnp.broadcast_to(self._form.variance(), self.shape())
+        return self._moment(1)
 
-    def _q_law(self, name: str) -> tuple[Array, Array]:
-        """n, and twice the power of β in the local law."""
-        if self.support.is_discrete:
+    def _q_law(self, name: str) -> tuple[Array, Array, Array]:
+        """The shape and the rate of the mixing law, and the power of β in the local law."""
+        gamma, power = gamma_parameters(self.mixing), self.local.power
+        if gamma is None or power is None:
             raise InputError(
-                f"Counts have no {name}: their law is not a q-exponential. Use q_mixing instead."
+                f"This law has no {name}: a q-exponential needs χ² mixing, and a local law "
+                "∝ β^a·exp(−β·E(u)) with a fixed a. Use q_mixing, Beck and Cohen's ⟨β²⟩/⟨β⟩²."
             )
-        n, power = as_floats(self.mixing.n, self.local.terms(jnp.ones(self.event_shape)).power)
-        return n, 2 * power
+        return as_default(gamma[0]), as_default(gamma[1]), as_default(power)
 
     @property
     def q(self) -> Array:
         """The density is ∝ e_q(−b·E(u)), where E is the energy of the local law."""
-        n, degrees = self._q_law("q")
-        return 1 + 2 / (n + degrees)
+        shape, _, power = self._q_law("q")
+        return self._full(1 + 1 / (shape + power))
 
     @property
     def b(self) -> Array:
-        n, degrees = self._q_law("b")
-        return self.mixing.beta0 * (n + degrees) / n
+        shape, rate, power = self._q_law("b")
+        return self._full((shape + power) / rate)
 
     @property
     def q_mixing(self) -> Array:
         """Beck and Cohen's ⟨β²⟩/⟨β⟩², which describes the mixing law alone."""
-        return 1 + 2 / jnp.asarray(self.mixing.n)
+        mean, variance = _moments_of_beta(as_measure(self.mixing))
+        return self._full(jnp.where(jnp.isinf(variance), jnp.inf, 1 + variance / mean**2))
 
     def _vector_law(self, name: str) -> Gaussian:
         if not (self.event_shape and isinstance(self.local, Gaussian)):
@@ -168,14 +252,14 @@ class Superstatistics(Distribution):
     def component(self) -> "Superstatistics":
         """For vectors, the law of each component alone, batched along the last axis."""
         law = self._vector_law("component")
-        mixing = ChiSquare(law.by_component(self.mixing.n), law.by_component(self.mixing.beta0))
-        return Superstatistics(Gaussian(law.loc, law.by_component(law.mass)), mixing)
+        scalar = Gaussian(law.loc, law.by_component(law.mass))
+        return Superstatistics(scalar, with_last_axis(self.mixing), self.method)
 
     @property
     def speed(self) -> "Superstatistics":
         """For vectors, the law of the distance from `loc`."""
         law = self._vector_law("speed")
-        return Superstatistics(Maxwell(law.dim, law.mass), self.mixing)
+        return Superstatistics(Maxwell(law.dim, law.mass), self.mixing, self.method)
 
     @property
     def loc(self) -> ArrayLike:
@@ -186,11 +270,15 @@ class Superstatistics(Distribution):
 @promote_batch_shape.register
 def _after_stacking(law: Superstatistics) -> Superstatistics:
     """Line the parameters up again after NumPyro's `scan` has put axes in front of each."""
-    stacked = jnp.ndim(law.mixing.rate) - len(law.mixing.batch_shape)
-    rank = max(len(law.local.batch_shape), jnp.ndim(law.mixing.rate))
+    mixing_rank = len(promote_batch_shape(law.mixing).batch_shape)
+    stacked = mixing_rank - len(law.mixing.batch_shape)
+    rank = max(len(law.local.batch_shape), mixing_rank)
 
     def missing(own_rank: int) -> tuple[int, ...]:
         return tuple(range(stacked, stacked + rank - own_rank))
 
-    mixing = jax.tree.map(lambda x: jnp.expand_dims(x, missing(jnp.ndim(x))), law.mixing)
-    return Superstatistics(law.local.with_batch_axes(missing), promote_batch_shape(mixing))
+    mixing = jax.tree.map(
+        lambda x: jnp.expand_dims(x, missing(min(jnp.ndim(x), mixing_rank))), law.mixing
+    )
+    local = law.local.with_batch_axes(missing)
+    return Superstatistics(local, promote_batch_shape(mixing), law.method)

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints
 from numpyro.distributions.util import promote_shapes
 
-from superstat.laws import gamma_ratio
+from superstat.laws.numerics import gamma_ratio
 from superstat.laws.parameters import as_floats, checked, is_traced
 from superstat.laws.q_functions import log_exp_q
 

@@ -11,10 +11,10 @@ from jax import Array
 from superstat.errors import InputError
 from superstat.mcmc import hmc, start
 from superstat.mcmc.noise import Noise
+from superstat.program import Program
 from superstat.sampling.arguments import require_between, require_count
 from superstat.sampling.diagnostics import MAX_DIVERGENCES_PER_ESS
 from superstat.sampling.model import over_chains
-from superstat.sampling.program import Program
 from superstat.sampling.run import Job, Run, blank_search, find_start, unwhiten
 from superstat.sampling.target import Target, log_density
 

@@ -13,8 +13,8 @@ from superstat.mcmc import start
 from superstat.mcmc.hmc import Stats
 from superstat.mcmc.metric import Whitening
 from superstat.mcmc.noise import Noise
+from superstat.program import Program
 from superstat.sampling.arguments import require_between, require_count
-from superstat.sampling.program import Program
 from superstat.sampling.run import Job, Run, blank_search, find_start, unwhiten
 from superstat.sampling.target import Target, log_density
 

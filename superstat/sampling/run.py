@@ -9,9 +9,9 @@ import numpy as np
 from superstat.mcmc import start
 from superstat.mcmc.driver import Driver
 from superstat.mcmc.metric import Whitening
+from superstat.program import Program
 from superstat.sampling import model as models
 from superstat.sampling.faults import no_finite_density, prior_guesses
-from superstat.sampling.program import Program
 from superstat.sampling.target import Target, log_density
 
 

@@ -12,11 +12,11 @@ from numpyro import handlers, validation_enabled
 
 from superstat.errors import ConvergenceWarning, InputError
 from superstat.mcmc.driver import Driver
+from superstat.program import Program
 from superstat.sampling.arguments import require_count
 from superstat.sampling.draws import Draws
 from superstat.sampling.hmc import HMC
 from superstat.sampling.model import position_of
-from superstat.sampling.program import Program
 from superstat.sampling.progress import progress_bar
 from superstat.sampling.run import Job, Run, Sampler
 from superstat.sampling.target import Target, trace_model

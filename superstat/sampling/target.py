@@ -9,10 +9,10 @@ import jax
 import numpy as np
 from jax import Array
 
+from superstat.program import Program
 from superstat.sampling import model as models
 from superstat.sampling.faults import checked_layout
 from superstat.sampling.model_data import arrays_in, checked_arguments, copy_numbers, with_arrays
-from superstat.sampling.program import Program
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.special import gammaln
 from jax.typing import ArrayLike
 
+from superstat.laws.numerics.logs import log1m_exp
+from superstat.laws.numerics.special import stirling_rest
 from superstat.laws.parameters import as_floats
 from superstat.laws.q_functions import scaled_log1p
-
-_STIRLING_SERIES = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360)
 
 
 def _half_line_rule() -> tuple[np.ndarray, np.ndarray]:
@@ -27,20 +26,11 @@ def _half_line_rule() -> tuple[np.ndarray, np.ndarray]:
     return nodes, nodes * (1 + np.exp(-grid)) / 10
 
 
-def _stirling_rest(inverse: Array) -> Array:
-    """log Γ(a) less Stirling's formula, for a = 1/inverse."""
-    small = inverse < 0.1
-    w, a = jnp.where(small, inverse, 0.0), 1 / jnp.where(small, 1.0, inverse)
-    series = w * sum(term * w ** (2 * power) for power, term in enumerate(_STIRLING_SERIES))
-    direct = gammaln(a) - (a - 0.5) * jnp.log(a) + a - 0.5 * math.log(2 * math.pi)
-    return jnp.where(small, series, direct)
-
-
 def log_moment(power: Array, spread: Array) -> Array:
     """log ⟨Y^power⟩ = log Γ(a + power)/(Γ(a)·a^power) for a = 1/spread, however large a is."""
     growth = spread * power
     main = scaled_log1p(spread, power) - power + (power - 0.5) * jnp.log1p(growth)
-    return main + _stirling_rest(spread / (1 + growth)) - _stirling_rest(spread)
+    return main + stirling_rest(spread / (1 + growth)) - stirling_rest(spread)
 
 
 def _drop(t: Array, shape: Array, spread: Array) -> tuple[Array, Array]:
@@ -61,22 +51,12 @@ def _drop(t: Array, shape: Array, spread: Array) -> tuple[Array, Array]:
 
 def _log_peak(shape: Array, spread: Array) -> Array:
     widening = 1 + shape * spread
-    rest = _stirling_rest(spread / widening) - _stirling_rest(spread) - _stirling_rest(1 / shape)
+    rest = stirling_rest(spread / widening) - stirling_rest(spread) - stirling_rest(1 / shape)
     return 0.5 * jnp.log(shape / (2 * math.pi * widening)) + rest
 
 
 def log_density(t: Array, shape: Array, spread: Array) -> Array:
     return _log_peak(shape, spread) - _drop(t, shape, spread)[0]
-
-
-def log1m_exp(x: Array) -> Array:
-    """log(1 − eˣ) for x < 0."""
-    near = x > -math.log(2)
-    return jnp.where(
-        near,
-        jnp.log(-jnp.expm1(jnp.where(near, x, -1.0))),
-        jnp.log1p(-jnp.exp(jnp.where(near, -1.0, x))),
-    )
 
 
 @jax.jit

@@ -1,0 +1,199 @@
+"""A survey of a potential V(u): its wells, its widths at each energy, and how its tails grow.
+
+Integrals over u run along u = origin + scale·sinh(w), which is straight near a well and
+logarithmic far from it.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from superstat.laws.kernel import Energy
+from superstat.laws.numerics import peaks
+from superstat.laws.numerics.logs import (
+    epsilon,
+    float_type,
+    log1m_exp,
+    log_add,
+    log_largest,
+    safe_log,
+)
+from superstat.laws.numerics.panels import FAR
+from superstat.laws.numerics.traced import STATIC, Traced
+
+_RUNGS = 4000
+_WELLS = 6
+_PROBE = 2.0  # The step in log distance from which a tail's growth is read.
+_SIDES = (-1.0, 1.0)
+
+
+def _ladder() -> np.ndarray:
+    """Distances from tiny to huge, which lie 2.5% apart near 1. Their squares do not overflow."""
+    reach = math.asinh(0.45 * log_largest() / 12)
+    return np.array(np.exp(12 * np.sinh(np.linspace(-reach, reach, _RUNGS))), float_type())
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Landscape:
+    potential: Traced
+    low: float = field(metadata=STATIC)
+    high: float = field(metadata=STATIC)
+    centre: Array  # The lowest point.
+    floor: Array  # V there. Energies are counted from it.
+    wells: Array
+    barriers: Array  # (side, rung): the highest energy between the centre and each rung.
+    far: Array  # For each side, the distance past which V is continued from its growth so far.
+    far_energies: Array  # (probe, side)
+    finest: Array  # The least energy that rounding leaves meaningful.
+
+    def _growth(self) -> tuple[Array, Array]:
+        """For each side, the last rise in V, and the ρ in V ~ distance^ρ; 0 for a logarithm."""
+        last, before = -jnp.diff(self.far_energies, axis=0)
+        rising = (last > 0) & (before > 0)
+        exponent = jnp.log(jnp.where(rising, last, 1.0) / jnp.where(rising, before, 1.0)) / _PROBE
+        exponent = jnp.where(abs(exponent) < 1e-3, 0.0, exponent)
+        return jnp.where(rising & (exponent >= 0), last, 0.0), exponent
+
+    @property
+    def critical(self) -> Array:
+        """Z(β) is finite only for β above this."""
+        last, exponent = self._growth()
+        limit = jnp.where(exponent > 0, 0.0, _PROBE / jnp.where(last > 0, last, 1.0))
+        return jnp.where(jnp.isinf(self.far), 0.0, jnp.where(last > 0, limit, jnp.inf)).max()
+
+    def energy(self, u: Array, log_extra: Any = 0.0) -> Energy:
+        """V − floor at u, or exp(log_extra) times as far from the centre."""
+        right = u > self.centre
+        far, top, last, exponent = (
+            jnp.where(right, pair[1], pair[0])
+            for pair in (self.far, self.far_energies[0], *self._growth())
+        )
+        past = safe_log(abs(u - self.centre)) + log_extra - jnp.log(far)
+        beyond = past > 0
+        inside = jnp.where(u < self.low, self.low, jnp.where(u > self.high, self.high, u))
+        value = self.potential(jnp.where(beyond, self.centre, inside)) - self.floor
+        value = jnp.where(jnp.isnan(value) & ~jnp.isnan(u), jnp.inf, value)
+        value = jnp.where(value < 0, value - lax.stop_gradient(value), value)
+        past, rate = jnp.where(beyond, past, 1.0), jnp.where(exponent > 0, exponent, 1.0)
+        powerlike = rate * past + log1m_exp(-rate * past) - log1m_exp(-rate * _PROBE)
+        gain = safe_log(last) + jnp.where(exponent > 0, powerlike, jnp.log(past / _PROBE))
+        continued = log_add(safe_log(top), gain)
+        return Energy(
+            jnp.where(beyond, jnp.exp(jnp.minimum(continued, log_largest())), value),
+            jnp.where(beyond, continued, safe_log(value)),
+        )
+
+    def reach(self, log_energy: Array) -> Array:
+        """How far from the centre, on the wider side, V first rises by this energy."""
+        rungs = jnp.searchsorted(safe_log(self.barriers.min(axis=0)), log_energy)
+        return jnp.asarray(_ladder())[jnp.minimum(rungs, _RUNGS - 1)]
+
+    def path(
+        self, log_beta: Array, origin: Array
+    ) -> tuple[Callable[[Array], tuple[Array, Energy, Array, Array]], Callable, list[Array]]:
+        """A coordinate w that suits this β.
+
+        Returns:
+            The map from w to u, its energy, log du/dw and log |u − origin|; the map from u to w;
+            and landmarks in w.
+        """
+        width, span = self.reach(-log_beta), self.reach(math.log(40) - log_beta)
+        scale = lax.stop_gradient(jnp.maximum(width, abs(self.wells - self.centre).max()))
+        limit = 0.9 * log_largest() - jnp.log(jnp.maximum(scale, 1.0))
+
+        def walk(w: Array) -> tuple[Array, Energy, Array, Array]:
+            near = jnp.clip(w, -limit, limit)
+            step, extra = scale * jnp.sinh(near), abs(w - near)
+            log_stretch = jnp.log(scale / 2) + jnp.logaddexp(w, -w)
+            u = origin + step
+            return u, self.energy(u, extra), log_stretch, safe_log(abs(step)) + extra
+
+        def position(u: Any) -> Array:
+            ratio = (jnp.where(jnp.isinf(u), origin, u) - origin) / scale
+            return jnp.where(
+                jnp.isinf(u),
+                jnp.sign(u) * FAR,
+                jnp.arcsinh(jnp.clip(ratio, -jnp.exp(limit), jnp.exp(limit))),
+            )
+
+        marks = [self.centre - span, self.centre, self.centre + span, *self.wells]
+        return walk, position, [*map(position, marks), -12.0, 12.0]
+
+
+def _find_wells(heights_at: Callable, low: float, high: float) -> tuple[Array, Array]:
+    """The lowest point and other wells. Each scan is finest about the best point of the last."""
+    offsets = np.concatenate([-_ladder()[::-1], [0], _ladder()]).astype(float_type())
+
+    def scan(_: int, found: tuple[Array, Array]) -> tuple[Array, Array]:
+        centre = found[0]
+        points = jnp.clip(centre + offsets, low, high)
+        heights = heights_at(points)
+        left, right = heights[: _RUNGS + 1], heights[_RUNGS:]
+        passes = jnp.concatenate([lax.cummin(left, reverse=True)[:-1], lax.cummin(right)])
+        # Rounding makes false wells, which have no barrier to speak of.
+        real = heights - passes > math.sqrt(epsilon()) * abs(heights)
+        allowed = real & (abs(offsets) > epsilon() ** (1 / 3) * abs(centre))
+        wells = peaks.highest(heights_at, points, heights, allowed, _WELLS, rounds=18)
+        candidates = jnp.concatenate([centre[None], points[heights.argmax()][None], wells])
+        return candidates[heights_at(candidates).argmax()], wells
+
+    start = jnp.asarray(np.clip(0.0, low, high), float_type())
+    return lax.fori_loop(0, 4, scan, (start, jnp.zeros(_WELLS, float_type())))
+
+
+def _finest(potential: Callable, wells: Array, floor: Array, energies: Array) -> Array:
+    """The energy below which the width of a well, or V itself, drowns in rounding."""
+    root = math.sqrt(epsilon())
+    step = jnp.maximum(root * abs(wells), _ladder()[0])
+    bottom = potential(wells)
+    rise = potential(wells + jnp.array(_SIDES)[:, None] * step) - bottom
+    rise = jnp.where(jnp.isfinite(rise), rise, 0.0).max(axis=0)
+    narrow = jnp.where(bottom - floor <= 50 * rise, rise, 0.0).max()
+    # A formula such as 1 − cos(u) cancels, and so rises from its floor in equal steps.
+    least = jnp.where(energies > 0, energies, jnp.inf).min()
+    steps = jnp.where((energies > 0) & (energies < 64 * least), energies / least, 1.0)
+    stepped = (abs(steps - steps.round()).max() < 1e-3) & (steps.max() > 32)
+    return jnp.array([narrow, root * abs(floor), jnp.where(stepped, least / root, 0.0)]).max()
+
+
+@partial(jax.jit, static_argnames=("low", "high"))
+def survey(potential: Traced, low: float, high: float) -> Landscape:
+    def fixed(u: Array) -> Array:
+        values = lax.stop_gradient(potential(jnp.clip(u, low, high)))
+        return jnp.where(jnp.isnan(values), jnp.inf, values)
+
+    centre, wells = _find_wells(lambda u: -fixed(u), low, high)
+    # V is flat at its lowest point, so the floor has the right gradient though the point has none.
+    floor = potential(centre)
+    sides, ladder = jnp.array(_SIDES)[:, None], _ladder()
+    points = centre + sides * ladder
+    inside = (low <= points) & (points <= high)
+    energies = jnp.where(inside, fixed(points) - fixed(centre), jnp.inf)
+    barriers = lax.cummax(energies, axis=1)
+
+    # V that stops being finite close by, and while small, has met a wall. Elsewhere it overflowed.
+    usable = energies < math.exp(0.9 * log_largest())
+    rung = _RUNGS - 1 - usable[:, ::-1].argmax(axis=1)
+    far, top = jnp.asarray(ladder)[rung], energies[jnp.arange(2), rung]
+    overflowed = (jnp.log(far) > log_largest() / 12) | (jnp.log(top) > log_largest() / 2)
+    is_open = np.isinf([low, high]) & usable.any(axis=1) & overflowed
+    probes = sides[:, 0] * far * jnp.exp(-_PROBE * jnp.arange(3))[:, None]
+    far_energies = potential(centre + jnp.where(is_open, probes, 0.0)) - floor
+    # A V that was higher on the way than it is at the end does not confine.
+    settled = top >= 0.99 * jnp.where(
+        ladder > far[:, None] * 1e-4, jnp.where(usable, energies, 0), 0
+    ).max(axis=1)
+    far_energies = jnp.where(settled, far_energies, 0.0)
+    finest = _finest(fixed, jnp.append(wells, centre), fixed(centre), energies)
+    far = jnp.where(is_open, far, jnp.inf)
+    return Landscape(
+        potential, low, high, centre, floor, wells, barriers, far, far_energies, finest
+    )

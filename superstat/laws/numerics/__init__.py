@@ -1,0 +1,1 @@
+"""Integrals, roots and special functions that run under `jit`, `vmap` and `grad`."""
