@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from superstat.errors import ConvergenceWarning, InputError, ModelError
     from superstat.laws import local, mixing
+    from superstat.laws.conversions import Conventions, convert
     from superstat.laws.joint import joint
     from superstat.laws.marginal import Superstatistics
     from superstat.laws.q_exponential import QExponential
     from superstat.laws.q_functions import exp_q, log_q
     from superstat.laws.q_gaussian import QGaussian
+    from superstat.laws.type_a import effective_boltzmann_factor
     from superstat.report.store import load, save
     from superstat.sampling.compare import compare_samplers
     from superstat.sampling.comparison import Comparison
@@ -28,6 +30,7 @@ __all__ = [
     "HMC",
     "NUTS",
     "Comparison",
+    "Conventions",
     "ConvergenceWarning",
     "Draws",
     "HMCKernel",
@@ -37,6 +40,8 @@ __all__ = [
     "QGaussian",
     "Superstatistics",
     "compare_samplers",
+    "convert",
+    "effective_boltzmann_factor",
     "exp_q",
     "joint",
     "load",
@@ -51,6 +56,7 @@ _MODULES = {
     "HMC": "sampling.hmc",
     "NUTS": "sampling.nuts",
     "Comparison": "sampling.comparison",
+    "Conventions": "laws.conversions",
     "ConvergenceWarning": "errors",
     "Draws": "sampling.draws",
     "HMCKernel": "sampling.kernel",
@@ -60,6 +66,8 @@ _MODULES = {
     "QGaussian": "laws.q_gaussian",
     "Superstatistics": "laws.marginal",
     "compare_samplers": "sampling.compare",
+    "convert": "laws.conversions",
+    "effective_boltzmann_factor": "laws.type_a",
     "exp_q": "laws.q_functions",
     "joint": "laws.joint",
     "load": "report.store",

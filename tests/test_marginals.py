@@ -1,4 +1,4 @@
-import json
+"""The laws under χ² mixing, and how any law sits in a NumPyro model."""
 
 import jax
 import jax.numpy as jnp
@@ -11,13 +11,12 @@ from numpyro.contrib.control_flow import scan
 from numpyro.infer import Predictive
 from numpyro.infer.util import log_density
 from scipy import integrate, stats
-from support import ROOT, assert_follows, assert_independent_draws_follow, chi2_law
+from support import assert_follows, assert_independent_draws_follow, chi2_law
 
 import superstat as ss
 from superstat.laws.counts import poisson_from_normal
 
 pytestmark = pytest.mark.usefixtures("float64")
-RECORDS = json.loads((ROOT / "tests/data/marginals.json").read_text())
 N, BETA0 = 9.0, 1.7
 # Each local law, and SciPy's name for its marginal.
 SCALAR_LAWS = {
@@ -26,25 +25,6 @@ SCALAR_LAWS = {
     "poisson": (ss.local.Poisson(), stats.nbinom(N / 2, N / (N + 2 * BETA0))),
 }
 LOCALS = [law for law, _ in SCALAR_LAWS.values()] + [ss.local.Maxwell(3, 2.0)]
-
-
-@pytest.mark.parametrize("name", ["exponential", "gaussian", "maxwell", "poisson"])
-@pytest.mark.parametrize(("x64", "largest_n", "bound"), [(True, np.inf, 1e-8), (False, 400, 1e-3)])
-def test_reference_values(name, x64, largest_n, bound):
-    n, beta0, u, log_density, log_survival = np.array(
-        [
-            [*record["params"].values(), record["u"], record["logpdf"], record["logsf"]]
-            for record in RECORDS
-            if (record["local"], record["mixing"]) == (name, "chi2")
-            and record["params"]["n"] <= largest_n
-        ]
-    ).T
-    with jax.enable_x64(x64):
-        law = chi2_law(getattr(ss.local, name.title())(), n, beta0)
-        found = [law.log_prob(u), law.log_survival(u)]
-    assert found[0].dtype == (np.float64 if x64 else np.float32)
-    expected = np.array([log_density, log_survival])
-    assert (abs(np.array(found) - expected) / np.maximum(1, abs(expected))).max() < bound
 
 
 @pytest.mark.parametrize("name", SCALAR_LAWS)

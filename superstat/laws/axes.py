@@ -17,12 +17,11 @@ from superstat.laws.kernel import Kernel, Terms, flat
 from superstat.laws.numerics import gamma_ratio, panels
 from superstat.laws.numerics.logs import capped_exp, log_add, safe_log, with_gradient_of
 from superstat.laws.numerics.panels import FAR
-from superstat.laws.numerics.special import exp_rest, legendre_rule, log_gamma_density, window
+from superstat.laws.numerics.peak_area import log_peak_area
+from superstat.laws.numerics.special import log_gamma_density
 from superstat.laws.numerics.traced import STATIC
 
 _SLOTS = 40
-_NODES_EACH_SIDE = 32
-_WINDOW_DEPTH = 21.0
 
 
 class Part(ABC):
@@ -118,30 +117,6 @@ def _scaled(kernel: Kernel, log_integral: Array) -> Array:
     return jnp.where(kernel.constant == -jnp.inf, -jnp.inf, kernel.constant + log_integral)
 
 
-def _log_peak_area(rising: Array, falling: Array | None, bend: Array | None) -> Array:
-    """log ∫ exp(−rising·φ(y) − falling·φ(−y) − bend·y²/2) dy, where φ is `exp_rest`.
-
-    This is the shape of every log-concave integrand here about its mode, so no search is needed.
-    """
-    none = jnp.zeros_like(rising)
-    sizes = (rising, *(none if size is None else size for size in (falling, bend)))
-    # Nodes that follow the peak's width keep the gradient's digits as the peak narrows.
-    width = lax.rsqrt(sizes[0] + sizes[1] + sizes[2])
-    follow = width / lax.stop_gradient(width)
-    right = follow * window(none, *sizes, _WINDOW_DEPTH)
-    left = follow * window(none, sizes[1], sizes[0], sizes[2], _WINDOW_DEPTH)
-    nodes, weights = legendre_rule(_NODES_EACH_SIDE, rising.ndim)
-
-    def side(end: Array) -> Array:
-        y = end * nodes
-        drop = rising * exp_rest(y)
-        drop += 0.0 if falling is None else falling * exp_rest(-y)
-        drop += 0.0 if bend is None else bend / 2 * y * y
-        return jnp.sum(weights * jnp.exp(-drop), axis=0)
-
-    return jnp.log(right * side(right) + left * side(-left))
-
-
 def _at_origin(terms: Terms, origin: Array) -> tuple[Array, Array, Array]:
     """The power, and the energy in units of 1/exp(origin) as `Energy.factored` gives it."""
     unit, shift = terms.energy.factored()
@@ -193,7 +168,7 @@ class GammaAxis(Axis):
         mode += (power - rising + self.shape * jnp.expm1(-mode)) / (rising + falling)
         rising, falling = unit * capped_exp(shift + mode), self.shape * capped_exp(-mode)
         height = self.log_density(mode) + kernel.shape_at(self.origin + mode)
-        area = _log_peak_area(rising, falling, None)
+        area = log_peak_area(rising, falling, None)
         return _scaled(kernel, jnp.where(diverges, jnp.inf, height + area))
 
 
@@ -229,5 +204,7 @@ class NormalAxis(Axis):
             rising = unit * capped_exp(shift + mode)
             mode += (variance * (power - rising) - mode) / (variance * rising + 1)
         height = self.log_density(mode) + kernel.shape_at(self.origin + mode)
-        area = _log_peak_area(unit * capped_exp(shift + mode), None, 1 / variance)
+        area = log_peak_area(
+            unit * capped_exp(shift + mode), None, jnp.broadcast_to(1 / variance, mode.shape)
+        )
         return _scaled(kernel, height + area)

@@ -51,30 +51,15 @@ class Landscape:
     wells: Array
     barriers: Array  # (side, rung): the highest energy between the centre and each rung.
     far: Array  # For each side, the distance past which V is continued from its growth so far.
-    far_energies: Array  # (probe, side)
+    growth: Array  # For each side there: the energy, and the two numbers of `_growth`.
+    critical: Array  # Z(β) is finite only for β above this.
     finest: Array  # The least energy that rounding leaves meaningful.
-
-    def _growth(self) -> tuple[Array, Array]:
-        """For each side, the last rise in V, and the ρ in V ~ distance^ρ; 0 for a logarithm."""
-        last, before = -jnp.diff(self.far_energies, axis=0)
-        rising = (last > 0) & (before > 0)
-        exponent = jnp.log(jnp.where(rising, last, 1.0) / jnp.where(rising, before, 1.0)) / _PROBE
-        exponent = jnp.where(abs(exponent) < 1e-3, 0.0, exponent)
-        return jnp.where(rising & (exponent >= 0), last, 0.0), exponent
-
-    @property
-    def critical(self) -> Array:
-        """Z(β) is finite only for β above this."""
-        last, exponent = self._growth()
-        limit = jnp.where(exponent > 0, 0.0, _PROBE / jnp.where(last > 0, last, 1.0))
-        return jnp.where(jnp.isinf(self.far), 0.0, jnp.where(last > 0, limit, jnp.inf)).max()
 
     def energy(self, u: Array, log_extra: Any = 0.0) -> Energy:
         """V − floor at u, or exp(log_extra) times as far from the centre."""
         right = u > self.centre
         far, top, last, exponent = (
-            jnp.where(right, pair[1], pair[0])
-            for pair in (self.far, self.far_energies[0], *self._growth())
+            jnp.where(right, pair[1], pair[0]) for pair in (self.far, *self.growth)
         )
         past = safe_log(abs(u - self.centre)) + log_extra - jnp.log(far)
         beyond = past > 0
@@ -149,6 +134,18 @@ def _find_wells(heights_at: Callable, low: float, high: float) -> tuple[Array, A
     return lax.fori_loop(0, 4, scan, (start, jnp.zeros(_WELLS, float_type())))
 
 
+def _growth(energies: Array) -> tuple[Array, Array]:
+    """The last rise in V, and the ρ in V ~ distance^ρ, from energies at three falling distances.
+
+    ρ is 0 for a logarithm. The rise is 0 where V grows more slowly than that.
+    """
+    last, before = -jnp.diff(energies, axis=0)
+    rising = (last > 0) & (before > 0)
+    exponent = jnp.log(jnp.where(rising, last, 1.0) / jnp.where(rising, before, 1.0)) / _PROBE
+    exponent = jnp.where(abs(exponent) < 1e-3, 0.0, exponent)
+    return jnp.where(rising & (exponent >= 0), last, 0.0), exponent
+
+
 def _finest(potential: Callable, wells: Array, floor: Array, energies: Array) -> Array:
     """The energy below which the width of a well, or V itself, drowns in rounding."""
     root = math.sqrt(epsilon())
@@ -188,12 +185,19 @@ def survey(potential: Traced, low: float, high: float) -> Landscape:
     probes = sides[:, 0] * far * jnp.exp(-_PROBE * jnp.arange(3))[:, None]
     far_energies = potential(centre + jnp.where(is_open, probes, 0.0)) - floor
     # A V that was higher on the way than it is at the end does not confine.
-    settled = top >= 0.99 * jnp.where(
-        ladder > far[:, None] * 1e-4, jnp.where(usable, energies, 0), 0
-    ).max(axis=1)
-    far_energies = jnp.where(settled, far_energies, 0.0)
-    finest = _finest(fixed, jnp.append(wells, centre), fixed(centre), energies)
-    far = jnp.where(is_open, far, jnp.inf)
+    lately = jnp.where(usable & (ladder > far[:, None] * 1e-4), energies, 0.0).max(axis=1)
+    last, exponent = _growth(jnp.where(top >= 0.99 * lately, far_energies, 0.0))
+    limit = jnp.where(exponent > 0, 0.0, _PROBE / jnp.where(last > 0, last, 1.0))
     return Landscape(
-        potential, low, high, centre, floor, wells, barriers, far, far_energies, finest
+        potential,
+        low,
+        high,
+        centre,
+        floor,
+        wells,
+        barriers,
+        far=jnp.where(is_open, far, jnp.inf),
+        growth=jnp.stack([far_energies[0], last, exponent]),
+        critical=jnp.where(is_open, jnp.where(last > 0, limit, jnp.inf), 0.0).max(),
+        finest=_finest(fixed, jnp.append(wells, centre), fixed(centre), energies),
     )

@@ -140,7 +140,8 @@ class Partition:
         gap = log1m_exp(safe_log(self.landscape.critical) - log_beta)
         diverges = gap == -jnp.inf
         if self.table is not None:
-            value = self.table.continued(jnp.where(diverges, 0.0, log_beta + gap))
+            y = jnp.where(diverges, 0.0, log_beta + gap)
+            value = self.table(y) + self.table.overshoot(y)
         else:
             near = jnp.minimum(log_beta, _coldest(self.landscape))
             ends = panels.trusted(*_log_partition(self.landscape, jnp.stack([near, near - 2])))

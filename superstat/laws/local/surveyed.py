@@ -21,6 +21,10 @@ from superstat.laws.partition import Partition, Weight
 _SQUEEZE, _DEEPEST = 30.0, 1e30
 
 
+def _unsqueezed(values: Array) -> Array:
+    return _SQUEEZE * jnp.sinh(values)
+
+
 def _normalised(log_z: Partition, x: Array, size: Array, unit: Array, shift: Array) -> Array:
     return -times_beta(unit, shift, x) - jnp.where(size == 0, 0.0, size * log_z(x))
 
@@ -69,11 +73,11 @@ class Surveyed(Integrand):
 
         steps = np.array([4, 8, 14, 24, 70, 220, 700])
         offsets = as_default([*-steps[::-1], 0, *steps]).reshape(-1, *[1] * part.origin.ndim)
-        table = tabulate(squeezed, offsets - part.origin, floor=-np.arcsinh(_DEEPEST**0.6))
+        table = tabulate(squeezed, offsets - part.origin, -np.arcsinh(_DEEPEST**0.6), _unsqueezed)
 
         def weight(energy: Energy, _: Array) -> Array:
             log_energy = jnp.where(jnp.isinf(energy.log), table.low, energy.log)
-            value = table.continued(log_energy, lambda y: _SQUEEZE * jnp.sinh(y))
+            value = _unsqueezed(table(log_energy)) + table.overshoot(log_energy)
             return jnp.where(energy.log == jnp.inf, -jnp.inf, value)
 
         return weight, part.origin.shape, jnp.where(jnp.isnan(table.error), jnp.nan, self.fault)

@@ -103,6 +103,10 @@ def _tolerance(panels: Panels) -> Array:
     return top + jnp.log(epsilon() ** 0.65 + jnp.minimum(_noise(top), 0.01))
 
 
+def _is_open(log_error: Array, tolerance: Array) -> Array:
+    return (log_error >= tolerance) & (log_error > -jnp.inf)
+
+
 def _pick(array: Array, index: Array) -> Array:
     """For each integral, the entry of its own index. `index` may have more axes in front."""
     array = jnp.expand_dims(array, tuple(range(1, 1 + index.ndim - (array.ndim - 1))))
@@ -113,40 +117,46 @@ def _search(log_f: LogFunction, knots: Array, slots: int) -> Mesh:
     spare = -(len(knots) - 1) % 3
     knots = jnp.concatenate([knots, *[knots[-1:]] * spare])
     opening = len(knots) // 3
-    slot = jnp.arange(slots).reshape(-1, *[1] * (knots.ndim - 1))
-
-    def unresolved(panels: Panels) -> Array:
-        return (panels.log_error >= _tolerance(panels)) & (panels.log_error > -jnp.inf)
+    slot = jnp.arange(slots, dtype=jnp.int32).reshape(-1, *[1] * (knots.ndim - 1))
 
     def go_on(carry: tuple) -> Array:
-        turn, panels, _ = carry
-        return (turn < opening) | ((turn < 2 * slots) & unresolved(panels).any())
+        turn, *_, worst, tolerance = carry
+        return (turn < opening) | ((turn < 2 * slots) & _is_open(worst, tolerance).any())
+
+    def first_at(values: Array, wanted: Array) -> Array:
+        # Several times quicker than argmax.
+        return jnp.where(values == wanted, slot, slots - 1).min(axis=0)
 
     def refine(carry: tuple) -> tuple:
-        turn, panels, spilt = carry
-        starting, open_panels = turn < opening, unresolved(panels)
-        active = starting | open_panels.any(axis=0)
-        index = jnp.argmax(panels.log_error, axis=0)
-        worst = Panels(*(_pick(field, index) for field in panels))
-        cuts = jnp.stack([worst.left, worst.first_cut, worst.second_cut, worst.right])
+        turn, table, spilt, worst, tolerance = carry
+        panels, starting = Panels(*table), turn < opening
+        index = first_at(panels.log_error, worst)
+        parent = Panels(*jnp.take_along_axis(table, index[None, None], axis=1)[:, 0])
+        cuts = jnp.stack([parent.left, parent.first_cut, parent.second_cut, parent.right])
         edges = jnp.where(starting, lax.dynamic_slice_in_dim(knots, 3 * turn, 4), cuts)
-        parts = _examine(log_f, edges[:3], edges[1:])
+        parts = jnp.stack(_examine(log_f, edges[:3], edges[1:]))
 
         # The parts take the place of their parent and of the two lightest finished panels.
-        weight = jnp.where(open_panels | (slot == index), jnp.inf, panels.log_mass)
-        for part in range(3):
-            if part:
-                index = jnp.argmin(weight, axis=0)
-                weight = jnp.where(slot == index, jnp.inf, weight)
-                lost = jnp.where(active & ~starting, _pick(panels.log_mass, index), -jnp.inf)
-                spilt = jnp.logaddexp(spilt, lost)
-            here = active & (slot == jnp.where(starting, 3 * turn + part, index))
-            panels = jax.tree.map(lambda new, old: jnp.where(here, new[part], old), parts, panels)  # noqa: B023
-        return turn + 1, panels, spilt
+        largest = jnp.finfo(table.dtype).max
+        weight = jnp.where(_is_open(panels.log_error, tolerance), largest, panels.log_mass)
+        places, active = [index], starting | _is_open(worst, tolerance)
+        for _ in range(2):
+            weight = jnp.where(slot == places[-1], jnp.inf, weight)
+            places.append(first_at(weight, weight.min(axis=0)))
+        index = jnp.stack(places)
+        lost = log_sum(jnp.take_along_axis(panels.log_mass, index[1:], axis=0))
+        spilt = jnp.where(active & ~starting, jnp.logaddexp(spilt, lost), spilt)
+        index = jnp.where(active, jnp.where(starting, 3 * turn + slot[:3], index), slots)
+        index = jnp.broadcast_to(index, parts.shape)
+        table = jnp.put_along_axis(table, index, parts, axis=1, inplace=False, mode="drop")
+        panels = Panels(*table)
+        return turn + 1, table, spilt, panels.log_error.max(axis=0), _tolerance(panels)
 
     zero = jnp.zeros((slots, *knots.shape[1:]), knots.dtype)
-    empty = Panels(zero, zero, zero - jnp.inf, zero - jnp.inf, zero, zero)
-    _, panels, spilt = lax.while_loop(go_on, refine, (0, empty, zero[0] - jnp.inf))
+    empty = jnp.stack(Panels(zero, zero, zero - jnp.inf, zero - jnp.inf, zero, zero))
+    nothing = zero[0] - jnp.inf
+    _, table, spilt, *_ = lax.while_loop(go_on, refine, (0, empty, nothing, nothing, nothing))
+    panels = Panels(*table)
     total = jnp.logaddexp(log_sum(panels.log_mass), spilt)
     error = jnp.exp(panels.log_error.max(axis=0) - total) / jnp.maximum(1, abs(total))
     at_an_end = (panels.left <= -FAR) | (panels.right >= FAR)

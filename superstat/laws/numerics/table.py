@@ -21,6 +21,7 @@ class Table(NamedTuple):
     width: Array
     coefficients: Array  # (*batch, panel, degree)
     high: Array
+    slopes: Array  # Of the decoded function, at each end.
     error: Array  # The largest estimated error, relative to max(1, |value|).
 
     @property
@@ -39,22 +40,24 @@ class Table(NamedTuple):
             last, before = coefficients[..., degree] + 2 * t * last - before, last
         return coefficients[..., 0] + t * last - before
 
-    def continued(self, x: Array, decode: Callable[[Array], Array] = lambda y: y) -> Array:
-        """`decode` of the table, carried on past each end as a straight line."""
-        probes = [self.low, self.low + 2, self.high - 2, self.high]
-        ends = decode(self(jnp.stack(probes)))
+    def overshoot(self, x: Array) -> Array:
+        """What carrying the function on past its ends, as a straight line, would add."""
         before, after = jnp.minimum(x - self.low, 0), jnp.maximum(x - self.high, 0)
-        return decode(self(x)) + (before * (ends[1] - ends[0]) + after * (ends[3] - ends[2])) / 2
+        return before * self.slopes[0] + after * self.slopes[1]
 
 
 def tabulate(
-    function: Callable[[Array], tuple[Array, Array]], knots: Array, floor: float = -math.inf
+    function: Callable[[Array], tuple[Array, Array]],
+    knots: Array,
+    floor: float = -math.inf,
+    decode: Callable[[Array], Array] = lambda values: values,
 ) -> Table:
     """A table between the first and the last of `knots`, an array (odd number, *batch).
 
     Args:
         function: Gives values and their errors, for points on axes in front of the batch.
         floor: A panel whose values are all below this needs no accuracy.
+        decode: What is applied to the table's values before they are used.
     """
     knots = lax.stop_gradient(knots)
     opening, slots = len(knots) // 2, len(knots) - 1 + _SPLITS
@@ -108,4 +111,7 @@ def tabulate(
     order = jnp.argsort(left, axis=0)
     left, width = (jnp.moveaxis(jnp.take_along_axis(x, order, 0), 0, -1) for x in (left, width))
     coefficients = jnp.take_along_axis(expansion(values), order[None], 1)
-    return Table(left, width, jnp.moveaxis(coefficients, (0, 1), (-1, -2)), knots[-1], error)
+    coefficients = jnp.moveaxis(coefficients, (0, 1), (-1, -2))
+    table = Table(left, width, coefficients, knots[-1], zero[:2], error)
+    ends = jnp.stack([jnp.stack([knots[0], knots[-1] - 2]) + step for step in (0, 2)])
+    return table._replace(slopes=jnp.diff(decode(table(ends)), axis=0)[0] / 2)

@@ -6,12 +6,29 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from jax.extend import core
 
 from superstat.laws.numerics.logs import as_default, float_type
 from superstat.program import Program
 
 STATIC = {"static": True}  # Marks a field of a pytree dataclass that JAX does not trace.
+
+
+def _without_numbers(jaxpr: Any) -> tuple[Any, list[np.ndarray]]:
+    """The program with its floats as constants to pass in, so that new values compile nothing."""
+    variables, numbers = [], []
+
+    def lifted(atom: Any) -> Any:
+        if not (isinstance(atom, core.Literal) and jnp.issubdtype(atom.aval.dtype, jnp.floating)):
+            return atom
+        variables.append(core.Var(atom.aval))
+        numbers.append(np.asarray(atom.val, atom.aval.dtype))
+        return variables[-1]
+
+    equations = [each.replace(invars=list(map(lifted, each.invars))) for each in jaxpr.eqns]
+    return jaxpr.replace(constvars=[*jaxpr.constvars, *variables], eqns=equations), numbers
 
 
 @jax.tree_util.register_dataclass
@@ -21,7 +38,7 @@ class Traced:
 
     program: Program = field(metadata=STATIC)
     shape: tuple[int, ...] = field(metadata=STATIC)
-    arrays: tuple  # What the function closes over.
+    arrays: tuple  # What the function closes over, and the floats written in it.
 
     @classmethod
     def of(cls, function: Callable[[Array], Any], shape: tuple[int, ...] = ()) -> Self:
@@ -30,7 +47,9 @@ class Traced:
         traced = jax.make_jaxpr(lambda x: jnp.broadcast_to(as_default(function(x)), shape))(
             argument
         )
-        return cls(Program(traced, [True]), shape, tuple(traced.consts))
+        jaxpr, numbers = _without_numbers(traced.jaxpr)
+        arrays = (*traced.consts, *numbers)
+        return cls(Program(core.ClosedJaxpr(jaxpr, arrays), [True]), shape, arrays)
 
     def __call__(self, x: Array) -> Array:
         x = jnp.broadcast_to(as_default(x), jnp.broadcast_shapes(jnp.shape(x), self.shape))
