@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from superstat import markov
     from superstat.errors import ConvergenceWarning, InputError, ModelError
     from superstat.laws import local, mixing
     from superstat.laws.conversions import Conventions, convert
@@ -47,6 +48,7 @@ __all__ = [
     "load",
     "local",
     "log_q",
+    "markov",
     "mixing",
     "sample",
     "save",
@@ -80,6 +82,8 @@ _MODULES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "markov":
+        return import_module("superstat.markov")
     if name not in _MODULES:
         raise AttributeError(f"module 'superstat' has no attribute {name!r}")
     return getattr(import_module(f"superstat.{_MODULES[name]}"), name)

@@ -27,7 +27,10 @@ def test_the_sampler_uses_only_jax_numpy_and_optax():
     assert outside == {"jax", "numpy", "optax", "superstat"}
 
 
-@pytest.mark.parametrize(("package", "allowed"), [("mcmc", {"mcmc"}), ("laws", {"laws", "errors"})])
+@pytest.mark.parametrize(
+    ("package", "allowed"),
+    [("mcmc", {"mcmc"}), ("laws", {"laws", "errors"}), ("markov", {"markov", "errors"})],
+)
 def test_the_lowest_layers_import_no_sibling(package, allowed):
     own = {name.split(".")[1] for name in imported_by(package) if name.startswith("superstat")}
     assert own <= allowed

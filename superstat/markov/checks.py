@@ -1,0 +1,146 @@
+"""Checks on matrices, distributions, weights and states."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from superstat.errors import InputError
+
+MAX_STATES = 10_000
+MAX_NUMBERS = 2**30
+
+
+def _limit_size(name: str, shape: tuple[int, ...]) -> None:
+    if max(shape, default=0) > MAX_STATES:
+        raise InputError(
+            f"{name} has the shape {shape}, and a chain's matrix is limited to {MAX_STATES:,} "
+            "states. ss.markov.sample_states needs no matrix."
+        )
+
+
+def require_room(what: str, count: int) -> None:
+    if count > MAX_NUMBERS:
+        raise InputError(f"{what} would be {count:,} numbers, and the limit is 2³⁰. Ask for fewer.")
+
+
+def refuse_entries(name: str, values: np.ndarray, bad: np.ndarray, rule: str) -> None:
+    if bad.any():
+        index = np.unravel_index(np.argmax(bad), bad.shape)
+        where = f"{name}[{', '.join(map(str, index))}]" if index else name
+        raise InputError(f"{rule}, but {where} = {values[index]}.")
+
+
+def _array(name: str, values: Any) -> np.ndarray:
+    try:
+        array = np.asarray(values)
+        array = array.astype(float) if array.dtype == object else array  # Fractions, for one.
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be a rectangular array of numbers: {error}") from None
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{name} must hold real numbers, not values of type {array.dtype}.")
+    return array
+
+
+def _slack(array: np.ndarray) -> float:
+    """How far rounding may take a sum of these probabilities from 1."""
+    return 1e-5 if array.dtype == np.float32 else 1e-9
+
+
+def _require_probabilities(name: str, values: np.ndarray) -> None:
+    refuse_entries(name, values, ~np.isfinite(values), "Probabilities must be finite")
+    refuse_entries(name, values, values < 0, "Probabilities cannot be negative")
+
+
+def transition_matrix(name: str, values: Any, by_rows: bool = False) -> np.ndarray:
+    """A checked float64 copy whose columns sum to 1."""
+    if sparse.issparse(values):
+        _limit_size(name, values.shape)
+        values = values.toarray()
+    given = _array(name, values)
+    if given.ndim != 2 or given.shape[0] != given.shape[1] or not given.size:
+        raise InputError(
+            f"{name} must be a square matrix of one state or more, but its shape is {given.shape}."
+        )
+    _limit_size(name, given.shape)
+    matrix, slack = np.array(given, float), _slack(given)
+    # A diagonal that was written as 1 less the rest may have been rounded to below zero.
+    diagonal = matrix.diagonal()
+    np.fill_diagonal(matrix, np.where((diagonal < 0) & (diagonal > -1e-4 * slack), 0, diagonal))
+    _require_probabilities(name, matrix)
+
+    matrix = matrix.T if by_rows else matrix
+    sums = matrix.sum(axis=0)
+    worst = int(np.argmax(abs(sums - 1)))
+    if abs(sums[worst] - 1) > slack:
+        line, other = ("row", "column") if by_rows else ("column", "row")
+        advice = "Divide each by its sum."
+        if np.all(abs(matrix.sum(axis=1) - 1) <= slack):
+            call = "ss.markov.Chain" if by_rows else "ss.markov.Chain.from_rows"
+            advice = f"Its {other}s do sum to 1: use {call}({name})."
+        raise InputError(
+            f"Each {line} of {name} holds the steps out of one state and must sum to 1, but "
+            f"{line} {worst} sums to {sums[worst]:.12g}. {advice}"
+        )
+    return matrix / sums if abs(sums[worst] - 1) > 1e-13 else matrix
+
+
+def vector(name: str, values: Any, size: int | None = None) -> np.ndarray:
+    """A float64 copy with an entry for each state."""
+    array = _array(name, values)
+    if array.ndim != 1 or not array.size or size not in (None, len(array)):
+        expected = "be a vector that is not empty" if size is None else f"have the shape ({size},)"
+        raise InputError(
+            f"{name} must {expected}, with an entry for each state, but its shape is {array.shape}."
+        )
+    _limit_size(name, array.shape)
+    return np.array(array, float)
+
+
+def distribution(name: str, values: Any, size: int | None = None) -> np.ndarray:
+    result = vector(name, values, size)
+    _require_probabilities(name, result)
+    if abs(result.sum() - 1) > _slack(np.asarray(values)):
+        raise InputError(
+            f"{name} must sum to 1, but it sums to {result.sum():.12g}. Divide it by its sum."
+        )
+    return result / result.sum()
+
+
+def relative_log_weights(weights: Any, log_weights: Any, size: int | None = None) -> np.ndarray:
+    """The logarithms of weights that are given in one of two ways, with the largest at 0."""
+    if (weights is None) == (log_weights is None):
+        raise InputError("Give either weights or log_weights.")
+    if weights is None:
+        logs = vector("log_weights", log_weights, size)
+        refuse_entries("log_weights", logs, ~(logs < np.inf), "A log weight must be finite or −inf")
+    else:
+        plain = vector("weights", weights, size)
+        rule = "Weights must be finite and not negative (pass logarithms as log_weights=)"
+        refuse_entries("weights", plain, ~np.isfinite(plain) | (plain < 0), rule)
+        with np.errstate(divide="ignore"):
+            logs = np.log(plain)
+    if logs.max() == -np.inf:
+        raise InputError(
+            "Every weight is zero. If they have underflowed, pass their logarithms as log_weights=."
+        )
+    return logs - logs.max()
+
+
+def count(name: str, value: Any, least: int = 0) -> int:
+    """A whole number of any size. 1e12 counts as one."""
+    if hasattr(value, "dtype") and np.ndim(value) == 0:
+        value = value.item()
+    whole = type(value) is int or (type(value) is float and value.is_integer())
+    if not whole or value < least:
+        raise InputError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+    return int(value)
+
+
+def states(name: str, values: Any, size: int) -> np.ndarray:
+    array = _array(name, values)
+    rule = f"States are whole numbers from 0 to {size - 1}"
+    if array.dtype.kind not in "iu":
+        raise InputError(f"{rule}, but {name} has the type {array.dtype}.")
+    refuse_entries(name, array, (array < 0) | (array >= size), rule)
+    return array

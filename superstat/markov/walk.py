@@ -1,0 +1,135 @@
+"""`Walk`: the states that a simulation visited, and averages over them with their errors."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from superstat.errors import ConvergenceWarning, InputError
+
+_MAX_R_HAT = 1.01
+_MIN_ESS = 400
+_MIN_DRAWS = 8
+_BLOCK_NUMBERS = 2**21
+_PRINTED_ROWS = 12
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Average:
+    """An estimate of Σ fᵢwᵢ. The first four members have the shape of f's value.
+
+    Attributes:
+        error: The Monte Carlo error of `mean`, which allows for correlations along the chains.
+        problems: Why the estimate cannot be trusted, and what to try. Empty for a good one.
+    """
+
+    mean: Any
+    error: Any
+    effective_draws: Any
+    r_hat: Any
+    problems: tuple[str, ...]
+
+    @property
+    def converged(self) -> bool:
+        return not self.problems
+
+    def __repr__(self) -> str:
+        columns = map(np.ravel, (self.mean, self.error, self.effective_draws))
+        rows = [
+            f"{mean:.6g} ± {error:.2g} ({ess:,.0f} effective draws)"
+            for mean, error, ess in zip(*columns, strict=True)
+        ]
+        if len(rows) > _PRINTED_ROWS:
+            rows[_PRINTED_ROWS:] = [f"... and {len(rows) - _PRINTED_ROWS} more"]
+        return "\n".join([*(f"NOT CONVERGED: {problem}" for problem in self.problems), *rows])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Walk:
+    """What `sample_states` gives.
+
+    Attributes:
+        states: An array (chain, draw, ...) of the states, or of what `keep` made of them.
+        acceptance_rate: The share of proposals that were accepted, after the warm-up.
+    """
+
+    states: np.ndarray
+    acceptance_rate: float
+
+    def average(self, f: Callable | None = None) -> Average:
+        """The weighted average of a JAX function of one state; by default, of `states` itself.
+
+        It gives a `ConvergenceWarning` if the estimate cannot be trusted.
+        """
+        if self.states.shape[1] < _MIN_DRAWS:
+            raise InputError(f"An average needs {_MIN_DRAWS} draws a chain or more, for its error.")
+        result = _average(self.states if f is None else _map(f, self.states))
+        if result.problems:
+            message = f"This average cannot be trusted. {' '.join(result.problems)}"
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        return result
+
+    def __repr__(self) -> str:
+        chains, draws, *shape = self.states.shape
+        each = f" of shape {tuple(shape)}" if shape else ""
+        return f"{chains} chains × {draws} draws{each}, acceptance rate {self.acceptance_rate:.3f}"
+
+
+def _map(f: Callable, states: np.ndarray) -> np.ndarray:
+    rows = states.reshape(-1, *states.shape[2:])
+    length = max(1, _BLOCK_NUMBERS // rows[0].size)
+    with jax.enable_x64(True):
+        each = jax.vmap(lambda state: jax.numpy.asarray(f(state)))
+        parts = [
+            np.asarray(each(jax.device_put(rows[first : first + length])))
+            for first in range(0, len(rows), length)
+        ]
+    return np.concatenate(parts).reshape(*states.shape[:2], *parts[0].shape[1:])
+
+
+def _measure(series: np.ndarray) -> tuple[float, float, float, float]:
+    """The mean, its error, the ESS and R-hat of one quantity (chain, draw)."""
+    from arviz_stats.base import array_stats  # Slow to import.
+
+    if not np.isfinite(series).all():
+        return np.nan, np.nan, np.nan, np.nan
+    if (series == series[0, 0]).all():
+        return series[0, 0], np.nan, np.nan, np.nan
+    mean, spread = series.mean(), series.std()
+    standard = (series - mean) / spread
+    # ArviZ wants two chains, so a single one is compared with itself by halves.
+    pair = standard[0, : series.size // 2 * 2].reshape(2, -1) if len(series) == 1 else standard
+    with np.errstate(divide="ignore", invalid="ignore"):
+        ess, r_hat = (
+            array_stats.ess(standard, method="mean"),
+            array_stats.rhat(pair, method="split"),
+        )
+    return mean, spread / np.sqrt(ess), ess, r_hat
+
+
+def _average(values: np.ndarray) -> Average:
+    columns = np.moveaxis(values.reshape(*values.shape[:2], -1), 2, 0)
+    table = np.array([_measure(np.array(column, float)) for column in columns])
+    mean, error, ess, r_hat = (column.reshape(values.shape[2:])[()] for column in table.T)
+    problems = []
+    if np.isnan(mean).any():
+        problems.append("Some values are not finite.")
+    elif np.isnan(ess).any():
+        problems.append(
+            "A value never changed, so its error is unknown: it is constant, or changes too rarely "
+            "for this run, or the chains are stuck."
+        )
+    if np.any(r_hat > _MAX_R_HAT):
+        problems.append(
+            f"The chains disagree: R-hat is {np.nanmax(r_hat):.3f}, above {_MAX_R_HAT}. Raise "
+            "thin, or use a proposal that crosses barriers."
+        )
+    if np.any(ess < _MIN_ESS):
+        problems.append(
+            f"There are only {np.nanmin(ess):.0f} effective draws, and {_MIN_ESS} are needed. "
+            "Raise thin or draws."
+        )
+    return Average(mean, error, ess, r_hat, tuple(problems))
