@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from superstat.sampling.draws import Draws
     from superstat.sampling.hmc import HMC
     from superstat.sampling.kernel import HMCKernel
+    from superstat.sampling.metropolis import Metropolis
     from superstat.sampling.nuts import NUTS
     from superstat.sampling.sample import sample
 
@@ -36,6 +37,7 @@ __all__ = [
     "Draws",
     "HMCKernel",
     "InputError",
+    "Metropolis",
     "ModelError",
     "QExponential",
     "QGaussian",
@@ -63,6 +65,7 @@ _MODULES = {
     "Draws": "sampling.draws",
     "HMCKernel": "sampling.kernel",
     "InputError": "errors",
+    "Metropolis": "sampling.metropolis",
     "ModelError": "errors",
     "QExponential": "laws.q_exponential",
     "QGaussian": "laws.q_gaussian",

@@ -21,7 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-SAMPLERS = {"hmc": "HMC", "nuts": "NUTS"}
+SAMPLERS = {"hmc": "HMC", "nuts": "NUTS", "metropolis": "Metropolis"}
 PLOT_SUFFIXES = (".png", ".pdf", ".svg")
 
 File = Annotated[
@@ -29,13 +29,16 @@ File = Annotated[
     typer.Argument(
         exists=True,
         dir_okay=False,
-        help="A Python file that defines `model`, and may define `data` and `exact`.",
+        help="A Python file that defines `model`, and maybe `data`, `exact` and `proposal`.",
     ),
 ]
 Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same result.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Device = Annotated[str | None, typer.Option(help="cpu or gpu. The default is JAX's.")]
-TargetAccept = Annotated[float, typer.Option(help="Raise it for smaller steps.")]
+TargetAccept = Annotated[
+    float | None,
+    typer.Option(help="Raise it for smaller steps. By default 0.8, and 0.23 to 0.44 for a walk."),
+]
 
 
 @contextmanager
@@ -47,10 +50,16 @@ def _plain_errors() -> Iterator[None]:
         raise typer.Exit(2) from None
 
 
-def _sampler(name: str, target_accept: float) -> Any:
+def _sampler_name(name: str) -> str:
     if name.strip().lower() not in SAMPLERS:
         raise InputError(f"There is no sampler {name!r}. Choose from: {', '.join(SAMPLERS)}.")
-    return getattr(ss, SAMPLERS[name.strip().lower()])(target_accept=target_accept)
+    return SAMPLERS[name.strip().lower()]
+
+
+def _sampler(name: str, target_accept: float | None, proposal: Any) -> Any:
+    if name == "Metropolis" and proposal is not None:
+        return ss.Metropolis(proposal)
+    return getattr(ss, name)(**{} if target_accept is None else {"target_accept": target_accept})
 
 
 def _check_output(option: str, path: Path | None, suffixes: tuple[str, ...]) -> None:
@@ -90,11 +99,11 @@ def _plot(comparison: Any, path: Path) -> None:
 @app.command()
 def sample(
     file: File,
-    sampler: Annotated[str, typer.Option(help="hmc (ours) or nuts (NumPyro's).")] = "hmc",
+    sampler: Annotated[str, typer.Option(help="hmc, nuts (NumPyro's) or metropolis.")] = "hmc",
     chains: Annotated[int | None, typer.Option(help="The default suits the model.")] = None,
     warmup: Annotated[int | None, typer.Option(help="Iterations of tuning.")] = None,
     draws: Annotated[int | None, typer.Option(help="For each chain.")] = None,
-    target_accept: TargetAccept = 0.8,
+    target_accept: TargetAccept = None,
     out: Annotated[Path | None, typer.Option(dir_okay=False, help="Save the draws (.nc).")] = None,
     device: Device = None,
     seed: Seed = 0,
@@ -105,8 +114,9 @@ def sample(
 
     with _plain_errors():
         _check_output("--out", out, (".nc",))
-        settings = _sampler(sampler, target_accept)
-        with open_model(file) as (model, data, _):
+        name = _sampler_name(sampler)
+        with open_model(file) as (model, data, _, proposal):
+            settings = _sampler(name, target_accept, proposal)
             result = ss.sample(
                 model, data, settings, chains, warmup, draws, seed, check=False, device=device
             )
@@ -119,12 +129,14 @@ def sample(
 @app.command()
 def compare(
     file: File,
-    samplers: Annotated[str, typer.Option(help="Names, separated by commas.")] = "hmc,nuts",
+    samplers: Annotated[
+        str, typer.Option(help="Of hmc, nuts and metropolis, with commas.")
+    ] = "hmc,nuts",
     effective_draws: Annotated[
         int | None,
         typer.Option(help="What each must reach: 20,000 with an exact law, and else 2,000."),
     ] = None,
-    target_accept: TargetAccept = 0.8,
+    target_accept: TargetAccept = None,
     plot: Annotated[
         Path | None, typer.Option(dir_okay=False, help="Plot the tails (.png, .pdf or .svg).")
     ] = None,
@@ -137,8 +149,9 @@ def compare(
 
     with _plain_errors():
         _check_output("--plot", plot, PLOT_SUFFIXES)
-        settings = [_sampler(name, target_accept) for name in samplers.split(",")]
-        with open_model(file) as (model, data, exact):
+        names = [_sampler_name(name) for name in samplers.split(",")]
+        with open_model(file) as (model, data, exact, proposal):
+            settings = [_sampler(name, target_accept, proposal) for name in names]
             result = ss.compare_samplers(
                 model, data, settings, exact, seed, effective_draws, device
             )

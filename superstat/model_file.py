@@ -1,4 +1,4 @@
-"""Reading a model file: Python that defines `model`, and may define `data` and `exact`."""
+"""A model file: Python that defines `model`, and may define `data`, `exact` and `proposal`."""
 
 import runpy
 import sys
@@ -17,6 +17,7 @@ class ModelFile(NamedTuple):
     model: Callable
     data: Any
     exact: Any
+    proposal: Any
 
 
 @contextmanager
@@ -33,7 +34,7 @@ def open_model(path: Path) -> Iterator[ModelFile]:
             names = runpy.run_path(str(path))
             if not callable(names.get("model")):
                 raise InputError(f"{path} must define a function named `model`.")
-            yield ModelFile(names["model"], names.get("data"), names.get("exact"))
+            yield ModelFile(names["model"], *map(names.get, ModelFile._fields[1:]))
     except SyntaxError as error:
         raise InputError(f"{error.filename or path}, line {error.lineno}: {error.msg}") from error
     except Exception as error:

@@ -6,8 +6,9 @@ where the chunks end.
 """
 
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import lru_cache, partial
 from typing import Any, NamedTuple, Protocol
 
@@ -42,7 +43,7 @@ class Span(NamedTuple):
     key: Any
     first: Any
     count: Any
-    budget: Any  # In leapfrog steps.
+    budget: Any  # In leapfrog steps, or proposals.
 
 
 def _chunk(chains: Chains, constants: Any, state: Any, span: Span) -> tuple[Any, Array, Array, Any]:
@@ -117,6 +118,16 @@ class Driver:
             self._compiling.pop().result()
         self.compile_seconds += time.perf_counter() - started
         return program.result()
+
+    @contextmanager
+    def also_given(self, extra: Any) -> Iterator[None]:
+        """Within this, chains get a pair as their constants: the usual ones, and `extra`."""
+        usual = self.constants
+        self.constants = usual, jax.device_put(extra, self._sharding)
+        try:
+            yield
+        finally:
+            self.constants = usual
 
     def prepare(self, chains: Chains, state: Any) -> Compiled:
         """Begin to compile what `run` will need for a state of this shape."""

@@ -1,5 +1,6 @@
 """Results as netCDF files, which xarray and ArviZ also open. `docs/files.md` gives the format."""
 
+import json
 import uuid
 from pathlib import Path
 
@@ -23,6 +24,7 @@ def save(result: Draws, path: str | Path) -> None:
     axes = ("row", "column")[: result.inverse_mass.ndim]
     tree["tuning"] = xr.Dataset({"inverse_mass": (axes, result.inverse_mass)})
     tree.attrs = {name: getattr(result, name) for name in RUN_FACTS} | {
+        "sampler_problems": json.dumps(result.sampler_problems),
         "superstat_format": FORMAT,
         "superstat_kind": "draws",
         "superstat_version": superstat.__version__,
@@ -56,5 +58,6 @@ def load(path: str | Path) -> Draws:
         sites={site.attrs["site"]: site.values for site in tree["posterior"].data_vars.values()},
         stats={own_names.get(name, name): stat for name, stat in stats.items()},
         inverse_mass=np.asarray(tree["tuning/inverse_mass"]),
+        sampler_problems=tuple(json.loads(tree.attrs.get("sampler_problems", "[]"))),
         **{name: np.asarray(tree.attrs[name]).item() for name in RUN_FACTS},
     )

@@ -227,6 +227,7 @@ def _performance(run: Draws) -> dict[str, Any]:
         "draws": run.num_draws,
         "converged": run.converged,
         "divergences": run.divergences,
+        "acceptance_rate": run.acceptance_rate,
         "ess": run.effective_draws,
         "ess_per_second": run.effective_draws / run.run_seconds,
         "ess_per_gradient": run.effective_draws / run.gradients,

@@ -3,6 +3,7 @@
 Arrays here have the shape (component, chain, draw).
 """
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -49,7 +50,7 @@ def _measure(function: str, series: np.ndarray, **options: Any) -> np.ndarray:
         if function == "rhat" and series.shape[1] == 1:
             # ArviZ wants two chains, so a single one is compared with itself by halves.
             series = series[..., : series.shape[2] // 2 * 2].reshape(len(series), 2, -1)
-        with np.errstate(divide="ignore", invalid="ignore"):
+        with np.errstate(all="ignore"):
             result[usable] = getattr(_arviz(), function)(series, **options)
     return result
 
@@ -65,6 +66,23 @@ def mixing(series: np.ndarray) -> dict[str, np.ndarray]:
         "ess_tail": _measure("ess", series, method="tail", prob=0.05),
         "r_hat": _measure("rhat", series),
     }
+
+
+def rough_autocorrelation_time(positions: np.ndarray) -> float:
+    """Of the slowest coordinate of (draw, dimension, chain), from the means of half-chains."""
+    half = len(positions) // 2
+    if half < 2:
+        return math.inf
+    halves = np.concatenate([positions[:half], positions[half : 2 * half]], axis=2)
+    with np.errstate(all="ignore"):
+        within = halves.var(axis=0, ddof=1).mean(axis=1)
+        ratio = halves.mean(axis=0).var(axis=1, ddof=1) / within
+    if not np.isfinite(ratio).all():
+        return math.inf
+    # The largest of many noisy ratios is high by chance, by about this factor (Wilson–Hilferty).
+    spread = 2 / (9 * (halves.shape[2] - 1))
+    luck = (1 - spread + math.sqrt(2 * spread * math.log(len(within)))) ** 3
+    return float(half * ratio.max() / luck)
 
 
 def describe(series: np.ndarray, interval: float) -> dict[str, np.ndarray]:
@@ -96,7 +114,8 @@ def broken_chains(sites: Mapping[str, np.ndarray], moved: np.ndarray) -> list[st
         problems.append(
             f"{stuck} of {chains} chains are stuck: they stayed at one point for up to "
             f"{max(stalls)} of {draws} draws. Let the sampler learn its step size, raise "
-            "target_accept, or write a hierarchy in non-centred form."
+            "target_accept, or write a hierarchy in non-centred form. A proposal of your own may "
+            "be too wide, or have lighter tails than the target."
         )
     endings = {b"".join(site[i, -8:].tobytes() for site in sites.values()) for i in range(chains)}
     if len(endings) < chains and not stuck:
@@ -120,6 +139,11 @@ def _sluggishness(series: np.ndarray) -> np.ndarray:
     return np.nan_to_num(shares).max(axis=0)
 
 
+def _overflows(site: np.ndarray) -> bool:
+    """The end of the floats acts as a wall, within which a flat density looks well sampled."""
+    return site.dtype.kind == "f" and not np.all(abs(site) < 1e-4 * np.finfo(site.dtype).max)
+
+
 class Health(NamedTuple):
     effective_draws: float
     r_hat: float
@@ -132,10 +156,10 @@ def examine(sites: Mapping[str, np.ndarray], stats: Mapping[str, np.ndarray]) ->
     if broken:
         return Health(np.nan, np.nan, tuple(broken))
     problems = [
-        f"The site {name!r} has values that are not finite. Check the model for an improper "
-        "posterior, or for overflow."
+        f"The site {name!r} has values that are not finite, or nearly so. Check the model for an "
+        "improper posterior, or for overflow."
         for name, site in sites.items()
-        if not np.isfinite(site).all()
+        if _overflows(site)
     ]
     names = [label for name, site in sites.items() for label in labels(name, site.shape[2:])]
     views = [components(site) for site in sites.values() if site.size]

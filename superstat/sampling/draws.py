@@ -27,10 +27,13 @@ class Draws(Mapping[str, np.ndarray]):
 
     Attributes:
         stats: What the sampler did at each (chain, draw): `accept_prob`, `diverging`, `energy`,
-            `log_density`, `moved`, `num_steps` and `step_size`.
-        gradients: Gradients of single chains, the start and the warm-up included.
+            `log_density`, `moved`, `num_steps` and `step_size`. Metropolis has no `energy`.
+        gradients: Gradients of single chains, the start and the warm-up included. For Metropolis,
+            evaluations of the density.
         run_seconds: The time that the call took, less compiling and diagnostics.
         inverse_mass: The learnt or given M⁻¹, in unconstrained coordinates; a vector if diagonal.
+            For a random walk, the covariance of its steps at a `step_size` of 1.
+        sampler_problems: Those of `problems` that the sampler saw, and that the draws do not show.
     """
 
     sites: dict[str, np.ndarray]
@@ -43,6 +46,7 @@ class Draws(Mapping[str, np.ndarray]):
     compile_seconds: float
     run_seconds: float
     inverse_mass: np.ndarray
+    sampler_problems: tuple[str, ...] = ()
 
     # A mapping's own equality would compare arrays for a single truth value.
     __eq__ = object.__eq__
@@ -72,6 +76,11 @@ class Draws(Mapping[str, np.ndarray]):
     def divergences(self) -> int:
         return int(self.stats["diverging"].sum())
 
+    @property
+    def acceptance_rate(self) -> float:
+        """The mean probability with which a proposal was accepted, after the warm-up."""
+        return float(np.mean(self.stats.get("accept_prob", np.nan), dtype=float))
+
     @cached_property
     def _health(self) -> diagnostics.Health:
         return diagnostics.examine(self.sites, self.stats)
@@ -79,11 +88,11 @@ class Draws(Mapping[str, np.ndarray]):
     @property
     def problems(self) -> list[str]:
         """Why the run cannot be trusted, and what to try. Empty for a good run."""
-        return list(self._health.problems)
+        return [*self.sampler_problems, *self._health.problems]
 
     @property
     def converged(self) -> bool:
-        return not self._health.problems
+        return not self.problems
 
     @property
     def too_short(self) -> bool:
@@ -155,6 +164,7 @@ class Draws(Mapping[str, np.ndarray]):
             "converged": self.converged,
             "problems": self.problems,
             "divergences": self.divergences,
+            "acceptance_rate": self.acceptance_rate,
             "effective_draws": self.effective_draws,
             "summary": self.summary().to_dict("index"),
         }
@@ -168,7 +178,8 @@ class Draws(Mapping[str, np.ndarray]):
             "Converged." if self.converged else "NOT CONVERGED: do not trust these draws.",
             *(f"- {problem}" for problem in self.problems),
             f"{self.sampler}: {self.num_chains} chains × {self.num_draws} draws after "
-            f"{self.warmup} of warm-up, {self.divergences} divergences, "
+            f"{self.warmup} of warm-up, acceptance rate {self.acceptance_rate:.3f}, "
+            f"{self.divergences} divergences, "
             f"{self.run_seconds:.2f} s (and {self.compile_seconds:.1f} s to compile)",
             "",
             format_table(table.reindex(columns=_PRINTED_COLUMNS)),

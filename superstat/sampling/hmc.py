@@ -13,7 +13,7 @@ from superstat.mcmc import hmc, start
 from superstat.mcmc.noise import Noise
 from superstat.program import Program
 from superstat.sampling.arguments import require_between, require_count
-from superstat.sampling.diagnostics import MAX_DIVERGENCES_PER_ESS
+from superstat.sampling.diagnostics import MAX_DIVERGENCES_PER_ESS, rough_autocorrelation_time
 from superstat.sampling.model import over_chains
 from superstat.sampling.run import Job, Run, blank_search, find_start, unwhiten
 from superstat.sampling.target import Target, log_density
@@ -114,7 +114,7 @@ class HMC:
             state, positions, stats = driver.run("warm-up", chains, state, length, job.key())
             steps, warmup = steps + int(stats.num_steps.sum()), warmup + length
             window = slice(hmc.last_window_start(length), None)
-            memory = _autocorrelation_time(positions[window])
+            memory = rough_autocorrelation_time(positions[window])
             mixed = memory < len(positions[window]) / 6
             stable = self._is_stable(stats.diverging[window], memory)
             if (mixed and stable) or not rounds_left:
@@ -164,23 +164,6 @@ def _frozen_mass(metric: Any) -> Any:
     if mass.ndim == 2:
         return tuple(map(tuple, mass.tolist()))
     return tuple(mass.tolist()) if mass.ndim else float(mass)
-
-
-def _autocorrelation_time(positions: np.ndarray) -> float:
-    """A rough one, for the slowest coordinate, from the spread of the means of half-chains."""
-    half = len(positions) // 2
-    if half < 2:
-        return math.inf
-    halves = np.concatenate([positions[:half], positions[half : 2 * half]], axis=2)
-    with np.errstate(all="ignore"):
-        within = halves.var(axis=0, ddof=1).mean(axis=1)
-        ratio = halves.mean(axis=0).var(axis=1, ddof=1) / within
-    if not np.isfinite(ratio).all():
-        return math.inf
-    # The largest of many noisy ratios is high by chance, by about this factor (Wilson–Hilferty).
-    spread = 2 / (9 * (halves.shape[2] - 1))
-    luck = (1 - spread + math.sqrt(2 * spread * math.log(len(within)))) ** 3
-    return float(half * ratio.max() / luck)
 
 
 @dataclass(frozen=True)

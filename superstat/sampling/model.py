@@ -24,13 +24,14 @@ def is_latent(site: dict[str, Any]) -> bool:
     return site["type"] == "sample" and not site["is_observed"]
 
 
-def _transform(site: dict[str, Any]) -> Any:
+def site_transform(site: dict[str, Any]) -> Any:
     name, law = site["name"], site["fn"]
     if law.support.is_discrete:
         raise ModelError(
-            f"The latent site {name!r} is discrete, and HMC can move only continuous values. "
+            f"The latent site {name!r} is discrete, and the samplers move only continuous values. "
             "Observe it with obs=, sum it out (with a mixture distribution, say), or, for a count "
-            "that nothing else depends on, use ss.joint."
+            "that nothing else depends on, use ss.joint. For weights on integer states, there is "
+            "ss.markov.sample_states."
         )
     try:
         return biject_to(law.support)
@@ -49,7 +50,7 @@ def _origin(site: dict[str, Any]) -> Any:
         )
     if not is_latent(site) or site["value"] is not None:
         return None
-    transform = _transform(site)
+    transform = site_transform(site)
     shape = site["fn"].shape(site["kwargs"].get("sample_shape", ()))
     return transform(jnp.zeros(transform.inverse_shape(shape)))
 
@@ -87,7 +88,7 @@ def survey(model: Model) -> tuple[Layout, Sites]:
     ).get_trace()
     layout = Layout(
         tuple(
-            (name, tuple(_transform(site).inverse_shape(jnp.shape(site["value"]))))
+            (name, tuple(site_transform(site).inverse_shape(jnp.shape(site["value"]))))
             for name, site in sites.items()
             if is_latent(site)
         )
@@ -161,7 +162,7 @@ def position_of(model: Model, layout: Layout, choose: Callable, key: Any = 0) ->
         handlers.substitute(handlers.seed(model, key), substitute_fn=value)
     ).get_trace()
     return layout.join(
-        {name: _transform(sites[name]).inv(sites[name]["value"]) for name, _ in layout.shapes}
+        {name: site_transform(sites[name]).inv(sites[name]["value"]) for name, _ in layout.shapes}
     )
 
 

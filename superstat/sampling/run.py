@@ -35,10 +35,11 @@ class Job:
 @dataclass(frozen=True)
 class Run:
     positions: np.ndarray  # (draw, dimension, chain), unconstrained
-    stats: Any  # An `hmc.Stats` of arrays, with draws first.
+    stats: Any  # A named tuple of arrays such as `hmc.Stats`, with draws first.
     warmup: int
     gradients: int  # Of single chains, start and warm-up included.
     inverse_mass: np.ndarray
+    problems: tuple[str, ...] = ()  # Faults that the sampler saw, and that its draws do not show.
 
 
 @runtime_checkable

@@ -45,7 +45,7 @@ def sample(
     Args:
         model: Any NumPyro model whose latent sites are continuous.
         data: The model's keyword arguments. New arrays or floats of the same shape compile nothing.
-        sampler: `HMC(...)`, which is ours, or `NUTS(...)`, which is NumPyro's.
+        sampler: Our `HMC(...)` or `Metropolis(...)`, or NumPyro's `NUTS(...)`.
         chains: How many chains. Here and below, None means "choose for this model".
         warmup: Iterations spent on tuning and thrown away.
         draws: Draws kept from each chain.
@@ -94,6 +94,7 @@ def sample(
         compile_seconds=driver.compile_seconds,
         run_seconds=time.perf_counter() - started - driver.compile_seconds,
         inverse_mass=run.inverse_mass,
+        sampler_problems=run.problems,
     )
     if check and result.problems:
         listed = "".join(f"\n- {problem}" for problem in result.problems)

@@ -17,7 +17,7 @@ from superstat.sampling.model_data import arrays_in, checked_arguments, copy_num
 
 @dataclass(frozen=True)
 class Target:
-    model: models.Model
+    model: partial  # The model, with its data as keywords.
     layout: models.Layout
     constants: list[Any]
     density: Program  # (*constants, position) to [log density]
@@ -52,8 +52,25 @@ def trace_model(model: Callable, data: Mapping[str, Any] | None, dtype: np.dtype
     return _trace(model, given, dtype)
 
 
+def trace_with_data(function: Callable, model: partial, *examples: Any) -> tuple[Any, list[Any]]:
+    """The trace of `function(model, *examples)`, and the arrays that it takes before those."""
+
+    def with_stand_ins(stand_ins: list[Array], *rest: Any) -> Any:
+        return function(partial(model, **with_arrays(model.keywords, iter(stand_ins))), *rest)
+
+    arrays = arrays_in(model.keywords)
+    try:
+        traced = jax.make_jaxpr(with_stand_ins)(arrays, *examples)
+    except Exception:
+        # The model uses its data in NumPy, or in an `if`. Its arrays still become arguments, but
+        # the single numbers that it takes from them are compiled in.
+        arrays, traced = [], jax.make_jaxpr(partial(function, model))(*examples)
+    return traced, [*traced.consts, *arrays]
+
+
 def _trace(model: Callable, arguments: dict[str, Any], dtype: np.dtype) -> Target:
-    concrete = partial(model, **arguments)
+    # The lambda keeps the keywords of a model that is itself a partial apart from its data.
+    concrete = partial(lambda **data: model(**data), **arguments)
     layout = checked_layout(concrete)
     shapes: dict[str, jax.ShapeDtypeStruct] = {}
 
@@ -63,21 +80,12 @@ def _trace(model: Callable, arguments: dict[str, Any], dtype: np.dtype) -> Targe
         shapes.update({k: jax.ShapeDtypeStruct(v.shape, v.dtype) for k, v in results.items()})
         return [value, *results.values()]
 
-    def evaluate_with(stand_ins: list[Array], position: Array) -> list[Array]:
-        return evaluate(partial(model, **with_arrays(arguments, iter(stand_ins))), position)
-
-    arrays, origin = arrays_in(arguments), np.zeros(layout.size, dtype)
-    try:
-        traced = jax.make_jaxpr(evaluate_with)(arrays, origin)
-    except Exception:
-        # The model uses its data in NumPy, or in an `if`. Its arrays still become arguments, but
-        # the single numbers that it takes from them are compiled in.
-        arrays, traced = [], jax.make_jaxpr(partial(evaluate, concrete))(origin)
+    traced, constants = trace_with_data(evaluate, concrete, np.zeros(layout.size, dtype))
     is_density = [True] + [False] * len(shapes)
     return Target(
         model=concrete,
         layout=layout,
-        constants=[*traced.consts, *arrays],
+        constants=constants,
         density=Program(traced, is_density),
         outputs=Program(traced, [not flag for flag in is_density]),
         sites=shapes,

@@ -1,0 +1,192 @@
+"""A user's proposal, which is in the model's own coordinates, as one on unconstrained positions.
+
+The Hastings ratio takes in the Jacobians of the change, so the chain is exactly the one that
+would have run in the model's coordinates.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpyro import distributions as dist
+from numpyro import handlers, validation_enabled
+
+from superstat.errors import InputError
+from superstat.sampling import model as models
+from superstat.sampling.program import Program
+from superstat.sampling.target import Target, trace_with_data
+
+FORMS = (
+    "A proposal is a NumPyro distribution or a function from the state to one, or a dict of these "
+    "with an entry for each latent site"
+)
+
+
+class Trial(NamedTuple):
+    position: Array
+    log_ratio: Array  # −inf where the trial is outside a support, or has no way back.
+    log_return: Array  # The density of proposing the way back. NaN where that means nothing.
+
+
+@dataclass(frozen=True)
+class Proposer:
+    program: Program  # (*constants, two words of a key, position) to the members of a `Trial`
+    constants: list[Any]
+
+
+class _Point(NamedTuple):
+    values: dict[str, Array]
+    position: Array
+    log_jacobian: Array
+    inside: Array
+
+
+def _locate(model: models.Model, layout: models.Layout, given: Mapping, own: bool) -> _Point:
+    """Both sets of coordinates of a point, from the model's `own` or the unconstrained ones."""
+    values, parts, log_jacobians, inside = {}, {}, [], []
+
+    def place(site: dict[str, Any]) -> Any:
+        if not models.is_latent(site) or site["value"] is not None:
+            return None
+        name, transform = site["name"], models.site_transform(site)
+        part = transform.inv(given[name]) if own else given[name]
+        value = given[name] if own else transform(part)
+        values[name], parts[name] = value, part
+        log_jacobians.append(jnp.sum(transform.log_abs_det_jacobian(part, value)))
+        # An inverse transform may clip or project a value from outside, so the support must say.
+        inside.append(jnp.all(site["fn"].support(value)) & jnp.all(jnp.isfinite(part)))
+        return value
+
+    handlers.substitute(models.runnable(model), substitute_fn=place)()
+    log_jacobian = jnp.stack(log_jacobians).sum()
+    return _Point(values, layout.join(parts), log_jacobian, jnp.stack(inside).all())
+
+
+def _call(proposal: Any, state: Any) -> Any:
+    if isinstance(proposal, dist.Distribution) or not callable(proposal):
+        return proposal
+    try:
+        return proposal(state)
+    except InputError:
+        raise
+    except Exception as error:
+        given = "the site's value"
+        if isinstance(state, dict):
+            given = f"a dict of the latent sites {list(state)}"
+        raise InputError(
+            f"The proposal function is traced by JAX with one argument, {given}, and it raised "
+            f"{type(error).__name__}: {error}"
+        ) from error
+
+
+def _fit(law: Any, what: str, shape: tuple[int, ...], freedom: int) -> Any:
+    """`law` with the shape of a value, if it is a density over just that many dimensions."""
+    if not isinstance(law, dist.Distribution):
+        raise InputError(f"{FORMS}, but for {what} it gives {type(law).__name__}.")
+    core = models.wrappers(law)[-1]
+    if law.support.is_discrete or isinstance(core, dist.Delta):
+        raise InputError(
+            f"The proposal for {what} is {type(core).__name__}, which has no density. For integer "
+            "states, use ss.markov.sample_states."
+        )
+    batch = shape[: max(len(shape) - law.event_dim, 0)]
+    try:
+        fitted = law.expand(batch)
+    except ValueError:
+        fitted = law
+    if tuple(fitted.shape()) != shape:
+        raise InputError(f"The proposal has the shape {law.shape()}, but {what} has {shape}.")
+    try:
+        own_freedom = math.prod(dist.biject_to(law.support).inverse_shape(shape))
+    except NotImplementedError:
+        own_freedom = None
+    if own_freedom != freedom:
+        raise InputError(
+            f"The proposal's support, {law.support}, is not of the same dimension as that of "
+            f"{what}, so their densities cannot be compared. Propose a simplex with a Dirichlet "
+            "law, for instance, and real vectors with a law on all of them."
+        )
+    return fitted
+
+
+class _Law:
+    """The law of the next values of all latent sites, given their present `values`."""
+
+    def __init__(self, proposal: Any, values: dict[str, Array], layout: models.Layout) -> None:
+        self._flat = models.Layout(tuple((name, jnp.shape(v)) for name, v in values.items()))
+        names = list(values)
+        laws = _call(proposal, values if len(names) > 1 else values[names[0]])
+        if len(names) == 1 and not isinstance(laws, Mapping):
+            laws = {names[0]: laws}
+        self._joint = not isinstance(laws, Mapping)
+        if self._joint:
+            size = self._flat.size
+            if isinstance(laws, dist.Distribution) and tuple(laws.shape()) != (size,):
+                raise InputError(
+                    f"The model has the latent sites {names}. Give a dict with a proposal for "
+                    f"each, or one law of shape ({size},) for all of them, flattened in that "
+                    f"order. This one has the shape {laws.shape()}."
+                )
+            self._parts = [_fit(laws, f"the sites {names}", (size,), layout.size)]
+            return
+        if set(laws) != set(names):
+            raise InputError(
+                f"The proposal names the sites {list(laws)}, but it must name exactly the model's "
+                f"latent sites, {names}."
+            )
+        self._parts = [
+            _fit(_call(laws[k], v), f"the site {k!r}", v.shape, math.prod(dict(layout.shapes)[k]))
+            for k, v in values.items()
+        ]
+
+    def sample(self, key: Array, dtype: np.dtype) -> dict[str, Array]:
+        keys = jax.random.split(key, len(self._parts)) if len(self._parts) > 1 else [key]
+        try:
+            drawn = [law.sample(k).astype(dtype) for law, k in zip(self._parts, keys, strict=True)]
+        except NotImplementedError:
+            raise InputError("The proposal must be a law that can be sampled.") from None
+        if self._joint:
+            return self._flat.split(drawn[0])
+        return {name: value for (name, _), value in zip(self._flat.shapes, drawn, strict=True)}
+
+    def log_prob(self, values: dict[str, Array]) -> Array:
+        points = [self._flat.join(values)] if self._joint else values.values()
+        # Unless it is told to validate, NumPyro gives a finite density outside the support.
+        return sum(  # type: ignore[return-value]
+            jnp.where(jnp.all(law.support(point)), jnp.sum(law.log_prob(point)), -jnp.inf)
+            for law, point in zip(self._parts, points, strict=True)
+        )
+
+
+def trace_proposal(proposal: Any, target: Target) -> Proposer:
+    """Traced anew on each call, as the model is, so that a changed global is never missed."""
+    layout = target.layout
+
+    def trial(model: models.Model, words: Array, position: Array) -> list[Array]:
+        here = _locate(model, layout, layout.split(position), own=False)
+        forward = _Law(proposal, here.values, layout)
+        key = jax.random.wrap_key_data(words, impl="threefry2x32")
+        there = _locate(model, layout, forward.sample(key, target.dtype), own=True)
+        log_return = _Law(proposal, there.values, layout).log_prob(here.values)
+        log_ratio = (
+            log_return - forward.log_prob(there.values) + here.log_jacobian - there.log_jacobian
+        )
+        valid = there.inside & jnp.isfinite(log_ratio)
+        # Far out, a position is rounded onto the edge of its support, and cannot be found again.
+        faithful = _locate(model, layout, here.values, own=True).position
+        faithful = jnp.all(abs(faithful - position) <= 0.01 * (1 + abs(position)))
+        return [
+            jnp.where(valid, there.position, position).astype(target.dtype),
+            jnp.where(valid, log_ratio, -jnp.inf).astype(target.dtype),
+            jnp.where(faithful, jnp.fmax(log_return, -jnp.inf), jnp.nan),
+        ]
+
+    examples = np.zeros(2, np.uint32), np.zeros(layout.size, target.dtype)
+    with validation_enabled(False):
+        traced, constants = trace_with_data(trial, target.model, *examples)
+    return Proposer(Program(traced, [True] * len(Trial._fields)), constants)

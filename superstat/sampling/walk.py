@@ -1,0 +1,186 @@
+"""Random-walk Metropolis on a model: its start, and the warm-up that learns its steps."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array, lax
+
+from superstat.errors import ModelError
+from superstat.mcmc import metropolis, random_walk, start, stragglers
+from superstat.mcmc.noise import Noise
+from superstat.sampling.diagnostics import rough_autocorrelation_time
+from superstat.sampling.model import over_chains
+from superstat.sampling.program import Program
+from superstat.sampling.proposal import Trial
+from superstat.sampling.run import Job, blank_search, find_start
+
+_MAX_DENSE = 100
+# Shares of a given warm-up at which a window ends. The last window tunes the step size alone.
+_WINDOW_ENDS = np.array([0.05, 0.1, 0.2, 0.3, 0.5, 0.8, 1.0])
+_MIN_WINDOW = 10
+_MAX_DOUBLINGS = 6
+# Additions, as `Target.cost` counts them, that default lengths may spend: under a minute's work.
+_DEFAULT_WORK = 2e10
+
+
+@dataclass(frozen=True)
+class Chains:
+    """Their constants are the model's, or with a `proposal` a pair: the model's and its own."""
+
+    density: Program
+    proposal: Program | None = None
+
+    def advance(self, constants: Any, state: metropolis.State, noise: Noise) -> metropolis.State:
+        model, own = (constants, []) if self.proposal is None else constants
+
+        def propose(key: Array, position: Array) -> tuple[Array, Array]:
+            return Trial(*self.proposal(*own, jax.random.key_data(key), position))[:2]  # type: ignore[misc]
+
+        density = over_chains(lambda position: self.density(*model, position)[0])
+        return metropolis.advance(density, None if self.proposal is None else propose, state)
+
+    def observe(self, state: metropolis.State) -> tuple[Array, metropolis.Stats]:
+        return state.position, state.stats
+
+
+class Stretch(NamedTuple):
+    """Where some chains are, what they saw last, and the cost of getting there."""
+
+    state: Any
+    positions: Any = None
+    stats: Any = None
+    iterations: int = 0
+    evaluations: int = 0
+
+    @property
+    def memory(self) -> float:
+        """The autocorrelation time of `positions`, or infinity if they are too few to show it."""
+        draws, size, chains = self.positions.shape
+        # The estimate compares chains, so few of them are cut into more.
+        pieces = -(-8 // chains)
+        length = draws // pieces
+        cut = self.positions[: pieces * length].reshape(pieces, length, size, chains)
+        memory = rough_autocorrelation_time(np.concatenate(list(cut), axis=2))
+        return memory if memory < length / 8 else math.inf
+
+
+def keys(job: Job) -> np.ndarray:
+    return np.stack([job.key(), job.key()])
+
+
+def extend(job: Job, phase: str, chains: Chains, last: Stretch, count: int) -> Stretch:
+    """`count` more draws. A new key restarts the step size's search, if that is on."""
+    state = last.state._replace(key=keys(job), steps=np.uint32(0))
+    state, positions, stats = job.driver.run(phase, chains, state, count, job.key())
+    evaluations = last.evaluations + int(stats.num_steps.sum()) * job.chains
+    return Stretch(jax.device_get(state), positions, stats, last.iterations + count, evaluations)
+
+
+def affordable_draws(job: Job, thin: int) -> int:
+    return min(job.max_draws, int(_DEFAULT_WORK / (job.target.cost * job.chains * thin)))
+
+
+@dataclass(frozen=True)
+class _Flat:
+    """A density that reports no slope, which leaves the search for a start to go by values."""
+
+    density: Program
+    has_while_loop = False
+
+    def __call__(self, *arrays: Any) -> list[Array]:
+        return self.density(*lax.stop_gradient(arrays))
+
+
+def _find_start(job: Job, blank: start.Search) -> start.Search:
+    try:
+        return find_start(job, blank)
+    except (ModelError, ValueError, NotImplementedError):
+        # Gradients find a start sooner, but this sampler is also for models that have none. Any
+        # other fault happens again below, and is raised from there.
+        flat: Any = _Flat(job.target.density)
+    return find_start(replace(job, target=replace(job.target, density=flat)), blank)
+
+
+def begin(job: Job, thin: int, step_size: float | None, target_accept: float | None) -> Stretch:
+    """Walkers in the bulk of the target."""
+    size, number = job.target.layout.size, job.target.dtype.type
+
+    def at(search: start.Search) -> metropolis.State:
+        factor = np.exp(search.log_step.mean(axis=1)) if step_size is None else np.ones(size)
+        factor = np.diag(factor) if size <= _MAX_DENSE else factor
+        walk: Any = (
+            factor.astype(number),
+            number(math.log(step_size or random_walk.best_step(size))),
+            number(target_accept or random_walk.best_acceptance(size)),
+            np.False_,
+        )
+        return metropolis.begin(keys(job), *search.point[:2], thin, metropolis.Walk(*walk))
+
+    blank = blank_search(job)
+    job.driver.prepare(Chains(job.target.density), at(blank))
+    search = jax.device_get(_find_start(job, blank))
+    return Stretch(at(search), evaluations=int(search.iteration) * job.chains)
+
+
+def _with_walk(stretch: Stretch, **changes: Any) -> Stretch:
+    return stretch._replace(
+        state=stretch.state._replace(walk=stretch.state.walk._replace(**changes))
+    )
+
+
+def _windows(job: Job, thin: int) -> tuple[Iterator[int], int]:
+    """The lengths of the windows that learn the steps' shape, and of the last one."""
+    if job.warmup is None:
+        first = max(50, 800 // job.chains)
+        lengths = [first * 2 ** min(i // 2, _MAX_DOUBLINGS) for i in range(2 * _MAX_DOUBLINGS + 2)]
+        affordable = np.cumsum(lengths) <= max(affordable_draws(job, thin), 6 * first)
+        return itertools.compress(lengths, affordable), 2 * first
+    ends = [0]
+    for end in (_WINDOW_ENDS[:-1] * job.warmup).astype(int):
+        ends += [int(end)] if end - ends[-1] >= _MIN_WINDOW <= job.warmup - end else []
+    return iter(np.diff(ends).tolist()), job.warmup - ends[-1]
+
+
+def _behind(_: None, ground: stragglers.Ground) -> Array:
+    return stragglers.by_weight(ground, jax.numpy.ones(()))
+
+
+def _restart_stragglers(job: Job, stretch: Stretch) -> tuple[Stretch, bool]:
+    """Move the chains in modes of no weight to the best. A mode's width is its draws' spread."""
+    heights = stretch.stats.log_density.mean(axis=0)
+    with np.errstate(all="ignore"):
+        ground = stragglers.Ground(heights, 1 / stretch.positions.var(axis=0))
+    behind = np.asarray(job.driver.compile(_behind, None, ground)(ground))
+    source = np.where(behind, np.argmax(heights), np.arange(job.chains))
+    state = stretch.state
+    stats = state.stats._replace(log_density=state.stats.log_density[source])
+    state = state._replace(position=state.position[:, source], stats=stats)
+    return stretch._replace(state=state), bool(behind.any())
+
+
+def tune(job: Job, stretch: Stretch) -> Stretch:
+    """Warm up in windows. Left to choose, they grow until the chains have mixed in two running."""
+    chains, size = Chains(job.target.density), job.target.layout.size
+    windows, last = _windows(job, int(stretch.state.stats.num_steps))
+    stretch, settled = _with_walk(stretch, tuning=np.True_), 0
+    for length in windows:
+        stretch = extend(job, "warm-up", chains, stretch, length)
+        memory = stretch.memory
+        stretch, restarted = _restart_stragglers(job, stretch)
+        if not restarted:
+            factor = random_walk.refit(stretch.state.walk.factor, stretch.positions, memory)
+            log_step = job.target.dtype.type(math.log(random_walk.best_step(size)))
+            stretch = _with_walk(stretch, factor=factor, log_step=log_step)
+        settled = settled + 1 if memory < math.inf and not restarted else 0
+        if job.warmup is None and settled == 2:
+            break
+    if last:
+        stretch = extend(job, "warm-up", chains, stretch, last)
+        log_step = np.log(stretch.stats.step_size[last // 2 :]).mean()
+        stretch = _with_walk(stretch, log_step=log_step)
+    return _with_walk(stretch, tuning=np.False_)
