@@ -8,6 +8,7 @@ import numpyro
 import pytest
 from chains import WEIGHTS, assert_mean_is, assert_steps_follow
 from numpyro import distributions as dist
+from numpyro.contrib.control_flow import scan
 from scipy import stats
 from support import DELAY_LAW, FALSE_ALARM_RATE, ROOT, assert_follows, delay_model, normal_model
 from typer.testing import CliRunner
@@ -33,6 +34,10 @@ def nested_model():
     """The support of one site depends on another, and one is a vector."""
     top = numpyro.sample("top", dist.Gamma(2.0, 1.0))
     numpyro.sample("u", dist.Uniform(0, top).expand([2]))
+
+
+def rescale(value):
+    return dist.LogNormal(jnp.log(value))
 
 
 def acceptance(draws):
@@ -143,7 +148,7 @@ def test_an_improper_target_is_not_trusted():
     "proposal",
     [
         dist.Exponential(0.3),
-        lambda x: dist.LogNormal(jnp.log(x), 1.0),
+        rescale,
         lambda x: dist.Uniform(x - 3, x + 5),
     ],
     ids=["independent", "asymmetric", "sometimes outside, sometimes without a way back"],
@@ -172,13 +177,10 @@ def test_a_proposal_reads_its_globals_anew_and_new_data_compile_nothing(monkeypa
     [
         {"top": dist.Exponential(0.4), "u": lambda u: dist.Normal(u, 1.0)},
         pytest.param(
-            lambda now: {
-                "top": dist.LogNormal(jnp.log(now["top"])),
-                "u": dist.Cauchy(now["u"], 0.5),
-            },
+            lambda now: {"top": rescale(now["top"]), "u": dist.Uniform(0, 2 * now["top"])},
             marks=pytest.mark.slow,
         ),
-        pytest.param(dist.Exponential(np.array([0.4, 0.8, 0.8])), marks=pytest.mark.slow),
+        pytest.param(dist.LogNormal(np.array([0.0, -1.0, -1.0]), 2.0), marks=pytest.mark.slow),
     ],
     ids=["by site", "from all sites", "flattened"],
 )
@@ -186,6 +188,15 @@ def test_several_sites_whose_supports_depend_on_each_other(proposal):
     draws = ss.sample(nested_model, sampler=ss.Metropolis(proposal))
     assert_follows(draws["top"], stats.gamma(2))
     assert_follows(draws["u"][..., 1], stats.expon())
+
+
+@pytest.mark.slow
+def test_a_latent_site_inside_scan():
+    def model():
+        scan(lambda rate, _: (numpyro.sample("x", dist.Exponential(rate)), None), 1.0, None, 2)
+
+    draws = ss.sample(model, sampler=ss.Metropolis(lambda x: dist.LogNormal(jnp.log(x), 2.0)))
+    assert_follows(draws["x"][..., 1], stats.lomax(1))
 
 
 @pytest.mark.slow

@@ -100,6 +100,8 @@ def test_trapped_chains_are_not_trusted(start, message):
         ({"log_weight": lambda state: jnp.zeros(2)}, "one number"),
         ({"log_weight": lambda state: jnp.log(state)}, "start needs a finite log weight"),
         ({"log_weight": lambda state: jnp.sqrt(1.0 - state)}, r"NaN or \+inf"),
+        ({"log_weight": lambda state: TABLE[state]}, r"jnp.asarray\(table\)"),
+        ({"log_weight": lambda state: 0 if state else 1}, "must be written in JAX"),
         ({"start": 0.5}, "A state is an integer"),
         ({"start": 7}, "can never return to"),
         ({"proposal": dist.Normal()}, "discrete NumPyro distribution.*not Normal"),

@@ -1,7 +1,10 @@
 """Checks on matrices, distributions, weights and states."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
+import jax
 import numpy as np
 from scipy import sparse
 
@@ -22,6 +25,20 @@ def _limit_size(name: str, shape: tuple[int, ...]) -> None:
 def require_room(what: str, count: int) -> None:
     if count > MAX_NUMBERS:
         raise InputError(f"{what} would be {count:,} numbers, and the limit is 2³⁰. Ask for fewer.")
+
+
+@contextmanager
+def tracing() -> Iterator[None]:
+    """Float64 for the user's functions, and a plain error for those that JAX cannot trace."""
+    try:
+        with jax.enable_x64(True):
+            yield
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+        raise InputError(
+            "A function of the state must be written in JAX: use jax.numpy for NumPy and math, "
+            "jnp.where for `if`, and jnp.asarray(table)[state] to index an array. "
+            f"JAX says: {str(error).splitlines()[0]}"
+        ) from error
 
 
 def refuse_entries(name: str, values: np.ndarray, bad: np.ndarray, rule: str) -> None:

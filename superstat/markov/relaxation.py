@@ -29,7 +29,9 @@ def _balanced(block: np.ndarray, log_weights: np.ndarray) -> np.ndarray:
 
 
 def _eigenvalues(matrix: np.ndarray) -> np.ndarray:
-    symmetric = np.allclose(matrix, matrix.T, rtol=1e-11, atol=1e-150)
+    # Entries far below rounding change nothing, and their products are slow subnormal numbers.
+    matrix = np.where(matrix < 1e-40, 0.0, matrix)
+    symmetric = np.allclose(matrix, matrix.T, rtol=1e-11, atol=1e-39)
     return linalg.eigvalsh(matrix) if symmetric else linalg.eigvals(matrix)
 
 

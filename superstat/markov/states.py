@@ -82,7 +82,7 @@ def sample_states(
     def kept(state: Array) -> Array:
         return state if keep is None else jnp.asarray(keep(state))
 
-    with jax.enable_x64(True):
+    with checks.tracing():
         words = np.random.default_rng(seed).integers(2**32, size=(2, chains, 2), dtype=np.uint32)
         first = _starts(start, words[0])
         size = first[0].size

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from superstat.errors import ConvergenceWarning, InputError
+from superstat.markov import checks
 
 _MAX_R_HAT = 1.01
 _MIN_ESS = 400
@@ -81,7 +82,7 @@ class Walk:
 def _map(f: Callable, states: np.ndarray) -> np.ndarray:
     rows = states.reshape(-1, *states.shape[2:])
     length = max(1, _BLOCK_NUMBERS // rows[0].size)
-    with jax.enable_x64(True):
+    with checks.tracing():
         each = jax.vmap(lambda state: jax.numpy.asarray(f(state)))
         parts = [
             np.asarray(each(jax.device_put(rows[first : first + length])))

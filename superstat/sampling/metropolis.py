@@ -23,7 +23,7 @@ _PILOT_DRAWS = 1000
 _BATCH = 1000
 # R-hat is about 1 + τ/draws, and must stay below 1.01 in every coordinate.
 _DRAWS_PER_MEMORY = 300
-_MAX_DEFAULT_DRAWS = 20_000
+_MAX_DEFAULT_DRAWS = 50_000
 
 
 @dataclass(frozen=True, repr=False)
@@ -125,14 +125,20 @@ def _burn(job: Job, chains: walk.Chains, stretch: walk.Stretch) -> walk.Stretch:
 
 
 def _draw(job: Job, chains: walk.Chains, warm: walk.Stretch, covariance: np.ndarray) -> Run:
-    """The draws that were asked for; or else a first batch, which shows how many more to make."""
-    parts = [walk.extend(job, "sampling", chains, warm, job.draws or _BATCH)]
-    if job.draws is None:
-        most = min(walk.affordable_draws(job, int(warm.state.stats.num_steps)), _MAX_DEFAULT_DRAWS)
-        wanted = parts[0].memory * max(_DRAWS_PER_MEMORY, 2000 / job.chains)
-        more = int(min(wanted + _BATCH, most) // _BATCH - 1) * _BATCH
-        if more > 0:
-            parts.append(walk.extend(job, "sampling", chains, parts[0], more))
+    """The draws that were asked for; or else batches, until one shows how many are enough."""
+    total, memory = job.draws or _BATCH, math.inf
+    parts = [walk.extend(job, "sampling", chains, warm, total)]
+    most = min(walk.affordable_draws(job, int(warm.state.stats.num_steps)), _MAX_DEFAULT_DRAWS)
+    while job.draws is None and memory == math.inf:
+        memory = parts[-1].memory
+        enough = memory * max(_DRAWS_PER_MEMORY, 2000 / job.chains) + _BATCH
+        more = (
+            int(min(8 * total if memory == math.inf else enough, most)) // _BATCH * _BATCH - total
+        )
+        if more <= 0:
+            break
+        parts.append(walk.extend(job, "sampling", chains, parts[-1], more))
+        total += more
     records = [(part.positions, part.stats) for part in parts]
     positions, stats = jax.tree.map(lambda *arrays: np.concatenate(arrays), *records)
     return Run(positions, stats, warm.iterations, parts[-1].evaluations, covariance)

@@ -17,8 +17,8 @@ from numpyro import distributions as dist
 from numpyro import handlers, validation_enabled
 
 from superstat.errors import InputError
+from superstat.program import Program
 from superstat.sampling import model as models
-from superstat.sampling.program import Program
 from superstat.sampling.target import Target, trace_with_data
 
 FORMS = (
@@ -46,25 +46,20 @@ class _Point(NamedTuple):
     inside: Array
 
 
-def _locate(model: models.Model, layout: models.Layout, given: Mapping, own: bool) -> _Point:
-    """Both sets of coordinates of a point, from the model's `own` or the unconstrained ones."""
-    values, parts, log_jacobians, inside = {}, {}, [], []
-
-    def place(site: dict[str, Any]) -> Any:
-        if not models.is_latent(site) or site["value"] is not None:
-            return None
-        name, transform = site["name"], models.site_transform(site)
-        part = transform.inv(given[name]) if own else given[name]
-        value = given[name] if own else transform(part)
-        values[name], parts[name] = value, part
-        log_jacobians.append(jnp.sum(transform.log_abs_det_jacobian(part, value)))
-        # An inverse transform may clip or project a value from outside, so the support must say.
-        inside.append(jnp.all(site["fn"].support(value)) & jnp.all(jnp.isfinite(part)))
-        return value
-
-    handlers.substitute(models.runnable(model), substitute_fn=place)()
-    log_jacobian = jnp.stack(log_jacobians).sum()
-    return _Point(values, layout.join(parts), log_jacobian, jnp.stack(inside).all())
+def _point(sites: models.Sites, layout: models.Layout, position: Array | None = None) -> _Point:
+    """Both sets of coordinates of the point at which the model gave these `sites`."""
+    values = {name: jnp.asarray(sites[name]["value"]) for name, _ in layout.shapes}
+    transforms = {name: models.site_transform(sites[name]) for name in values}
+    if position is None:
+        position = layout.join({name: transforms[name].inv(values[name]) for name in values})
+    log_jacobians = [
+        jnp.sum(transforms[name].log_abs_det_jacobian(part, values[name]))
+        for name, part in layout.split(position).items()
+    ]
+    # An inverse transform may clip or project a value from outside, so the support must say.
+    inside = [jnp.all(sites[name]["fn"].support(value)) for name, value in values.items()]
+    inside.append(jnp.isfinite(position).all())
+    return _Point(values, position, jnp.stack(log_jacobians).sum(), jnp.stack(inside).all())
 
 
 def _call(proposal: Any, state: Any) -> Any:
@@ -168,18 +163,20 @@ def trace_proposal(proposal: Any, target: Target) -> Proposer:
     layout = target.layout
 
     def trial(model: models.Model, words: Array, position: Array) -> list[Array]:
-        here = _locate(model, layout, layout.split(position), own=False)
+        sites = models.run_at(model, layout, position)[1]
+        here = _point(sites, layout, position)
         forward = _Law(proposal, here.values, layout)
         key = jax.random.wrap_key_data(words, impl="threefry2x32")
-        there = _locate(model, layout, forward.sample(key, target.dtype), own=True)
+        moved = handlers.substitute(models.runnable(model), forward.sample(key, target.dtype))
+        there = _point(handlers.trace(moved).get_trace(), layout)
         log_return = _Law(proposal, there.values, layout).log_prob(here.values)
         log_ratio = (
             log_return - forward.log_prob(there.values) + here.log_jacobian - there.log_jacobian
         )
         valid = there.inside & jnp.isfinite(log_ratio)
         # Far out, a position is rounded onto the edge of its support, and cannot be found again.
-        faithful = _locate(model, layout, here.values, own=True).position
-        faithful = jnp.all(abs(faithful - position) <= 0.01 * (1 + abs(position)))
+        drift = abs(_point(sites, layout).position - position)
+        faithful = jnp.all(drift <= 0.01 * (1 + abs(position)))
         return [
             jnp.where(valid, there.position, position).astype(target.dtype),
             jnp.where(valid, log_ratio, -jnp.inf).astype(target.dtype),

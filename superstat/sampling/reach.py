@@ -12,8 +12,8 @@ import numpy as np
 from jax import Array, lax
 
 from superstat.errors import InputError
+from superstat.program import Program
 from superstat.sampling import diagnostics
-from superstat.sampling.program import Program
 from superstat.sampling.proposal import Proposer, Trial
 from superstat.sampling.run import Job
 from superstat.sampling.target import log_density

@@ -13,9 +13,9 @@ from jax import Array, lax
 from superstat.errors import ModelError
 from superstat.mcmc import metropolis, random_walk, start, stragglers
 from superstat.mcmc.noise import Noise
+from superstat.program import Program
 from superstat.sampling.diagnostics import rough_autocorrelation_time
 from superstat.sampling.model import over_chains
-from superstat.sampling.program import Program
 from superstat.sampling.proposal import Trial
 from superstat.sampling.run import Job, blank_search, find_start
 
