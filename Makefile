@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow lint format benchmark
+.PHONY: demo test test-slow lint format benchmark notebooks
 
 demo: $(VENV)/installed
 	$(BIN)/superstat demo --plots superstat-demo
@@ -23,7 +23,12 @@ format: $(VENV)/installed-dev
 	$(BIN)/ruff check --fix .
 
 benchmark: $(VENV)/installed
+	$(BIN)/python benchmarks/markov.py
 	$(BIN)/python benchmarks/speed.py
+
+notebooks: $(VENV)/installed
+	$(BIN)/pip install --quiet --editable ".[notebooks]"
+	$(BIN)/jupyter execute --inplace notebooks/*.ipynb
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -2,6 +2,7 @@
 
     python benchmarks/false_alarms.py --seeds 500 --samplers hmc
     python benchmarks/false_alarms.py --seeds 50 --samplers hmc,nuts
+    python benchmarks/false_alarms.py --seeds 50 --samplers metropolis
 
 Every model here is right, so each "disagree" is a false alarm. Alarms at 0.1% are too rare to
 count well, so the table also counts the runs that would have alarmed at 1% and at 5%. The last
@@ -17,6 +18,7 @@ from numpyro import distributions as dist
 from scipy import stats
 
 import superstat as ss
+from superstat.cli import SAMPLERS
 
 
 def law(local, n, beta0):
@@ -73,6 +75,6 @@ if __name__ == "__main__":
     parser.add_argument("--samplers", default="hmc,nuts")
     parser.add_argument("--models", default=",".join(CASES))
     options = parser.parse_args()
-    chosen = [getattr(ss, name.upper())() for name in options.samplers.split(",")]
+    chosen = [getattr(ss, SAMPLERS[name])() for name in options.samplers.split(",")]
     rows = {name: study(name, chosen, options.seeds) for name in options.models.split(",")}
     print(pd.DataFrame.from_dict(rows, orient="index").to_string())
