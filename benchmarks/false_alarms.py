@@ -2,7 +2,7 @@
 
     python benchmarks/false_alarms.py --seeds 500 --samplers hmc
     python benchmarks/false_alarms.py --seeds 50 --samplers hmc,nuts
-    python benchmarks/false_alarms.py --seeds 50 --samplers metropolis
+    python benchmarks/false_alarms.py --seeds 25 --samplers metropolis
 
 Every model here is right, so each "disagree" is a false alarm. Alarms at 0.1% are too rare to
 count well, so the table also counts the runs that would have alarmed at 1% and at 5%. The last

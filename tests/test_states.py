@@ -41,6 +41,12 @@ def test_the_energy_of_an_ising_ring_at_two_temperatures_with_one_compilation(co
     assert walk.states.shape == (32, 2000, SPINS)
 
 
+def test_free_spins_reach_states_of_both_parities():
+    walk = sample_states(ring, change_one([-1, 1]), np.ones(4, int), {"beta": 0.0})
+    assert walk.acceptance_rate == 1
+    assert_mean_is((walk.states.sum(axis=-1) ** 4).mean(axis=1), 40)
+
+
 @pytest.mark.parametrize(
     ("move", "proposal"),
     [

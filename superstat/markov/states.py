@@ -53,7 +53,7 @@ def sample_states(
         chains: How many run side by side.
         warmup: Draws that are thrown away first.
         draws: Draws kept from each chain.
-        thin: Proposals for each draw. The default is one sweep: as many as a state has entries.
+        thin: Proposals for each draw. The default is one sweep: the state's size, made odd.
         keep: A JAX function of the state, whose value is stored in its place to save memory.
         seed: The same seed gives the same walk on the same machine.
     """
@@ -66,12 +66,7 @@ def sample_states(
             "For an array of weights, use ss.markov.metropolis_hastings."
         )
     move, given = as_move(proposal), dict(data or {})
-    arrays = {
-        name: np.array(value, float if np.asarray(value).dtype.kind == "f" else None)
-        for name, value in given.items()
-        if isinstance(value, float | np.floating)
-        or (hasattr(value, "__array__") and np.ndim(value))
-    }
+    arrays = _arrays_in(given)
 
     def weigh(arrays: dict[str, Any], state: Array) -> Array:
         value = jnp.asarray(log_weight(state, **(given | arrays)), float)
@@ -86,7 +81,8 @@ def sample_states(
         words = np.random.default_rng(seed).integers(2**32, size=(2, chains, 2), dtype=np.uint32)
         first = _starts(start, words[0])
         size = first[0].size
-        thin = size if thin is None else checks.count("thin", thin, 1)
+        # Where every flip is accepted, an even number of them would keep to half of the states.
+        thin = size | 1 if thin is None else checks.count("thin", thin, 1)
         record = jax.eval_shape(kept, first[0])
         checks.require_room("These draws (see keep=)", chains * draws * math.prod(record.shape))
         state = _begin(partial(weigh, jax.device_put(arrays)), move, first, words[1])
@@ -109,6 +105,16 @@ def sample_states(
             "state that is not allowed, return −inf."
         )
     return Walk(states, float(state.accepted.sum() - before) / (chains * draws * thin))
+
+
+def _arrays_in(data: dict[str, Any]) -> dict[str, np.ndarray]:
+    """Copies of the floats and arrays, which become arguments. Whole numbers may be sizes."""
+    found = {k: np.array(v) for k, v in data.items() if type(v) is float or hasattr(v, "__array__")}
+    return {
+        name: array.astype(float) if array.dtype.kind == "f" else array
+        for name, array in found.items()
+        if array.dtype.kind == "f" or (array.ndim and array.dtype.kind in "biu")
+    }
 
 
 def _key(words: Any) -> Array:
