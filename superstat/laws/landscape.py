@@ -141,7 +141,9 @@ def _growth(energies: Array) -> tuple[Array, Array]:
     """
     last, before = -jnp.diff(energies, axis=0)
     rising = (last > 0) & (before > 0)
-    exponent = jnp.log(jnp.where(rising, last, 1.0) / jnp.where(rising, before, 1.0)) / _PROBE
+    exponent = (
+        jnp.log(jnp.where(rising, last, 1.0)) - jnp.log(jnp.where(rising, before, 1.0))
+    ) / _PROBE
     exponent = jnp.where(abs(exponent) < 1e-3, 0.0, exponent)
     return jnp.where(rising & (exponent >= 0), last, 0.0), exponent
 

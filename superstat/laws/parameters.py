@@ -53,6 +53,7 @@ def checked_dimension(owner: str, dim: Any) -> int:
 
 def ends_of(support: Any) -> tuple[Any, Any]:
     """The lower and the upper end of a NumPyro constraint; None where there is none."""
+    support = getattr(support, "base_constraint", support)
     ends = (getattr(support, end, None) for end in ("lower_bound", "upper_bound"))
     low, high = (
         None if end is None or (not is_traced(end) and np.isinf(end).all()) else end for end in ends

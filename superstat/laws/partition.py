@@ -33,6 +33,22 @@ def boltzmann_weight(energy: Energy, log_beta: Array) -> Array:
     return -times_beta(*energy.factored(), log_beta)
 
 
+def _beyond_the_ends(log_f: Callable, limits: tuple[Array, Array], total: Array) -> Array:
+    """What the tails past ±FAR add to a log integral.
+
+    If a mixing law starts right at the critical β, they fall only as a power of log |u|.
+    """
+    column = [1] * total.ndim
+    probes = as_default(panels.FAR * np.array([[-1, 1], [-0.5, 0.5]])).reshape(2, 2, *column)
+    end, halfway = lax.stop_gradient(log_f(probes) - total)
+    is_open = abs(jnp.stack(jnp.broadcast_arrays(*limits, total)[:2])) >= panels.FAR
+    power = (halfway - end) / math.log(2)
+    share = jnp.where(
+        is_open & (end > -50) & (power > 1), panels.FAR * jnp.exp(end) / (power - 1), 0
+    )
+    return jnp.log1p(share.sum(axis=0))
+
+
 def log_integral(
     landscape: Landscape,
     weight: Weight,
@@ -52,7 +68,11 @@ def log_integral(
             moment = 0.0 if order is None else jnp.where(order == 0, 0.0, order * log_distance)
             return weight(energy, log_beta) + log_stretch + moment
 
-        return panels.integrate(log_f, position(low), position(high), landmarks, _SLOTS)
+        limits = position(low), position(high)
+        total, error = panels.integrate(log_f, *limits, landmarks, _SLOTS)
+        if weight is boltzmann_weight:
+            return total, error
+        return total + _beyond_the_ends(log_f, limits, total), error
 
     return panels.in_chunks(
         integrate, (log_beta, tuple(map(as_default, stretch)), order), batch_shape

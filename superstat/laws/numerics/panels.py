@@ -68,7 +68,8 @@ def _values(log_f: LogFunction, points: Array) -> Array:
     return jnp.where(jnp.isnan(values), -jnp.inf, values)
 
 
-def _examine(log_f: LogFunction, left: Array, right: Array) -> Panels:
+def _examine(log_f: LogFunction, left: Array, right: Array) -> tuple[Panels, Array]:
+    """The panels, and the highest value met at infinity."""
     nodes, rows = _lobatto_rule()
     column = (-1, *[1] * left.ndim)
     width = right - left
@@ -94,7 +95,9 @@ def _examine(log_f: LogFunction, left: Array, right: Array) -> Panels:
     wide = span > 2 / 3
     first = jnp.where(wide, 1 / 3, jnp.where(start == 0, span / 2, start))
     second = jnp.where(wide, 2 / 3, jnp.where(end == 1, 1 - span / 2, end))
-    return Panels(left, right, log_mass, log_error, left + width * first, left + width * second)
+    panels = Panels(left, right, log_mass, log_error, left + width * first, left + width * second)
+    ends = jnp.where(left <= -FAR, values[0], jnp.where(right >= FAR, values[-1], -jnp.inf))
+    return panels, jnp.where(width > 0, ends, -jnp.inf).max(axis=0)
 
 
 def _tolerance(panels: Panels) -> Array:
@@ -128,13 +131,14 @@ def _search(log_f: LogFunction, knots: Array, slots: int) -> Mesh:
         return jnp.where(values == wanted, slot, slots - 1).min(axis=0)
 
     def refine(carry: tuple) -> tuple:
-        turn, table, spilt, worst, tolerance = carry
+        turn, table, spilt, at_infinity, worst, tolerance = carry
         panels, starting = Panels(*table), turn < opening
         index = first_at(panels.log_error, worst)
         parent = Panels(*jnp.take_along_axis(table, index[None, None], axis=1)[:, 0])
         cuts = jnp.stack([parent.left, parent.first_cut, parent.second_cut, parent.right])
         edges = jnp.where(starting, lax.dynamic_slice_in_dim(knots, 3 * turn, 4), cuts)
-        parts = jnp.stack(_examine(log_f, edges[:3], edges[1:]))
+        examined, ends = _examine(log_f, edges[:3], edges[1:])
+        parts, at_infinity = jnp.stack(examined), jnp.maximum(at_infinity, ends)
 
         # The parts take the place of their parent and of the two lightest finished panels.
         largest = jnp.finfo(table.dtype).max
@@ -150,17 +154,17 @@ def _search(log_f: LogFunction, knots: Array, slots: int) -> Mesh:
         index = jnp.broadcast_to(index, parts.shape)
         table = jnp.put_along_axis(table, index, parts, axis=1, inplace=False, mode="drop")
         panels = Panels(*table)
-        return turn + 1, table, spilt, panels.log_error.max(axis=0), _tolerance(panels)
+        worst = panels.log_error.max(axis=0)
+        return turn + 1, table, spilt, at_infinity, worst, _tolerance(panels)
 
     zero = jnp.zeros((slots, *knots.shape[1:]), knots.dtype)
     empty = jnp.stack(Panels(zero, zero, zero - jnp.inf, zero - jnp.inf, zero, zero))
     nothing = zero[0] - jnp.inf
-    _, table, spilt, *_ = lax.while_loop(go_on, refine, (0, empty, nothing, nothing, nothing))
+    _, table, spilt, at_infinity, *_ = lax.while_loop(go_on, refine, (0, empty, *[nothing] * 4))
     panels = Panels(*table)
     total = jnp.logaddexp(log_sum(panels.log_mass), spilt)
     error = jnp.exp(panels.log_error.max(axis=0) - total) / jnp.maximum(1, abs(total))
-    at_an_end = (panels.left <= -FAR) | (panels.right >= FAR)
-    diverges = (at_an_end & (panels.log_mass > total - 12)).any(axis=0)
+    diverges = (at_infinity > 0) | (at_infinity + math.log(50 * FAR) > total + 16 * _noise(total))
     return Mesh(panels, jnp.where(diverges, jnp.inf, total), jnp.nan_to_num(error))
 
 

@@ -1,4 +1,4 @@
-"""The area under one log-concave peak, by a fixed rule of 64 nodes.
+"""The area under one log-concave peak, by a fixed rule.
 
 About its mode, the integrand of a density under log-normal or inverse χ² mixing is exp(−D(y)), with
 D(y) = rising·φ(y) + falling·φ(−y) + bend·y²/2 and φ(y) = eʸ − 1 − y. So no search is needed.
@@ -10,7 +10,6 @@ from jax import Array, lax
 
 from superstat.laws.numerics.special import exp_rest, legendre_rule, window
 
-_NODES_EACH_SIDE = 32
 _DEPTH = 21.0  # The rule ends where D reaches this.
 
 
@@ -36,9 +35,11 @@ def _sums(sizes: tuple, with_moments: bool) -> list[Array]:
         return sums, None
 
     count = 2 + len(jax.tree.leaves(sizes)) if with_moments else 1
+    # With both exponential terms, the peak can be a long plateau between two cliffs.
+    nodes_each_side = 32 if sizes[1] is None else 48
     # XLA's own reductions are several times slower than this loop.
     return lax.scan(
-        add, [none] * count, legendre_rule(_NODES_EACH_SIDE, 0), unroll=2 if with_moments else 8
+        add, [none] * count, legendre_rule(nodes_each_side, 0), unroll=2 if with_moments else 8
     )[0]
 
 
