@@ -117,6 +117,15 @@ MIXINGS = {
 }
 
 
+N, BETA0 = 9.0, 1.7
+# Local laws whose marginal under χ²(N, BETA0) SciPy has.
+SCALAR_LAWS = {
+    "exponential": (ss.local.Exponential(), stats.lomax(N / 2, scale=N / (2 * BETA0))),
+    "gaussian": (ss.local.Gaussian(0.5, 2.0), stats.t(N, 0.5, (2 * BETA0) ** -0.5)),
+    "poisson": (ss.local.Poisson(), stats.nbinom(N / 2, N / (N + 2 * BETA0))),
+}
+
+
 def build(local_name, mixing_name, parameters=None, unit=1.0, method="auto"):
     one, other = LOCALS[local_name], MIXINGS[mixing_name]
     values = list(parameters_of(local_name, mixing_name) if parameters is None else parameters)

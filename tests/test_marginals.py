@@ -6,9 +6,8 @@ import mpmath
 import numpy as np
 import numpyro
 import pytest
-from numpyro import distributions as dist
+from catalogue import BETA0, SCALAR_LAWS, N
 from numpyro.contrib.control_flow import scan
-from numpyro.infer import Predictive
 from numpyro.infer.util import log_density
 from scipy import integrate, stats
 from support import assert_follows, assert_independent_draws_follow, chi2_law
@@ -17,13 +16,6 @@ import superstat as ss
 from superstat.laws.counts import poisson_from_normal
 
 pytestmark = pytest.mark.usefixtures("float64")
-N, BETA0 = 9.0, 1.7
-# Each local law, and SciPy's name for its marginal.
-SCALAR_LAWS = {
-    "exponential": (ss.local.Exponential(), stats.lomax(N / 2, scale=N / (2 * BETA0))),
-    "gaussian": (ss.local.Gaussian(0.5, 2.0), stats.t(N, 0.5, (2 * BETA0) ** -0.5)),
-    "poisson": (ss.local.Poisson(), stats.nbinom(N / 2, N / (N + 2 * BETA0))),
-}
 LOCALS = [law for law, _ in SCALAR_LAWS.values()] + [ss.local.Maxwell(3, 2.0)]
 
 
@@ -151,6 +143,8 @@ def test_batches_equal_their_elements_through_jit_and_vmap(dim):
         lambda n: chi2_law(ss.local.Gaussian(n * np.array([0.1, 0.2])), n, BETA0),
         lambda n: chi2_law(ss.local.Gaussian(n / 10, dim=2), n * np.array([1.0, 2.0]), BETA0),
         lambda n: chi2_law(ss.local.Exponential(), n, BETA0),
+        lambda n: ss.Superstatistics(ss.local.Gamma(n), ss.mixing.LogNormal(n / 10, 0.5)),
+        lambda n: ss.Superstatistics(ss.local.Gamma(n * np.ones(2)), ss.mixing.TwoLevel(1.0, n)),
         lambda n: ss.QGaussian(1 + 1 / n, n * np.array([1.0, 2.0])),
         lambda n: ss.QExponential(1 + 1 / n, n * np.array([1.0, 2.0])),
     ],
@@ -201,39 +195,6 @@ def test_the_tail_of_huge_counts():
     law = chi2_law(ss.local.Poisson(), 1e300, 1e8)
     expected = mpmath.gammainc(1e8 + 20_001, 1e8, mpmath.inf, regularized=True)
     assert law.cdf(1e8 + 20_000) == pytest.approx(float(expected), rel=1e-9)
-
-
-@pytest.mark.parametrize("name", SCALAR_LAWS)
-def test_joint_has_the_marginal_and_a_beta_for_each_element(name):
-    local, reference = SCALAR_LAWS[name]
-
-    def model():
-        with numpyro.plate("pair", 2):
-            ss.joint("u", chi2_law(local, N, BETA0))
-
-    draws = ss.sample(model)
-    assert draws["u"].shape[2:] == draws["u_beta"].shape[2:] == (2,)
-    assert_follows(draws["u"][..., 1], reference)
-    assert_follows(draws["u_beta"][..., 0], stats.chi2(N, scale=BETA0 / N))
-
-
-@pytest.mark.parametrize("how", ["obs", "condition"])
-def test_joint_with_observed_values_gives_each_its_conjugate_posterior(how):
-    law, u = chi2_law(ss.local.Exponential(), 5, 1.7), np.array([1.3, 20.0])
-    conditioned = numpyro.handlers.condition(lambda: ss.joint("u", law), {"u": u})
-    draws = ss.sample(conditioned if how == "condition" else lambda: ss.joint("u", law, obs=u))
-    for i in range(2):
-        assert_follows(draws["u_beta"][..., i], stats.gamma(3.5, scale=1 / (5 / 3.4 + u[i])))
-
-
-def test_predictive_rebuilds_a_joint_value_from_the_draws():
-    def model(y=None):
-        u = ss.joint("u", chi2_law(ss.local.Exponential(), 5, 0.5))
-        numpyro.sample("y", dist.Normal(u), obs=y)
-
-    draws = ss.sample(model, {"y": 20.0})
-    predicted = Predictive(model, dict(draws), batch_ndims=2)(jax.random.key(0))
-    assert_independent_draws_follow(predicted["y"] - draws["u"], "norm")
 
 
 def test_q_and_b_describe_the_same_density():

@@ -95,17 +95,13 @@ def log_prob(form: Form, u: Array) -> Array:
 
 @jax.jit
 def log_prob_block(form: Form, u: Array, mask: Array) -> Array:
-    return form.log_average(block_likelihood(form.local, u, mask))
-
-
-def block_likelihood(local: Integrand, u: Array, mask: Array) -> Kernel:
-    return local.with_batch_axes(lambda rank: [rank]).likelihood(u, mask)
+    return form.log_average(form.local.over_blocks().likelihood(u, mask))
 
 
 @jax.jit
 def likelihood(local: Integrand, u: Array, mask: Array | None) -> Kernel:
     """Without its constant, which a posterior does not need and which may be infinite."""
-    kernel = local.likelihood(u) if mask is None else block_likelihood(local, u, mask)
+    kernel = (local if mask is None else local.over_blocks()).likelihood(u, mask)
     return replace(kernel, constant=jnp.where(jnp.isnan(kernel.constant), jnp.nan, 0.0))
 
 

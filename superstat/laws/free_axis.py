@@ -69,7 +69,7 @@ class FreeAxis(Axis):
 
     def _continued(self, w: Array) -> Array:
         used = jnp.clip(w, *self.ends)
-        slope = jnp.where(w < used, *self.slopes)
+        slope = jnp.where(w < used, self.slopes[0], self.slopes[1])
         return self._at(used) + slope * (w - used) - self.log_norm
 
     def log_density(self, w: Array) -> Array:

@@ -104,7 +104,7 @@ def flat() -> Kernel:
 
 
 def around(centre: Array, power: Any) -> tuple[Array, ...]:
-    """Landmarks of the peak or the cliff of a gamma law with this shape and its mean at `centre`."""
+    """Landmarks of the peak or cliff of a gamma law with the shape `power`, at `centre`."""
     width = jnp.maximum(power, 1.0) ** -0.5
     return centre - 8 * width, centre, centre + jnp.log1p(8 * width + 32 * width**2)
 

@@ -83,7 +83,7 @@ class Landscape:
 
     def path(
         self, log_beta: Array, origin: Array
-    ) -> tuple[Callable[[Array], tuple[Array, Energy, Array, Array]], Callable, list[Array]]:
+    ) -> tuple[Callable[[Array], tuple[Array, Energy, Array, Array]], Callable, list]:
         """A coordinate w that suits this β.
 
         Returns:

@@ -128,7 +128,7 @@ class Superstatistics(dist.Distribution):
         if mask is not None:
             if u.ndim == self.event_dim:
                 raise InputError("A block needs an axis of values, but a single value was given.")
-            law, local = (each.with_batch_axes(lambda rank: [rank]) for each in (law, local))
+            law, local = law.over_blocks(), local.over_blocks()
         missing = jnp.isnan(u).any(events)
         unusable = ~law.support(u) | ~jnp.isfinite(u).all(events)
         used = jnp.asarray(True if mask is None else mask, bool)

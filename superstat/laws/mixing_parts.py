@@ -24,9 +24,9 @@ def unexpanded(law: dist.Distribution) -> dist.Distribution:
     return unexpanded(law.base_dist) if isinstance(law, dist.ExpandedDistribution) else law
 
 
-def is_family(law: dist.Distribution, family: type) -> bool:
+def is_family(law: dist.Distribution, family: Any) -> bool:
     """A subclass with a density of its own is not of the family."""
-    return isinstance(law, family) and type(law).log_prob is family.log_prob
+    return type(law).log_prob is family.log_prob and isinstance(law, family)
 
 
 def gamma_parameters(law: dist.Distribution) -> tuple[Any, Any] | None:
@@ -46,9 +46,7 @@ def levels_of(law: dist.Distribution) -> tuple[Any, Any] | None:
     if not law.has_enumerate_support:
         return None
     values = law.enumerate_support()
-    return tuple(
-        jnp.moveaxis(x, 0, -1) for x in (as_default(values), jnp.exp(law.log_prob(values)))
-    )
+    return jnp.moveaxis(values, 0, -1), jnp.moveaxis(jnp.exp(law.log_prob(values)), 0, -1)
 
 
 def is_own_density(law: dist.Distribution) -> bool:

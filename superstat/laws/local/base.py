@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 from numpyro import distributions as dist
 from numpyro.distributions import constraints
@@ -53,6 +53,10 @@ class Parametrised(ABC):  # noqa: B024
             setattr(law, name, jnp.expand_dims(getattr(self, name), places))
         return law
 
+    def over_blocks(self, axes: int = 1) -> Self:
+        """A copy whose parameters broadcast against values with more axes after the batch."""
+        return self.with_batch_axes(lambda rank: range(rank, rank + axes))
+
 
 class Integrand(Parametrised):
     """A local law as the marginal's integrals need it."""
@@ -83,16 +87,18 @@ class Integrand(Parametrised):
 
     def tails_under(self, measure: Measure) -> Callable[[Array], Tails]:
         by_part = {
-            id(each): self.with_batch_axes(
-                lambda rank, hidden=each.hidden: range(rank, rank + hidden)  # type: ignore[misc]
-            ).tails_over(each.part)
+            id(each): self.over_blocks(each.hidden).tails_over(each.part)
             for each in measure.components
         }
 
         def tails(u: Array) -> Tails:
             below, above = measure.total(lambda each: jnp.stack(by_part[id(each)](each.spread(u))))
-            # Of a sum near 1, only the complement has all its digits.
-            return both_tails(jnp.where(above <= below, above, below), above <= below)
+            # Of a sum near 1, only the complement has all its digits. But at the start of the
+            # support, only `above` has a slope.
+            at_start = below == -jnp.inf
+            above -= lax.stop_gradient(jnp.where(at_start, above, 0.0))
+            upper = at_start | (above <= below)
+            return both_tails(jnp.where(upper, above, below), upper)
 
         return tails
 

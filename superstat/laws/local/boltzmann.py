@@ -171,6 +171,7 @@ class Boltzmann(LocalLaw):
 
     def prepared(self, mixing: dist.Distribution | None) -> Surveyed:
         known, landscape = self._known(), self._landscape()
+        table: Table | None
         if known:
             table = known.table
         else:

@@ -58,7 +58,7 @@ def log_add(*terms: Array) -> Array:
 
 def both_tails(tail: Array, is_upper: Array) -> tuple[Array, Array]:
     """The log probabilities below and above a point, from one of them."""
-    tail = jnp.where(tail > 0, 0.0, tail)
+    tail -= lax.stop_gradient(jnp.maximum(tail, 0.0))  # Rounding can put it above 0.
     other = log1m_exp(tail)
     return jnp.where(is_upper, other, tail), jnp.where(is_upper, tail, other)
 

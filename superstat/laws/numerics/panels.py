@@ -160,7 +160,8 @@ def _search(log_f: LogFunction, knots: Array, slots: int) -> Mesh:
     zero = jnp.zeros((slots, *knots.shape[1:]), knots.dtype)
     empty = jnp.stack(Panels(zero, zero, zero - jnp.inf, zero - jnp.inf, zero, zero))
     nothing = zero[0] - jnp.inf
-    _, table, spilt, at_infinity, *_ = lax.while_loop(go_on, refine, (0, empty, *[nothing] * 4))
+    first: tuple = (0, empty, *[nothing] * 4)
+    _, table, spilt, at_infinity, *_ = lax.while_loop(go_on, refine, first)
     panels = Panels(*table)
     total = jnp.logaddexp(log_sum(panels.log_mass), spilt)
     error = jnp.exp(panels.log_error.max(axis=0) - total) / jnp.maximum(1, abs(total))

@@ -19,7 +19,7 @@ def _sums(sizes: tuple, with_moments: bool) -> list[Array]:
     rising, falling, bend = (none if size is None else size for size in sizes)
     ends = window(none, rising, falling, bend, _DEPTH), -window(none, falling, rising, bend, _DEPTH)
 
-    def add(sums: list[Array], node: tuple[Array, Array]) -> tuple[list[Array], None]:
+    def add(sums: list[Array], node: tuple) -> tuple[list[Array], None]:
         for end in ends:
             y = end * node[0]
             up, down = exp_rest(y), exp_rest(-y)
@@ -28,7 +28,7 @@ def _sums(sizes: tuple, with_moments: bool) -> list[Array]:
                 (size, *form) for size, form in zip(sizes, forms, strict=True) if size is not None
             ]
             height = abs(end) * node[1] * jnp.exp(-sum(size * shape for size, shape, _ in used))
-            factors = [1.0]
+            factors: list = [1.0]
             if with_moments:
                 factors += [sum(size * slope for size, _, slope in used), *(row[1] for row in used)]
             sums = [total + height * factor for total, factor in zip(sums, factors, strict=True)]
@@ -54,4 +54,6 @@ def _derivative(sizes: tuple, tangents: tuple) -> tuple[Array, Array]:
     area, stretch, *moments = _sums(sizes, True)
     # `stretch` equals the area, but shares the moments' error. Else a narrow peak would magnify it.
     changes = zip(jax.tree.leaves(tangents), moments, strict=True)
-    return jnp.log(area), -sum(tangent * (moment / stretch) for tangent, moment in changes)
+    return jnp.log(area), -sum(
+        (change * (moment / stretch) for change, moment in changes), 0 * area
+    )

@@ -21,10 +21,11 @@ def _without_numbers(jaxpr: Any) -> tuple[Any, list[np.ndarray]]:
     variables, numbers = [], []
 
     def lifted(atom: Any) -> Any:
-        if not (isinstance(atom, core.Literal) and jnp.issubdtype(atom.aval.dtype, jnp.floating)):
+        aval = atom.aval
+        if not (isinstance(atom, core.Literal) and jnp.issubdtype(aval.dtype, jnp.floating)):
             return atom
-        variables.append(core.Var(atom.aval))
-        numbers.append(np.asarray(atom.val, atom.aval.dtype))
+        variables.append(core.Var(aval))
+        numbers.append(np.asarray(atom.val, aval.dtype))
         return variables[-1]
 
     equations = [each.replace(invars=list(map(lifted, each.invars))) for each in jaxpr.eqns]
