@@ -154,7 +154,8 @@ def grid(parts, kinks=()):
             edges = np.sort([*np.linspace(-90, np.log(0.5), 500), *cuts])
             half = np.diff(edges)[:, None] / 2
             p = np.exp(edges[:-1, None] + half * (nodes + 1))
-            found.append([quantile(p).ravel(), (weight * half * weights * p).ravel()])
+            with np.errstate(divide="ignore"):  # SciPy's farthest quantiles can overflow.
+                found.append([quantile(p).ravel(), (weight * half * weights * p).ravel()])
     beta, mass = np.concatenate(found, axis=1)
     return beta[np.isfinite(beta)], mass[np.isfinite(beta)]
 

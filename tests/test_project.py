@@ -14,7 +14,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def imported_by(package):
-    for path in (ROOT / "superstat" / package).glob("*.py"):
+    for path in (ROOT / "superstat" / package).rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.Import):
                 yield from (alias.name for alias in node.names)
@@ -29,7 +29,7 @@ def test_the_sampler_uses_only_jax_numpy_and_optax():
 
 @pytest.mark.parametrize(
     ("package", "allowed"),
-    [("mcmc", {"mcmc"}), ("laws", {"laws", "errors"}), ("markov", {"markov", "errors"})],
+    [("mcmc", {"mcmc"}), ("laws", {"laws", "errors", "program"}), ("markov", {"markov", "errors"})],
 )
 def test_the_lowest_layers_import_no_sibling(package, allowed):
     own = {name.split(".")[1] for name in imported_by(package) if name.startswith("superstat")}

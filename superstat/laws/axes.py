@@ -6,7 +6,7 @@ An axis is a coordinate w that covers the whole line, in which a density has no 
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -20,8 +20,6 @@ from superstat.laws.numerics.panels import FAR
 from superstat.laws.numerics.peak_area import log_peak_area
 from superstat.laws.numerics.special import log_gamma_density
 from superstat.laws.numerics.traced import STATIC
-
-_SLOTS = 40
 
 
 class Part(ABC):
@@ -61,6 +59,8 @@ class Level(Part):
 class Axis(Part):
     """By default w is log β less `origin`."""
 
+    slots: ClassVar = 32  # For the adaptive rule.
+
     @abstractmethod
     def log_density(self, w: Array) -> Array: ...
 
@@ -92,20 +92,21 @@ class Axis(Part):
     def log_average(self, kernel: Kernel) -> Array:
         def integrate(points: Kernel) -> Array:
             problem = self._problem(replace(points, rule=kernel.rule))
-            return panels.trusted(*panels.integrate(*problem, _SLOTS))
+            return panels.trusted(*panels.integrate(*problem, self.slots))
 
         points = replace(kernel, rule=None, constant=None, terms=None)
         return _scaled(kernel, panels.in_chunks(integrate, points, self.origin.shape))
 
     def draw(self, kernel: Kernel, normal: Array) -> Array:
         problem = self._problem(kernel)
-        found = panels.mesh(*problem, _SLOTS)
+        found = panels.mesh(*problem, self.slots)
         w = panels.invert(problem[0], found, normal)
         # The gradient of the root of cdf(w) = Φ(normal), taken in the nearer tail.
         log_f, low, high, landmarks = problem
         upper = normal > 0
         limits = jnp.where(upper, w, low), jnp.where(upper, high, w)
-        tail = panels.integrate(log_f, *limits, landmarks)[0] - panels.integrate(*problem)[0]
+        tail = panels.integrate(log_f, *limits, landmarks, self.slots)[0]
+        tail -= panels.integrate(*problem, self.slots)[0]
         sign = jnp.where(upper, 1.0, -1.0)
         goal = jnp.log(ndtr(-sign * normal))
         sensitivity = lax.stop_gradient(jnp.exp(goal + found.log_total - log_f(w)))

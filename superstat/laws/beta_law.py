@@ -25,24 +25,25 @@ from superstat.laws.mixing_parts import (
     range_of,
 )
 from superstat.laws.numerics import roots
+from superstat.laws.numerics.compiling import compiled
 from superstat.laws.numerics.logs import as_default, both_tails, safe_log
 from superstat.laws.numerics.traced import Traced
 from superstat.laws.parameters import is_traced
 
 
-@jax.jit
+@compiled
 def _log_total(measure: Measure, kernel: Kernel) -> Array:
     return measure.log_average(kernel)
 
 
-@jax.jit
+@compiled
 def _log_weight(measure: Measure, kernel: Kernel, beta: Array) -> Array:
     outside = (beta <= 0) | jnp.isinf(beta)
     x = jnp.log(jnp.where(outside, 1.0, beta))
     return jnp.where(outside, -jnp.inf, measure.log_prob(x) + kernel(x))
 
 
-@jax.jit
+@compiled
 def _log_tails(measure: Measure, kernel: Kernel, beta: Array) -> tuple[Array, Array]:
     x = safe_log(beta)
     ends = jnp.full_like(x, jnp.inf)
@@ -52,7 +53,7 @@ def _log_tails(measure: Measure, kernel: Kernel, beta: Array) -> tuple[Array, Ar
     return both_tails(jnp.where(jnp.isnan(beta), jnp.nan, odds - jnp.log1p(jnp.exp(odds))), upper)
 
 
-@jax.jit
+@compiled
 def _quantile(measure: Measure, kernel: Kernel, p: Array, limits: tuple) -> Array:
     total = measure.log_average(kernel)
     start = jnp.exp(measure.draw(kernel, jnp.zeros_like(total), jnp.zeros_like(total)))
@@ -65,7 +66,7 @@ def _quantile(measure: Measure, kernel: Kernel, p: Array, limits: tuple) -> Arra
     )
 
 
-@jax.jit
+@compiled
 def _moments(measure: Measure, kernel: Kernel) -> tuple[Array, Array]:
     shape = jax.eval_shape(measure.log_average, kernel).shape
     orders = jnp.arange(3.0).reshape(3, *[1] * len(shape))
@@ -73,7 +74,7 @@ def _moments(measure: Measure, kernel: Kernel) -> tuple[Array, Array]:
     return mean_and_variance(*(moment - total for moment in moments))
 
 
-_draw = jax.jit(Measure.draw)
+_draw = compiled(Measure.draw)
 
 
 class BetaLaw(Distribution):

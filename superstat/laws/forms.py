@@ -14,6 +14,7 @@ from superstat.laws.kernel import Kernel
 from superstat.laws.local.base import Integrand, Tails
 from superstat.laws.measure import Measure
 from superstat.laws.numerics import roots
+from superstat.laws.numerics.compiling import compiled
 from superstat.laws.numerics.logs import epsilon
 
 Ends = tuple[Any, Any]
@@ -88,40 +89,35 @@ class Quadrature(Form):
         return roots.quantile(self.tails_within(ends), self.log_prob, p, ends, typical)
 
 
-@jax.jit
+@compiled
 def log_prob(form: Form, u: Array) -> Array:
     return form.log_prob(u)
 
 
-@jax.jit
+@compiled
 def log_prob_block(form: Form, u: Array, mask: Array) -> Array:
     return form.log_average(form.local.over_blocks().likelihood(u, mask))
 
 
-@jax.jit
+@compiled
 def likelihood(local: Integrand, u: Array, mask: Array | None) -> Kernel:
     """Without its constant, which a posterior does not need and which may be infinite."""
     kernel = (local if mask is None else local.over_blocks()).likelihood(u, mask)
     return replace(kernel, constant=jnp.where(jnp.isnan(kernel.constant), jnp.nan, 0.0))
 
 
-@jax.jit
-def log_survival(form: Form, u: Array, ends: Ends) -> Array:
-    return form.tails_within(ends)(u)[1]
-
-
-@jax.jit
-def cdf(form: Form, u: Array, ends: Ends) -> Array:
+@compiled
+def cdf_and_log_survival(form: Form, u: Array, ends: Ends) -> tuple[Array, Array]:
     below, above = form.tails_within(ends)(u)
     # At the start of the support only the second has a slope.
-    return jnp.where(jnp.isfinite(below), jnp.exp(below), -jnp.expm1(above) + 0.0)
+    return jnp.where(jnp.isfinite(below), jnp.exp(below), 0.0 - jnp.expm1(above)), above
 
 
-@jax.jit
+@compiled
 def icdf(form: Form, p: Array, ends: Ends) -> Array:
     return form.icdf(p, ends)
 
 
-@jax.jit
+@compiled
 def moments(local: Integrand, measure: Measure) -> tuple[Array, Array]:
     return local.moments(measure)

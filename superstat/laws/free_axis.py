@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,7 @@ from jax import Array, lax
 from superstat.laws.axes import Axis
 from superstat.laws.kernel import flat
 from superstat.laws.numerics import peaks
+from superstat.laws.numerics.compiling import compiled
 from superstat.laws.numerics.logs import (
     epsilon,
     float_type,
@@ -42,6 +44,7 @@ class FreeAxis(Axis):
     ends: Array  # The range of w in which `log_f` is used, on a leading axis.
     slopes: Array
     log_norm: Array
+    slots: ClassVar = 48
 
     def _log_offset(self, w: Array) -> Array:
         return w if self.high is None else jnp.log(self.high - self.low) + jax.nn.log_sigmoid(w)
@@ -96,7 +99,7 @@ def _representable(low: Array, high: Array | None) -> Array:
     return jnp.stack([jnp.minimum(first, -2), jnp.maximum(log_width - jnp.log(high) - margin, 2)])
 
 
-@jax.jit
+@compiled
 def free_axis(log_f: Traced, low: Array, high: Array | None) -> FreeAxis:
     """Scan the density for its peaks and its tails, and normalise it."""
     low = jnp.broadcast_to(low, log_f.shape)

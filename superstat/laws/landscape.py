@@ -7,7 +7,6 @@ logarithmic far from it.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import jax
@@ -17,6 +16,7 @@ from jax import Array, lax
 
 from superstat.laws.kernel import Energy
 from superstat.laws.numerics import peaks
+from superstat.laws.numerics.compiling import compiled
 from superstat.laws.numerics.logs import (
     epsilon,
     float_type,
@@ -32,6 +32,11 @@ _RUNGS = 4000
 _WELLS = 6
 _PROBE = 2.0  # The step in log distance from which a tail's growth is read.
 _SIDES = (-1.0, 1.0)
+
+
+@jax.tree_util.register_static
+class Span(tuple):
+    """The two ends of the support, which may be infinite."""
 
 
 def _ladder() -> np.ndarray:
@@ -163,8 +168,10 @@ def _finest(potential: Callable, wells: Array, floor: Array, energies: Array) ->
     return jnp.array([narrow, root * abs(floor), jnp.where(stepped, least / root, 0.0)]).max()
 
 
-@partial(jax.jit, static_argnames=("low", "high"))
-def survey(potential: Traced, low: float, high: float) -> Landscape:
+@compiled
+def survey(potential: Traced, span: Span) -> Landscape:
+    low, high = span
+
     def fixed(u: Array) -> Array:
         values = lax.stop_gradient(potential(jnp.clip(u, low, high)))
         return jnp.where(jnp.isnan(values), jnp.inf, values)

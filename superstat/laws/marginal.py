@@ -28,12 +28,13 @@ from superstat.laws.mixing_parts import (
     unexpanded,
     with_last_axis,
 )
+from superstat.laws.numerics.compiling import compiled
 from superstat.laws.numerics.logs import as_default
 from superstat.laws.parameters import ends_of, is_traced
 
 METHODS = ("auto", "quadrature")
-_parts_given = jax.jit(Measure.parts_given)
-_moments_of_beta = jax.jit(Measure.moments)
+_parts_given = compiled(Measure.parts_given)
+_moments_of_beta = compiled(Measure.moments)
 
 
 class Superstatistics(dist.Distribution):
@@ -103,9 +104,8 @@ class Superstatistics(dist.Distribution):
             value, jnp.broadcast_shapes(value.shape, self.batch_shape + (1,) * extra)
         )
 
-    def _scalar(self, method: Any, value: ArrayLike) -> Array:
+    def _scalar(self, name: str, method: Any, value: ArrayLike) -> Any:
         if self.event_shape:
-            name = method.__name__
             raise InputError(
                 f"A law of vectors has no {name}. Use law.component.{name} or law.speed.{name}."
             )
@@ -185,13 +185,13 @@ class Superstatistics(dist.Distribution):
 
     def log_survival(self, value: ArrayLike) -> Array:
         """log P(U > value)."""
-        return self._scalar(forms.log_survival, value)
+        return self._scalar("log_survival", forms.cdf_and_log_survival, value)[1]
 
     def cdf(self, value: ArrayLike) -> Array:
-        return self._scalar(forms.cdf, value)
+        return self._scalar("cdf", forms.cdf_and_log_survival, value)[0]
 
     def icdf(self, q: ArrayLike) -> Array:
-        return self._scalar(forms.icdf, q)
+        return self._scalar("icdf", forms.icdf, q)
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         beta_key, value_key = jax.random.split(key)

@@ -14,6 +14,7 @@ from jax.scipy.special import log_ndtr
 from superstat.laws.kernel import Energy, times_beta
 from superstat.laws.landscape import Landscape
 from superstat.laws.numerics import panels
+from superstat.laws.numerics.compiling import compiled
 from superstat.laws.numerics.logs import (
     as_default,
     epsilon,
@@ -111,7 +112,7 @@ def log_half_moments(
     )
 
 
-@jax.jit
+@compiled
 def draw(landscape: Landscape, normal: Array, log_beta: Array) -> Array:
     """The u at the same quantile of exp(−β·V) as the standard normal number `normal`."""
 
@@ -170,7 +171,7 @@ class Partition:
         return jnp.where(diverges, jnp.inf, value)
 
 
-@jax.jit
+@compiled
 def tabulated(landscape: Landscape) -> Table:
     critical = safe_log(landscape.critical)
     first = lax.stop_gradient(jnp.maximum(critical + math.log(epsilon()) / 4, -log_largest()))

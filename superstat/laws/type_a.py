@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
@@ -12,11 +11,12 @@ from superstat.laws.beta_law import check_normalisable
 from superstat.laws.kernel import Energy, Terms, from_terms
 from superstat.laws.measure import Measure
 from superstat.laws.mixing_parts import as_measure, check_mixing, gamma_parameters
+from superstat.laws.numerics.compiling import compiled
 from superstat.laws.numerics.logs import as_default, log_largest, safe_log
 from superstat.laws.q_functions import log_exp_q
 
 
-@jax.jit
+@compiled
 def _log_factor(measure: Measure, energy: Array) -> Array:
     finite = jnp.where(jnp.isfinite(energy), energy, 0.0)
     terms = Terms(as_default(0.0), as_default(0.0), Energy(finite, safe_log(finite)))

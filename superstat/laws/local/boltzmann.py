@@ -15,17 +15,18 @@ from numpyro.distributions import constraints
 
 from superstat.errors import InputError
 from superstat.laws import partition
-from superstat.laws.landscape import Landscape, survey
+from superstat.laws.landscape import Landscape, Span, survey
 from superstat.laws.local.base import LocalLaw
 from superstat.laws.local.surveyed import Surveyed
 from superstat.laws.mixing_parts import levels_of, members, range_of
+from superstat.laws.numerics.compiling import compiled
 from superstat.laws.numerics.logs import as_default, epsilon
 from superstat.laws.numerics.table import Table
 from superstat.laws.numerics.traced import Traced
 from superstat.laws.parameters import checked_range, is_traced, numbers_for
 from superstat.laws.partition import Partition
 
-_evaluate = jax.jit(Partition.__call__)
+_evaluate = compiled(Partition.__call__)
 
 
 class _Known:
@@ -33,7 +34,7 @@ class _Known:
 
     def __init__(self, potential: Traced, low: float, high: float) -> None:
         with jax.core.eval_context():
-            self.landscape = survey(potential, low, high)
+            self.landscape = survey(potential, Span((low, high)))
             self.critical = float(self.landscape.critical)
             _check(self.landscape, self.critical)
         self._table: Table | None = None
@@ -157,7 +158,7 @@ class Boltzmann(LocalLaw):
 
     def _landscape(self) -> Landscape:
         known = self._known()
-        return known.landscape if known else survey(self._traced(), self.low, self.high)
+        return known.landscape if known else survey(self._traced(), Span((self.low, self.high)))
 
     def check_with(self, mixing: dist.Distribution) -> None:
         known = self._known()

@@ -186,7 +186,7 @@ def mesh(log_f: LogFunction, low: Array, high: Array, landmarks: Sequence, slots
 
 
 def integrate(
-    log_f: LogFunction, low: Array, high: Array, landmarks: Sequence, slots: int = 40
+    log_f: LogFunction, low: Array, high: Array, landmarks: Sequence, slots: int
 ) -> tuple[Array, Array]:
     """log ∫ exp(log_f), and its estimated error. It has gradients in the limits too."""
     panels, total, error = mesh(log_f, low, high, landmarks, slots)
