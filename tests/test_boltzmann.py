@@ -145,7 +145,7 @@ def test_gradients_in_a_double_wells_tilt_hold_at_large_beta(tilt, beta):
         return Boltzmann(lambda u: double_well(u) + tilt * u).log_partition(beta)
 
     step = 1e-3 / beta
-    expected = (log_z(tilt + step) - log_z(tilt - step)) / (2 * step)
+    expected = float(log_z(tilt + step) - log_z(tilt - step)) / (2 * step)
     assert jax.grad(log_z)(tilt) == pytest.approx(expected, abs=1e-6 * beta)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from catalogue import assert_close
 from numpyro import distributions as dist
-from numpyro.distributions import constraints
+from numpyro.distributions import constraints, transforms
 from scipy import special, stats
 from support import assert_independent_draws_follow
 
@@ -112,6 +112,27 @@ def test_an_unnormalised_law_with_two_narrow_peaks_is_a_full_distribution():
 def test_edges_that_the_support_does_not_declare_are_found():
     box = ss.mixing.Unnormalised(lambda beta: jnp.where((beta > 1) & (beta < 2), 0.0, -jnp.inf))
     assert_close(waits(box).log_prob(U), waits(ss.mixing.Uniform(1, 2)).log_prob(U), 1e-8)
+
+
+@pytest.mark.slow
+def test_a_transformed_law_has_the_edges_of_its_base():
+    def uniform_temperature(hottest):
+        return dist.TransformedDistribution(
+            dist.Uniform(1.0, hottest), transforms.PowerTransform(-1.0)
+        )
+
+    def mean(hottest):
+        return waits(uniform_temperature(hottest)).mean
+
+    assert mean(1.0001) == pytest.approx(1.00005, rel=1e-10)
+    assert jax.grad(mean)(3.0) == pytest.approx(0.5)
+
+    def shifted(loc):
+        law = dist.TransformedDistribution(dist.Gamma(3.0), transforms.AffineTransform(loc, 0.5))
+        return waits(law).log_survival(U)
+
+    assert_close(shifted(2.0), stats.lomax(3, scale=2).logsf(U) - 2 * U, 1e-9)
+    assert_close(jax.jacfwd(shifted)(2.0), -U, 1e-7)
 
 
 def test_a_mixture_of_different_families_is_the_sum_of_their_marginals():
@@ -266,6 +287,7 @@ def test_values_whose_energy_overflows_keep_their_density():
         (lambda: waits(ss.mixing.LogNormal(0, 1)).b, "q_mixing"),
         (lambda: ss.mixing.Unnormalised(lambda beta: -jnp.log(beta)), "integral is infinite"),
         (lambda: ss.mixing.Unnormalised(jnp.negative, constraints.real), "start of its support"),
+        (lambda: ss.mixing.Unnormalised(np.log), "jax.numpy"),
         (lambda: ss.mixing.Uniform(2, 1), "high − low"),
         (lambda: ss.mixing.TwoLevel(1, 2, 1.5), "0 ≤ weight ≤ 1"),
         (lambda: ss.mixing.Levels([1, 2], [1]), "a weight for each level"),

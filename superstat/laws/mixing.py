@@ -17,6 +17,7 @@ from superstat.laws.beta_law import BetaLaw, check_normalisable
 from superstat.laws.levels import Levels, TwoLevel
 from superstat.laws.numerics import gamma_ratio
 from superstat.laws.numerics.logs import log1m_exp
+from superstat.laws.numerics.traced import tracing
 from superstat.laws.parameters import as_floats, checked, checked_range
 
 __all__ = [
@@ -165,7 +166,8 @@ class Unnormalised(BetaLaw):
         low, self.high = checked_range("Unnormalised", support)
         low = -math.inf if low is None else low
         self.low = checked("Unnormalised", "the start of its support", low, closed=True)
-        own = jax.eval_shape(lambda beta: jnp.asarray(log_density(beta)), 1.0).shape
+        with tracing("Unnormalised's log density"):
+            own = jax.eval_shape(lambda beta: jnp.asarray(log_density(beta)), 1.0).shape
         shape = jnp.broadcast_shapes(own, jnp.shape(self.low), np.shape(self.high))
         super().__init__(shape, validate_args=validate_args)
         check_normalisable(self)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from numpyro import distributions as dist
-from numpyro.distributions import constraints
+from numpyro.distributions import constraints, transforms
 
 from superstat.errors import InputError
 from superstat.laws.axes import GammaAxis, Level, NormalAxis, Part
@@ -50,11 +50,9 @@ def levels_of(law: dist.Distribution) -> tuple[Any, Any] | None:
 
 
 def is_own_density(law: dist.Distribution) -> bool:
-    """Whether it may be unnormalised, or have no sampler: it is none of NumPyro's proper laws."""
+    """Whether its normaliser, its sampler or its declared support cannot be relied on."""
     law = unexpanded(law)
-    if type(law) is dist.TransformedDistribution:
-        return is_own_density(law.base_dist)
-    if isinstance(law, dist.ImproperUniform | dist.MaskedDistribution):
+    if type(law) in (dist.TransformedDistribution, dist.ImproperUniform, dist.MaskedDistribution):
         return True
     return not (type(law).log_prob.__module__.startswith("numpyro.") or levels_of(law))
 
@@ -69,6 +67,37 @@ def members(law: dist.Distribution) -> list[dist.Distribution]:
     return [law]
 
 
+def _image(transform: Any, end: Any) -> Any:
+    """Where a monotone transform sends one end of a support; None if that is hidden."""
+    if numbers_for((transform, end)) is np:
+        with jax.core.eval_context(), np.errstate(all="ignore"):
+            return np.asarray(transform(as_default(end)))
+    is_affine = isinstance(transform, transforms.AffineTransform)
+    if not is_traced(end) and np.isinf(end).any():
+        return end if is_affine else None
+    return transform(end) if is_affine or is_traced(end) or np.all(end != 0) else None
+
+
+def _ends(law: dist.Distribution) -> tuple[Any, Any]:
+    """The ends of a density. A transformed law declares only where its last transform can reach."""
+    law = unexpanded(law)
+    if type(law) is not dist.TransformedDistribution:
+        return ends_of(law.support)
+    low, high = _ends(law.base_dist)
+    ends = [-np.inf if low is None else low, np.inf if high is None else high]
+    for transform in law.transforms:
+        ends = [_image(transform, end) for end in ends]
+        if any(end is None for end in ends) or isinstance(transform, transforms.AbsTransform):
+            return ends_of(law.support)
+    # An infinite end is always a known number, and says which end is which.
+    finite = [end for end in ends if is_traced(end) or not np.isinf(end).all()]
+    if len(finite) == 2:
+        return numbers_for(ends).minimum(*ends), numbers_for(ends).maximum(*ends)
+    if any(np.isneginf(end).all() for end in ends if not is_traced(end)) or not finite:
+        return None, None
+    return finite[0], None
+
+
 def range_of(law: dist.Distribution) -> tuple[Any, Any]:
     """The least and the greatest β. The latter is None where there is none."""
     law = unexpanded(law)
@@ -80,7 +109,7 @@ def range_of(law: dist.Distribution) -> tuple[Any, Any]:
         return low, reduce(numbers_for(highs).maximum, map(numbers_for(highs).max, highs))
     if levels := levels_of(law):
         return levels[0].min(axis=-1), levels[0].max(axis=-1)
-    return ends_of(law.support)
+    return _ends(law)
 
 
 def _axis(law: dist.Distribution) -> Part:
@@ -92,7 +121,7 @@ def _axis(law: dist.Distribution) -> Part:
         return GammaAxis(jnp.log(scale / shape), shape, True)
     if is_family(law, dist.LogNormal):
         return NormalAxis(*jnp.broadcast_arrays(as_default(law.loc), as_default(law.scale)))
-    low, high = ends_of(law.support)
+    low, high = _ends(law)
     log_f = Traced.of(getattr(law, "unnormalised_log_prob", law.log_prob), law.batch_shape)
     return free_axis(log_f, as_default(low), None if high is None else as_default(high))
 
@@ -170,7 +199,7 @@ def check_mixing(law: Any) -> None:
         levels = levels_of(member)
         if member.support.is_discrete and not levels:
             raise InputError(f"A discrete mixing law needs finitely many values, unlike {name}.")
-        low = levels[0] if levels else ends_of(member.support)[0]
+        low = levels[0] if levels else _ends(member)[0]
         if low is None or (not is_traced(low) and np.any(low <= 0 if levels else low < 0)):
             where = (
                 f"has the value {np.min(low):g}" if levels else f"has the support {member.support}"

@@ -22,7 +22,7 @@ from superstat.laws.mixing_parts import levels_of, members, range_of
 from superstat.laws.numerics.compiling import compiled
 from superstat.laws.numerics.logs import as_default, epsilon
 from superstat.laws.numerics.table import Table
-from superstat.laws.numerics.traced import Traced
+from superstat.laws.numerics.traced import Traced, tracing
 from superstat.laws.parameters import checked_range, is_traced, numbers_for
 from superstat.laws.partition import Partition
 
@@ -140,13 +140,8 @@ class Boltzmann(LocalLaw):
         return jnp.where(pure, slopes.mean(), jnp.nan) if is_traced(pure) or pure else None
 
     def _traced(self) -> Traced:
-        try:
+        with tracing("Boltzmann's potential"):
             return Traced.of(self.potential)
-        except (TypeError, ValueError) as error:
-            raise InputError(
-                "Boltzmann's potential must take one number and give one, through jax.numpy and "
-                f"with jnp.where in place of `if`. Tracing it failed: {error}"
-            ) from error
 
     def _known(self) -> _Known | None:
         potential = self._traced()

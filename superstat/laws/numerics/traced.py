@@ -1,6 +1,7 @@
 """A user's elementwise function as a pytree, so that compiled code can take it as an argument."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -10,10 +11,23 @@ import numpy as np
 from jax import Array
 from jax.extend import core
 
+from superstat.errors import InputError
 from superstat.laws.numerics.logs import as_default, float_type
 from superstat.program import Program
 
 STATIC = {"static": True}  # Marks a field of a pytree dataclass that JAX does not trace.
+
+
+@contextmanager
+def tracing(what: str) -> Iterator[None]:
+    """Say what a user's function must be like, if tracing it fails."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"{what} must take one number and give one, through jax.numpy and with jnp.where in "
+            f"place of `if`. Tracing it failed: {str(error).splitlines()[0]}"
+        ) from error
 
 
 def _without_numbers(jaxpr: Any) -> tuple[Any, list[np.ndarray]]:
