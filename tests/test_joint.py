@@ -51,7 +51,7 @@ def test_predictive_rebuilds_a_joint_value_from_the_draws():
 
 def assert_mean(draws, expected):
     batches = np.reshape(draws, (32, -1)).mean(axis=1)
-    assert stats.ttest_1samp(batches, expected).pvalue > FALSE_ALARM_RATE
+    assert stats.ttest_1samp(batches, float(expected)).pvalue > FALSE_ALARM_RATE
 
 
 @pytest.mark.parametrize(

@@ -34,8 +34,9 @@ LEVELS = np.array([1e-7, 0.2, 0.6, 1 - 1e-5])
 
 
 def cases(quick, slow):
+    # The scope runs the tests of a pair together, while its programs are still compiled.
     marked = [pytest.param(pair, marks=pytest.mark.slow) for pair in slow]
-    return pytest.mark.parametrize("pair", [*quick, *marked], ids="-".join)
+    return pytest.mark.parametrize("pair", [*quick, *marked], ids="-".join, scope="module")
 
 
 every_pair = cases(QUICK, SLOW)
@@ -125,9 +126,11 @@ def test_draws_follow_the_cdf(pair):
         assert stats.binomtest(int(found), count, float(share)).pvalue > FALSE_ALARM_RATE / 4
 
 
-@cases(QUICK, [pair for pair in SLOW if pair[0] != "poisson"])
+@every_pair
 @pytest.mark.parametrize("unit", [1e-9, 1e12])
 def test_a_change_of_units_changes_nothing_else(pair, unit):
+    if pair[0] == "poisson":
+        pytest.skip("Counts have no unit.")
     law, scaled, u = build(*pair), build(*pair, unit=unit), values_for(pair)
     assert_close(scaled.log_prob(unit * u) + np.log(unit), law.log_prob(u), 1e-8)
     assert_close(scaled.log_survival(unit * u), law.log_survival(u), 1e-8)
