@@ -62,8 +62,22 @@ def test_z_of_a_double_well_and_its_slope_from_hot_to_very_cold():
         (lambda u: -u, constraints.less_than(2.0), lambda b: 2 * b - np.log(b)),
         (lambda u: jnp.maximum(abs(u) - 1, 0), constraints.real, lambda b: np.log(2 + 2 / b)),
         (lambda u: jnp.where(abs(u) < 3, 0.0, jnp.inf), constraints.real, lambda b: np.log(6)),
+        (
+            jax.jit(lambda u: jnp.log(jnp.cosh(u))),
+            constraints.real,
+            lambda b: [float(mpmath.log(mpmath.beta(x / 2, 0.5))) for x in b],
+        ),
     ],
-    ids=["interval", "far_off", "half_line", "steep", "left_half", "flat_bottom", "walls"],
+    ids=[
+        "interval",
+        "far_off",
+        "half_line",
+        "steep",
+        "left_half",
+        "flat_bottom",
+        "walls",
+        "overflow",
+    ],
 )
 def test_z_of_awkward_potentials(potential, support, log_z):
     beta = np.array([1e-30, 1e-3, 1.0, 1e3, 1e12])

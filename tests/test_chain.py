@@ -229,3 +229,30 @@ ROWS = [[0.9, 0.1], [0.5, 0.5]]
 def test_bad_input_names_its_cause(call, message):
     with pytest.raises(ss.InputError, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    ("coupling", "dtype"), [(1e-10, float), (1e-14, float), (1e-6, np.float32)]
+)
+def test_a_nearly_reducible_matrix_written_by_rows_is_refused(coupling, dtype):
+    rows = np.array([[1 - coupling, coupling], [3 * coupling, 1 - 3 * coupling]], dtype)
+    with pytest.raises(ss.InputError, match="from_rows"):
+        ss.markov.Chain(rows)
+    np.testing.assert_allclose(ss.markov.Chain.from_rows(rows).stationary(), [0.75, 0.25], 1e-6)
+
+
+def test_steps_that_underflow_still_count():
+    line = [[0.5, 0.5, 0], [0.5, 0, 0.5], [0, 0.5, 0.5]]
+    chain = ss.markov.metropolis_hastings(log_weights=[0, -2000, -1], proposal=line)
+    assert chain.satisfies_detailed_balance(log_weights=[0, -2000, -1])
+    assert not chain.satisfies_detailed_balance(log_weights=[0, -2000, 50])
+    assert not chain.satisfies_detailed_balance(log_weights=[0, -1000, -1])
+    with pytest.raises(ss.InputError, match="too rare"):
+        chain.evolve(0, 10**400)
+    np.testing.assert_array_equal(ss.markov.cumulative_maximum([0.5, 0.5]).law(10**400), [0, 1])
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+def test_the_autocorrelation_time_has_no_unit(unit):
+    chain = ss.markov.Chain([[0.9, 0.3], [0.1, 0.7]])
+    assert chain.autocorrelation_time([0, unit]) == pytest.approx(4)

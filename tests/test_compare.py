@@ -30,7 +30,7 @@ def test_both_samplers_agree_with_the_exact_law(delays):
     assert (delays.performance["ess"] >= 20_000).all()
     pairs = set(zip(delays.tests["first"], delays.tests["second"], strict=True))
     assert pairs == {("hmc", "nuts"), ("hmc", "exact"), ("nuts", "exact")}
-    for words in ["Verdict: agree", "Smallest difference", "ESS/gradient", "compile", "faster"]:
+    for words in ["Verdict: agree", "Smallest difference", "ESS/gradient", "compile", " fast"]:
         assert words in repr(delays)
 
 
@@ -78,7 +78,7 @@ def test_an_unconverged_run_never_agrees():
     assert result.verdict == "inconclusive"
     assert "hmc_2 did not converge" in result.reasons[0]
     assert result.table["hmc_2_mcse"].isna().all()
-    assert "faster" not in repr(result)
+    assert " fast" not in repr(result)
 
 
 def test_runs_are_lengthened_until_they_reach_the_goal():

@@ -166,6 +166,7 @@ def walk():
         lambda state: jnp.log(WEIGHTS)[state],
         lambda state: dist.Categorical(jnp.asarray(PROPOSAL)[:, state]),
         start=2,
+        thin=1,
         chains=400,
         draws=5000,
     )

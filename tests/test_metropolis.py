@@ -292,3 +292,15 @@ def test_all_three_samplers_agree():
     result = ss.compare_samplers(delay_model, samplers=samplers, exact={"u": DELAY_LAW})
     assert result.agree, result
     assert list(result.performance.index) == ["hmc", "nuts", "metropolis"]
+
+
+@pytest.mark.parametrize("mixed", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_shifted_proposal_cannot_return_from_beyond_the_edge_of_its_base(mixed):
+    def lopsided(x):
+        law = dist.TransformedDistribution(
+            dist.Uniform(-1, 2), dist.transforms.AffineTransform(x, 1)
+        )
+        choice = dist.Categorical(np.array([0.5, 0.5]))
+        return dist.MixtureGeneral(choice, [law, dist.Normal(x, 0.5)]) if mixed else law
+
+    assert_follows(ss.sample(normal_model, sampler=ss.Metropolis(lopsided))["x"], stats.norm())

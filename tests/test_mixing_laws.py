@@ -266,12 +266,44 @@ def test_the_components_of_a_batch_of_vectors_keep_their_own_mixing():
     assert law.component.sample(jax.random.key(0)).shape == (3, 3)
 
 
+def test_gradients_and_q_mixing_survive_si_units_in_float32():
+    def log_prob(log_beta0, u):
+        return waits(ss.mixing.ChiSquare(6, jnp.exp(log_beta0))).log_prob(u)
+
+    with jax.enable_x64(False):
+        for beta0 in (1e-25, 2.6e20):
+            assert jax.grad(log_prob)(np.log(beta0), 0.25 / beta0) == pytest.approx(9 / 13, 1e-4)
+            assert waits(ss.mixing.ChiSquare(6, beta0)).q_mixing == pytest.approx(4 / 3, 1e-4)
+
+
+@pytest.mark.slow
+def test_no_values_give_no_results():
+    law = waits(ss.mixing.Uniform(1, 2))
+    assert law.log_prob([]).shape == law.cdf([]).shape == law.icdf([]).shape == (0,)
+    assert law.log_prob_block([]) == pytest.approx(0, abs=1e-9)
+
+
+def test_a_masked_array_keeps_its_mask():
+    law, values = waits(ss.mixing.ChiSquare(3, 1)), np.ma.array([1.0, 99.0], mask=[0, 1])
+    assert law.log_prob_block(values) == pytest.approx(float(law.log_prob(1.0)))
+    assert np.isnan(law.log_prob(values)[1])
+    with pytest.raises(ss.InputError, match="mask's shape"):
+        law.log_prob_block([1.0, 2.0], [True, True, False])
+
+
+@pytest.mark.slow
+def test_a_moment_diverges_however_little_mass_causes_it():
+    assert np.isposinf(waits(dist.TruncatedNormal(np.array([3.0, 20.0]), 1.0, low=0.0)).mean).all()
+
+
 def test_values_whose_energy_overflows_keep_their_density():
     with jax.enable_x64(False):
         steep = ss.Superstatistics(ss.local.Weibull(5.0), ss.mixing.ChiSquare(4, 2.0))
         assert steep.log_survival(1e10) == pytest.approx(-100 * np.log(10), rel=1e-6)
     student = ss.Superstatistics(ss.local.Gaussian(), ss.mixing.ChiSquare(1, 1.0))
     assert student.log_prob(1e200) == pytest.approx(-np.log(np.pi) - 400 * np.log(10))
+    counts = ss.Superstatistics(ss.local.Poisson(), ss.mixing.ChiSquare(5, 0.5))
+    assert counts.log_prob(1e200) == pytest.approx(-1e200 * np.log(6))
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,7 @@ def test_free_spins_reach_states_of_both_parities():
 )
 def test_the_steps_of_each_proposal_match_its_exact_matrix(move, proposal):
     proposal = proposal + np.diag(1 - proposal.sum(axis=0))
-    walk = sample_states(from_table, move, 0, chains=100)
+    walk = sample_states(from_table, move, 0, chains=100, thin=1)
     assert_steps_follow(walk.states, metropolis_hastings(WEIGHTS, proposal).matrix)
 
 
@@ -124,3 +124,11 @@ def test_bad_input_names_its_cause(changes, message):
         sample_states(
             **{"log_weight": from_table, "proposal": step_one(0, 3), "start": 0} | changes
         )
+
+
+def test_the_defaults_converge_on_four_states():
+    energies = np.array([0, 1, 2, 0.5])
+    walk = ss.markov.sample_states(lambda s: -jnp.asarray(energies)[s], ss.markov.step_one(0, 3), 0)
+    assert walk.average().converged
+    with pytest.raises(ss.InputError, match="function of the state"):
+        walk.average(energies)

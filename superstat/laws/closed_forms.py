@@ -24,6 +24,7 @@ from superstat.laws.mixing import ChiSquare
 from superstat.laws.mixing_parts import gamma_parameters, is_family, unexpanded
 from superstat.laws.numerics import gamma_ratio
 from superstat.laws.numerics.logs import as_default, both_tails, log1m_exp, log_largest, safe_log
+from superstat.laws.parameters import quotient
 from superstat.laws.q_functions import inverse_log_exp_q, log_exp_q
 
 
@@ -57,7 +58,9 @@ class GammaMixed(Form):
         assert likelihood.terms is not None
         _, power, energy = likelihood.terms
         shape = 1 / self.spread + power
-        return ChiSquare(2 * shape, shape / (1 / (self.spread * self.beta0) + energy.value))
+        return ChiSquare(
+            2 * shape, quotient(shape, quotient(1 / self.spread, self.beta0) + energy.value)
+        )
 
 
 class BetaPrime(GammaMixed):
@@ -82,7 +85,7 @@ class BetaPrime(GammaMixed):
             t = jnp.where(p < 0, jnp.nan, safe_log(size))
         else:
             t = gamma_ratio.quantile(p, 1 - p, self.local.power, self.spread)
-        return self.local.from_log_energy(t + jnp.log(self.local.power / self.beta0))
+        return self.local.from_log_energy(t + jnp.log(self.local.power) - jnp.log(self.beta0))
 
 
 class Student(GammaMixed):
@@ -148,7 +151,7 @@ class ParetoMixed(Form):
     def tails(self) -> Callable[[Array], Tails]:
         def tails(u: Array) -> Tails:
             flat = u <= self.minimum
-            below = jnp.where(flat, u, 0.0) / self.minimum * self.index / (self.index + 1)
+            below = quotient(jnp.where(flat, u, 0.0), self.minimum) * self.index / (self.index + 1)
             log_ratio = jnp.log(jnp.where(flat, 1.0, u)) - jnp.log(self.minimum)
             above = -self.index * log_ratio - jnp.log1p(self.index)
             return (
@@ -177,5 +180,5 @@ def closed_form(local: Integrand, mixing: dist.Distribution) -> GammaMixed | Par
         shape, rate = map(as_default, gamma)
         for kind, form in _UNDER_GAMMA:
             if isinstance(local, kind):
-                return form(local, 1 / shape, shape / rate)
+                return form(local, 1 / shape, quotient(shape, rate))
     return None

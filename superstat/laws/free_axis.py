@@ -14,6 +14,7 @@ from superstat.laws.kernel import flat
 from superstat.laws.numerics import peaks
 from superstat.laws.numerics.compiling import compiled
 from superstat.laws.numerics.logs import (
+    as_default,
     epsilon,
     float_type,
     log1m_exp,
@@ -84,6 +85,15 @@ class FreeAxis(Axis):
             False if self.high is None else x > jnp.log(self.high)
         )
         return jnp.where(outside, -jnp.inf, self._continued(w))
+
+    def log_moment(self, power: Array, origin: Array) -> Array:
+        # However little mass a tail has, its power law decides whether the moment exists.
+        w = as_default([[-2e3, 2e3], [-1e3, 1e3]]).reshape(
+            2, 2, *[1] * max(power.ndim, self.low.ndim)
+        )
+        farther, far = lax.stop_gradient(self.log_density(w) + power * self.log_beta(w))
+        diverges = (farther - far > -0.1).any(axis=0)
+        return jnp.where(diverges, jnp.inf, super().log_moment(power, origin))
 
     def landmarks(self) -> list[Array]:
         return [self.peaks.min(axis=0) - 30, *self.peaks, self.peaks.max(axis=0) + 30]

@@ -30,7 +30,7 @@ from superstat.laws.numerics.traced import STATIC, Traced
 
 _RUNGS = 4000
 _WELLS = 6
-_PROBE = 2.0  # The step in log distance from which a tail's growth is read.
+_PROBE = 0.5  # The step in log distance from which a tail's growth is read.
 _SIDES = (-1.0, 1.0)
 
 
@@ -86,6 +86,14 @@ class Landscape:
         rungs = jnp.searchsorted(safe_log(self.barriers.min(axis=0)), log_energy)
         return jnp.asarray(_ladder())[jnp.minimum(rungs, _RUNGS - 1)]
 
+    def _log_reach_of(self, side: int, log_energy: Array) -> Array:
+        """Like `reach`, for one side, and also where V is continued as a power."""
+        rungs = jnp.searchsorted(safe_log(self.barriers[side]), log_energy)
+        surveyed = jnp.log(jnp.asarray(_ladder())[jnp.minimum(rungs, _RUNGS - 1)])
+        top, _, exponent = self.growth[:, side]
+        continued = jnp.log(self.far[side]) + (log_energy - safe_log(top)) / exponent
+        return jnp.where((exponent > 0) & (log_energy > safe_log(top)), continued, surveyed)
+
     def path(
         self, log_beta: Array, origin: Array
     ) -> tuple[Callable[[Array], tuple[Array, Energy, Array, Array]], Callable, list]:
@@ -115,7 +123,10 @@ class Landscape:
             )
 
         marks = [self.centre - span, self.centre, self.centre + span, *self.wells]
-        return walk, position, [*map(position, marks), -12.0, 12.0]
+        # When it is very hot, the mass lies far out in w, in a separate peak on each side.
+        outer = [self._log_reach_of(side, -log_beta) - jnp.log(scale / 2) for side in (0, 1)]
+        outer = [sign * jnp.maximum(w, 12.0) for sign, w in zip(_SIDES, outer, strict=True)]
+        return walk, position, [*map(position, marks), *outer]
 
 
 def _find_wells(heights_at: Callable, low: float, high: float) -> tuple[Array, Array]:
@@ -185,11 +196,12 @@ def survey(potential: Traced, span: Span) -> Landscape:
     energies = jnp.where(inside, fixed(points) - fixed(centre), jnp.inf)
     barriers = lax.cummax(energies, axis=1)
 
-    # V that stops being finite close by, and while small, has met a wall. Elsewhere it overflowed.
+    # Where V stops being finite, it has met a wall, unless a step of its formula has overflowed.
     usable = energies < math.exp(0.9 * log_largest())
     rung = _RUNGS - 1 - usable[:, ::-1].argmax(axis=1)
     far, top = jnp.asarray(ladder)[rung], energies[jnp.arange(2), rung]
-    overflowed = (jnp.log(far) > log_largest() / 12) | (jnp.log(top) > log_largest() / 2)
+    steps = jax.vmap(potential.largest_step)(centre + sides[:, 0] * far)
+    overflowed = (rung == _RUNGS - 1) | (jnp.log(lax.stop_gradient(steps)) > log_largest() / 2)
     is_open = np.isinf([low, high]) & usable.any(axis=1) & overflowed
     probes = sides[:, 0] * far * jnp.exp(-_PROBE * jnp.arange(3))[:, None]
     far_energies = potential(centre + jnp.where(is_open, probes, 0.0)) - floor

@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 from numpyro import distributions as dist
@@ -34,7 +35,11 @@ from superstat.laws.parameters import ends_of, is_traced
 
 METHODS = ("auto", "quadrature")
 _parts_given = compiled(Measure.parts_given)
-_moments_of_beta = compiled(Measure.moments)
+_mean_and_spread = compiled(Measure.mean_and_spread)
+
+
+def _broadcast(first: tuple[int, ...], second: tuple[int, ...]) -> bool:
+    return all(a == b or 1 in (a, b) for a, b in zip(first[::-1], second[::-1], strict=False))
 
 
 class Superstatistics(dist.Distribution):
@@ -68,13 +73,12 @@ class Superstatistics(dist.Distribution):
         check_mixing(mixing)
         beta_law.check_normalisable(mixing)
         local.check_with(mixing)
-        try:
-            batch_shape = jnp.broadcast_shapes(local.batch_shape, mixing.batch_shape)
-        except ValueError as error:
+        if not _broadcast(local.batch_shape, mixing.batch_shape):
             raise InputError(
                 f"The batch shapes of the local law, {local.batch_shape}, and of the mixing law, "
                 f"{mixing.batch_shape}, do not broadcast."
-            ) from error
+            )
+        batch_shape = jnp.broadcast_shapes(local.batch_shape, mixing.batch_shape)
         self.local, self.mixing, self.method = local, mixing, method
         super().__init__(batch_shape, local.event_shape, validate_args=validate_args)
 
@@ -125,6 +129,13 @@ class Superstatistics(dist.Distribution):
                 f"but the shape given is {u.shape}."
             )
         law = self.local
+        if isinstance(value, np.ma.MaskedArray):
+            u = as_default(np.ma.filled(value.astype(float), np.nan))
+            mask = (
+                None
+                if mask is None
+                else ~np.ma.getmaskarray(value).any(events) & jnp.asarray(mask, bool)
+            )
         if mask is not None:
             if u.ndim == self.event_dim:
                 raise InputError("A block needs an axis of values, but a single value was given.")
@@ -132,6 +143,8 @@ class Superstatistics(dist.Distribution):
         missing = jnp.isnan(u).any(events)
         unusable = ~law.support(u) | ~jnp.isfinite(u).all(events)
         used = jnp.asarray(True if mask is None else mask, bool)
+        if not _broadcast(used.shape, unusable.shape):
+            raise InputError(f"The mask's shape {used.shape} does not fit the values' {u.shape}.")
         u = jnp.where(jnp.expand_dims(unusable | ~used, events), local.some_value, u)
         if mask is None:
             return u, None, unusable & ~missing, missing
@@ -240,8 +253,7 @@ class Superstatistics(dist.Distribution):
     @property
     def q_mixing(self) -> Array:
         """Beck and Cohen's ⟨β²⟩/⟨β⟩², which describes the mixing law alone."""
-        mean, variance = _moments_of_beta(as_measure(self.mixing))
-        return self._full(jnp.where(jnp.isinf(variance), jnp.inf, 1 + variance / mean**2))
+        return self._full(1 + _mean_and_spread(as_measure(self.mixing))[1])
 
     def _vector_law(self, name: str) -> Gaussian:
         if not (self.event_shape and isinstance(self.local, Gaussian)):

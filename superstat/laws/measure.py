@@ -1,5 +1,6 @@
 """A mixing law as weighted parts over which kernels can be averaged."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -34,7 +35,8 @@ class Component:
     def flattened(self, values: Array) -> Array:
         """With one last axis in place of the hidden ones."""
         values = values + jnp.zeros_like(self.log_weight)
-        return values.reshape(*values.shape[: values.ndim - self.hidden], -1)
+        cut = values.ndim - self.hidden
+        return values.reshape(*values.shape[:cut], math.prod(values.shape[cut:]))
 
 
 @jax.tree_util.register_dataclass
@@ -61,11 +63,12 @@ class Measure:
         power, origin = as_default(power), as_default(origin)
         return self.total(lambda each: each.part.log_moment(*map(each.spread, (power, origin))))
 
-    def moments(self) -> tuple[Array, Array]:
-        """The mean and variance of β. Taken about a typical β, a narrow law keeps its digits."""
+    def mean_and_spread(self) -> tuple[Array, Array]:
+        """⟨β⟩, and the variance over its square."""
+        # About a typical β, a narrow law keeps its digits.
         origin = self.origin
         mean, variance = mean_and_variance(*(self.log_moment(k, origin) for k in (1.0, 2.0)))
-        return mean * jnp.exp(origin), variance * jnp.exp(2 * origin)
+        return mean * jnp.exp(origin), variance / jnp.where(jnp.isinf(mean), 1.0, mean) ** 2
 
     def _by_part(self, values: Sequence[Array]) -> Array:
         """Values of all parts, side by side on a last axis."""

@@ -18,7 +18,7 @@ from superstat.laws.levels import Levels, TwoLevel
 from superstat.laws.numerics import gamma_ratio
 from superstat.laws.numerics.logs import log1m_exp
 from superstat.laws.numerics.traced import tracing
-from superstat.laws.parameters import as_floats, checked, checked_range
+from superstat.laws.parameters import as_floats, checked, checked_range, quotient
 
 __all__ = [
     "ChiSquare",
@@ -41,7 +41,7 @@ class ChiSquare(dist.Gamma):
         self, n: ArrayLike, beta0: ArrayLike, *, validate_args: bool | None = None
     ) -> None:
         shape = checked("ChiSquare", "n", n) / 2
-        rate = shape / checked("ChiSquare", "beta0", beta0)
+        rate = quotient(shape, checked("ChiSquare", "beta0", beta0))
         super().__init__(shape, rate, validate_args=validate_args)
 
     def __repr__(self) -> str:
@@ -53,11 +53,11 @@ class ChiSquare(dist.Gamma):
 
     @property
     def beta0(self) -> Array:
-        return self.concentration / self.rate
+        return quotient(self.concentration, self.rate)
 
     def log_survival(self, value: ArrayLike) -> Array:
         beta, shape, beta0 = as_floats(value, self.concentration, self.beta0)
-        return gamma_ratio.log_survival(beta / beta0, 1, shape, 0.0)
+        return gamma_ratio.log_survival(quotient(beta, beta0), 1, shape, 0.0)
 
     def cdf(self, value: ArrayLike) -> Array:
         return -jnp.expm1(self.log_survival(value))

@@ -15,7 +15,7 @@ from superstat.laws.free_axis import free_axis
 from superstat.laws.measure import Component, Measure
 from superstat.laws.numerics.logs import as_default, safe_log
 from superstat.laws.numerics.traced import Traced
-from superstat.laws.parameters import ends_of, is_traced, numbers_for
+from superstat.laws.parameters import ends_of, is_traced, numbers_for, quotient
 
 MIXTURES = (dist.MixtureSameFamily, dist.MixtureGeneral)
 
@@ -115,7 +115,7 @@ def range_of(law: dist.Distribution) -> tuple[Any, Any]:
 def _axis(law: dist.Distribution) -> Part:
     if gamma := gamma_parameters(law):
         shape, rate = jnp.broadcast_arrays(*map(as_default, gamma))
-        return GammaAxis(jnp.log(shape / rate), shape, False)
+        return GammaAxis(jnp.log(quotient(shape, rate)), shape, False)
     if is_family(law, dist.InverseGamma):
         shape, scale = jnp.broadcast_arrays(as_default(law.concentration), as_default(law.rate))
         return GammaAxis(jnp.log(scale / shape), shape, True)

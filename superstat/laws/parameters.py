@@ -45,6 +45,14 @@ def checked(
     return array.astype(float) if array.ndim else float(array)
 
 
+def quotient(top: Any, bottom: Any) -> Any:
+    """top/bottom. The gradient of `/` squares `bottom`, which overflows float32 in SI units."""
+    if not is_traced(bottom):
+        return top / bottom
+    size = jax.lax.stop_gradient(bottom)
+    return top / size * (bottom / size) ** -1
+
+
 def checked_dimension(owner: str, dim: Any) -> int:
     if isinstance(dim, bool) or not isinstance(dim, Integral) or int(dim) < 1:
         raise InputError(f"{owner} needs a whole number of 1 or more for dim, but got {dim!r}.")

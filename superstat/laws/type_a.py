@@ -13,6 +13,7 @@ from superstat.laws.measure import Measure
 from superstat.laws.mixing_parts import as_measure, check_mixing, gamma_parameters
 from superstat.laws.numerics.compiling import compiled
 from superstat.laws.numerics.logs import as_default, log_largest, safe_log
+from superstat.laws.parameters import quotient
 from superstat.laws.q_functions import log_exp_q
 
 
@@ -36,7 +37,7 @@ def effective_boltzmann_factor(energy: ArrayLike, mixing: Distribution, log: boo
     energy = as_default(energy)
     if gamma := gamma_parameters(mixing):
         shape, rate = map(as_default, gamma)
-        value = log_exp_q(-shape / rate * energy, 1 / shape)
+        value = log_exp_q(-quotient(shape, rate) * energy, 1 / shape)
     else:
         value = _log_factor(as_measure(mixing), energy)
     value = jnp.broadcast_to(value, jnp.broadcast_shapes(value.shape, mixing.batch_shape))

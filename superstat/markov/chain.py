@@ -55,7 +55,7 @@ class Chain:
 
     def power(self, n: int) -> np.ndarray:
         """Pⁿ, the probabilities of n steps. The cost grows as log n."""
-        n = checks.count("n", n)
+        n = self._steps(n)
         return _apply(self.matrix, self.matrix.copy(), n - 1) if n else np.eye(self.num_states)
 
     def evolve(self, p0: ArrayLike, n: ArrayLike) -> np.ndarray:
@@ -65,7 +65,7 @@ class Chain:
         """
         law, now = self._distribution(p0), 0
         asked = np.asarray(n, object)
-        times = [checks.count("n", time) for time in asked.flat]
+        times = [self._steps(time) for time in asked.flat]
         checks.require_room("These distributions", len(times) * self.num_states)
         laws = np.empty((len(times), self.num_states))
         for index in sorted(range(len(times)), key=times.__getitem__):
@@ -109,11 +109,7 @@ class Chain:
             states = self._only_closed_class().states
             log_weights[states] = self._stationary_logs[0]
         logs = checks.relative_log_weights(weights, log_weights, self.num_states)
-        # A probability below this may be what underflow left of any smaller one.
-        floor = np.where(self._possible, np.finfo(float).tiny, 0.0)
-        with np.errstate(divide="ignore"):
-            least = np.log(np.where(self.matrix < floor, 0.0, self.matrix)) + logs
-            most = np.log(np.maximum(self.matrix, floor)) + logs
+        least, most = (bound + logs for bound in self._log_step_bounds())
         rounding = 4 * np.finfo(float).eps
         return bool(np.all(least * (1 + rounding) <= most.T + rtol))
 
@@ -144,11 +140,12 @@ class Chain:
 
     def asymptotic_variance(self, f: ArrayLike) -> float:
         """The limit of N times the variance of the average of `f[state]` over N steps."""
-        return self._variances(f)[1]
+        _, asymptotic, unit = self._variances(f)
+        return asymptotic * unit * unit
 
     def autocorrelation_time(self, f: ArrayLike) -> float:
         """The τ for which N steps give the average of `f` as well as N/τ independent draws."""
-        variance, asymptotic = self._variances(f)
+        variance, asymptotic, _ = self._variances(f)
         if variance == 0:
             raise InputError("f is constant on the states with weight, so it has no correlations.")
         return asymptotic / variance
@@ -188,6 +185,22 @@ class Chain:
     def _stationary_logs(self) -> list[np.ndarray]:
         return [self._class_logs(part) for part in self._closed]
 
+    def _log_step_bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        # A probability below this may be what underflow left of any smaller one.
+        floor = np.where(self._possible, np.finfo(float).tiny, 0.0)
+        with np.errstate(divide="ignore"):
+            least = np.log(np.where(self.matrix < floor, 0.0, self.matrix))
+            return least, np.log(np.maximum(self.matrix, floor))
+
+    def _steps(self, n: Any) -> int:
+        n = checks.count("n", n)
+        if n > 10**280 and (self.matrix[self._possible] < np.finfo(float).tiny).any():
+            raise InputError(
+                "Some steps of this chain are too rare for floating point, and would matter after "
+                "more than 1e280 steps. Use stationary() for the long run."
+            )
+        return n
+
     def _block(self, part: graph.Class) -> np.ndarray:
         whole = len(part.states) == self.num_states
         return self.matrix if whole else self.matrix[np.ix_(part.states, part.states)]
@@ -212,9 +225,12 @@ class Chain:
             return checks.distribution("p0", p0, self.num_states)
         return 1.0 * (np.arange(self.num_states) == checks.states("p0", p0, self.num_states))
 
-    def _variances(self, f: ArrayLike) -> tuple[float, float]:
+    def _variances(self, f: ArrayLike) -> tuple[float, float, float]:
+        """The variance and the asymptotic one, in a unit of f in which no square overflows."""
         values = checks.vector("f", f, self.num_states)
         checks.refuse_entries("f", values, ~np.isfinite(values), "Values must be finite")
         part = self._only_closed_class()
         weights = np.exp(self._stationary_logs[0])
-        return relaxation.variances(self._block(part), weights, values[part.states])
+        values = values[part.states]
+        unit = 2.0 ** (int(np.frexp(abs(values).max())[1]) - 1)
+        return *relaxation.variances(self._block(part), weights, values / unit), unit

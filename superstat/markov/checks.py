@@ -49,6 +49,8 @@ def refuse_entries(name: str, values: np.ndarray, bad: np.ndarray, rule: str) ->
 
 
 def _array(name: str, values: Any) -> np.ndarray:
+    if callable(values):
+        raise InputError(f"{name} must be an array with a value for each state, not a function.")
     try:
         array = np.asarray(values)
         array = array.astype(float) if array.dtype == object else array  # Fractions, for one.
@@ -87,19 +89,24 @@ def transition_matrix(name: str, values: Any, by_rows: bool = False) -> np.ndarr
     _require_probabilities(name, matrix)
 
     matrix = matrix.T if by_rows else matrix
-    sums = matrix.sum(axis=0)
+    # NumPy adds a contiguous axis pairwise, which is exact to a few roundings at any size.
+    sums, across = (np.ascontiguousarray(each).sum(axis=1) for each in (matrix.T, matrix))
     worst = int(np.argmax(abs(sums - 1)))
-    if abs(sums[worst] - 1) > slack:
+    miss, other_miss = abs(sums[worst] - 1), abs(across - 1).max()
+    # In a nearly reducible chain, the sums across miss 1 by no more than its couplings.
+    rounding = 2.5e-7 if given.dtype == np.float32 else 1.5e-15
+    transposed = miss > rounding and other_miss <= min(slack, miss / 8)
+    if miss > slack or transposed:
         line, other = ("row", "column") if by_rows else ("column", "row")
         advice = "Divide each by its sum."
-        if np.all(abs(matrix.sum(axis=1) - 1) <= slack):
+        if other_miss <= slack:
             call = "ss.markov.Chain" if by_rows else "ss.markov.Chain.from_rows"
             advice = f"Its {other}s do sum to 1: use {call}({name})."
         raise InputError(
             f"Each {line} of {name} holds the steps out of one state and must sum to 1, but "
-            f"{line} {worst} sums to {sums[worst]:.12g}. {advice}"
+            f"{line} {worst} sums to {sums[worst]:.{12 if miss > slack else 16}g}. {advice}"
         )
-    return matrix / sums if abs(sums[worst] - 1) > 1e-13 else matrix
+    return matrix / sums if miss > 1e-13 else matrix
 
 
 def vector(name: str, values: Any, size: int | None = None) -> np.ndarray:

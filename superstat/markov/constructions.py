@@ -27,7 +27,8 @@ class CumulativeMaximum(Chain):
         # In this form a rare value keeps its digits, where the difference would cancel them.
         with np.errstate(divide="ignore", invalid="ignore"):
             log_below = np.where(above < 0.5, np.log1p(-above), np.log(below))
-            law = np.exp(float(n) * log_below) * -np.expm1(float(n) * np.log1p(-q / below))
+            times = float(min(n, 10**305))
+            law = np.exp(times * log_below) * -np.expm1(times * np.log1p(-q / below))
         return np.where(q > 0, law, 0.0)
 
     def limit(self, p0: ArrayLike = 0) -> np.ndarray:
@@ -61,12 +62,15 @@ class MetropolisChain(Chain):
         rejected = -(proposal * np.expm1(log_accept)).sum(axis=0)
         np.fill_diagonal(matrix, proposal.diagonal() + rejected)
         super().__init__(matrix)
-        self._log_weights = log_weights
+        self._log_weights, self._log_steps = log_weights, log_proposal + log_accept
         self._possible = (matrix > 0) | (proposed & (log_accept > -np.inf))
 
     def acceptance_rate(self) -> float:
         """The share of proposals accepted in the long run. One to stay put counts as accepted."""
         return float(self.stationary() @ self._accepted)
+
+    def _log_step_bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._log_steps, self._log_steps
 
     def _class_logs(self, part: graph.Class) -> np.ndarray:
         logs = self._log_weights[part.states]

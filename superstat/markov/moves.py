@@ -61,7 +61,7 @@ def step_one(low: int, high: int, reach: int = 1) -> Move:
 def change_one(values: Any) -> Move:
     """Give one random entry another of these `values`. With (−1, 1), that flips a spin."""
     options = np.unique(np.asarray(values))
-    if options.dtype.kind not in "iu" or len(options) < 2:
+    if options.dtype.kind not in "biu" or len(options) < 2:
         raise InputError(f"values must hold two or more different integers, not {values!r}.")
 
     def propose(key: Array, state: Array) -> tuple[Array, float]:

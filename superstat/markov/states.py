@@ -19,6 +19,7 @@ from superstat.markov.walk import Walk
 # Entries of states that a compiled call updates before the host can hear Ctrl-C.
 _CHUNK_WORK = 2**24
 _CHUNK_NUMBERS = 2**16
+_LEAST_THIN = 15  # A sweep of a small state is too short to forget anything.
 
 
 class _Chains(NamedTuple):
@@ -53,7 +54,7 @@ def sample_states(
         chains: How many run side by side.
         warmup: Draws that are thrown away first.
         draws: Draws kept from each chain.
-        thin: Proposals for each draw. The default is one sweep: the state's size, made odd.
+        thin: Proposals for each draw. The default is the state's size made odd, or 15 if more.
         keep: A JAX function of the state, whose value is stored in its place to save memory.
         seed: The same seed gives the same walk on the same machine.
     """
@@ -82,7 +83,7 @@ def sample_states(
         first = _starts(start, words[0])
         size = first[0].size
         # Where every flip is accepted, an even number of them would keep to half of the states.
-        thin = size | 1 if thin is None else checks.count("thin", thin, 1)
+        thin = max(size, _LEAST_THIN) | 1 if thin is None else checks.count("thin", thin, 1)
         record = jax.eval_shape(kept, first[0])
         checks.require_room("These draws (see keep=)", chains * draws * math.prod(record.shape))
         state = _begin(partial(weigh, jax.device_put(arrays)), move, first, words[1])

@@ -67,6 +67,11 @@ class Walk:
         """
         if self.states.shape[1] < _MIN_DRAWS:
             raise InputError(f"An average needs {_MIN_DRAWS} draws a chain or more, for its error.")
+        if not (f is None or callable(f)):
+            raise InputError(
+                "f must be a function of the state. For a table of values, use "
+                "lambda state: jnp.asarray(table)[state]."
+            )
         result = _average(self.states if f is None else _map(f, self.states))
         if result.problems:
             message = f"This average cannot be trusted. {' '.join(result.problems)}"

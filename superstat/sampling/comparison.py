@@ -183,9 +183,12 @@ class Comparison:
         text = pd.DataFrame(columns).to_string()
         speeds = self.performance.loc[self.performance["converged"], "ess_per_second"].nlargest(2)
         if len(speeds) == 2 and self.verdict != "disagree":
+            (first, second), ratio = speeds.index, speeds.iloc[0] / speeds.iloc[1]
             text += (
-                f"\n{speeds.index[0]} was faster: {speeds.iloc[0] / speeds.iloc[1]:.1f} times the "
-                f"effective draws a second of {speeds.index[1]}."
+                f"\n{first} and {second} were equally fast."
+                if ratio < 1.05
+                else f"\n{first} was faster: {ratio:.1f} times the effective draws a second of "
+                f"{second}."
             )
         return text
 

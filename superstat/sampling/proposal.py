@@ -4,6 +4,7 @@ The Hastings ratio takes in the Jacobians of the change, so the chain is exactly
 would have run in the model's coordinates.
 """
 
+import copy
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -109,6 +110,22 @@ def _fit(law: Any, what: str, shape: tuple[int, ...], freedom: int) -> Any:
     return fitted
 
 
+def _strict(part: Any) -> Any:
+    """A copy in which every inner law has no density outside its own support.
+
+    Unless it validates, NumPyro gives a finite one there; and a transformed law or a mixture
+    declares a wider support than its parts have.
+    """
+    if type(part) in (list, tuple):
+        return type(part)(map(_strict, part))
+    if not isinstance(part, dist.Distribution):
+        return part
+    law = copy.copy(part)
+    vars(law).update({name: _strict(value) for name, value in vars(part).items()})
+    law._validate_args = True
+    return law
+
+
 class _Law:
     """The law of the next values of all latent sites, given their present `values`."""
 
@@ -151,9 +168,8 @@ class _Law:
 
     def log_prob(self, values: dict[str, Array]) -> Array:
         points = [self._flat.join(values)] if self._joint else values.values()
-        # Unless it is told to validate, NumPyro gives a finite density outside the support.
         return sum(  # type: ignore[return-value]
-            jnp.where(jnp.all(law.support(point)), jnp.sum(law.log_prob(point)), -jnp.inf)
+            jnp.where(jnp.all(law.support(point)), jnp.sum(_strict(law).log_prob(point)), -jnp.inf)
             for law, point in zip(self._parts, points, strict=True)
         )
 

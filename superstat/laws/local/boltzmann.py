@@ -91,7 +91,7 @@ def _has_z(mixing: dist.Distribution, critical: Any) -> Any:
     allowed = True
     for member in members(mixing):
         low = range_of(member)[0]
-        slack = epsilon() ** 0.75 if levels_of(member) else -(epsilon() ** 0.5)
+        slack = epsilon() ** 0.6 if levels_of(member) else -(epsilon() ** 0.5)
         allowed &= numbers_for((low, critical)).all(low >= critical * (1 + slack))
     return allowed
 

@@ -65,5 +65,5 @@ class Poisson(FormulaLaw):
         return jnp.exp(log_beta), jnp.exp(log_beta / 2)
 
     def moments(self, measure: Measure) -> tuple[Array, Array]:
-        mean, spread = measure.moments()
-        return mean, mean + spread
+        mean, spread = measure.mean_and_spread()
+        return mean, mean + spread * mean**2

@@ -21,7 +21,7 @@ from superstat.laws.measure import Measure, mean_and_variance
 from superstat.laws.numerics import gamma_ratio
 from superstat.laws.numerics.logs import as_default, both_tails, capped_exp, log1m_exp, safe_log
 from superstat.laws.numerics.special import log_gamma_tails
-from superstat.laws.parameters import checked, checked_dimension
+from superstat.laws.parameters import checked, checked_dimension, quotient
 
 
 def _gamma_tail(x: Array, upper: Array, log_ratio: Array, shape: Array) -> Array:
@@ -118,7 +118,9 @@ class PowerEnergy(RateLaw):
     def moments(self, measure: Measure) -> tuple[Array, Array]:
         def log_moment(order: int) -> Array:
             power, shape = as_default(order / self._exponent), as_default(self.power)
-            local = gamma_ratio.log_moment(power, 1 / shape) + power * jnp.log(shape / self._factor)
+            local = gamma_ratio.log_moment(power, 1 / shape) + power * jnp.log(
+                quotient(shape, self._factor)
+            )
             return local + measure.log_moment(-power)
 
         return mean_and_variance(log_moment(1), log_moment(2))
@@ -139,7 +141,7 @@ class Exponential(PowerEnergy):
         return jnp.zeros(())
 
     def from_standard(self, standard: Array, beta: Array) -> Array:
-        return standard / beta
+        return quotient(standard, beta)
 
 
 class Maxwell(PowerEnergy):
@@ -235,7 +237,7 @@ class Pareto(RateLaw):
 
     def energy(self, u: Array) -> Energy:
         near = u < 2 * self.minimum
-        excess = (jnp.where(near, u, self.minimum) - self.minimum) / self.minimum
+        excess = quotient(jnp.where(near, u, self.minimum) - self.minimum, self.minimum)
         value = jnp.where(near, jnp.log1p(excess), jnp.log(u) - jnp.log(self.minimum))
         return Energy(value, safe_log(value))
 

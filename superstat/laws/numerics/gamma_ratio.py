@@ -13,9 +13,9 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from superstat.laws.numerics.logs import log1m_exp
+from superstat.laws.numerics.logs import capped_exp, log1m_exp
 from superstat.laws.numerics.special import stirling_rest
-from superstat.laws.parameters import as_floats
+from superstat.laws.parameters import as_floats, quotient
 from superstat.laws.q_functions import scaled_log1p
 
 
@@ -33,20 +33,27 @@ def log_moment(power: Array, spread: Array) -> Array:
     return main + stirling_rest(spread / (1 + growth)) - stirling_rest(spread)
 
 
-def _drop(t: Array, shape: Array, spread: Array) -> tuple[Array, Array]:
-    """How far the log density at t lies below its peak at 0, and the size of its slope."""
+def _drop(t: Array, shape: Array, spread: Array, exact: bool = True) -> tuple[Array, Array]:
+    """How far the log density at t lies below its peak at 0, and the size of its slope.
+
+    Unless `exact`, the drop goes on as a straight line once e^t is huge, which is quicker.
+    """
     # The formula cancels unless X has the smaller shape. Swapping X and Y negates t.
     swap = shape * spread > 1
     ratio = shape * spread
     share = jnp.where(swap, 1.0, ratio) / (1 + ratio)
     shape = jnp.where(swap, 1 / jnp.where(swap, spread, 1.0), shape)
     t = jnp.where(swap, -t, t)
-    # Far out the drop is a straight line, which continues it past where e^t would overflow.
     near = jnp.minimum(t, 0.3 * math.log(jnp.finfo(t.dtype).max))
     growth = jnp.expm1(near)
     slope = (growth + 1) / (1 + share * growth)
-    drop = scaled_log1p(share, growth) + slope * (t - near) - t
-    return shape * drop, shape * abs(slope - 1)
+    rise = scaled_log1p(share, growth) + slope * (t - near)
+    if exact:
+        far, mixed = t > near, share > 0
+        share = jnp.where(far & mixed, share, 1.0)
+        curved = quotient(jnp.logaddexp(0.0, t + jnp.log(share)), share)
+        rise = jnp.where(far, jnp.where(mixed, curved, capped_exp(t)), rise)
+    return shape * (rise - t), shape * abs(slope - 1)
 
 
 def _log_peak(shape: Array, spread: Array) -> Array:
@@ -63,16 +70,16 @@ def log_density(t: Array, shape: Array, spread: Array) -> Array:
 def log_tails(t: Array, shape: Array, spread: Array) -> tuple[Array, Array]:
     """The log probabilities below and above a finite t."""
     t, shape, spread = as_floats(t, shape, spread)
-    drop, slope = _drop(t, shape, spread)
+    drop, slope = _drop(t, shape, spread, exact=False)
     curvature = 1 / (1 / shape + spread)
     length = lax.stop_gradient(1 / jnp.maximum(slope + jnp.sqrt(curvature), 1.0))
     nodes, weights = (jnp.asarray(part, t.dtype) for part in _half_line_rule())
     # Integrating away from the peak, the integrand only falls.
     above = t > 0
     points = t[..., None] + jnp.where(above, length, -length)[..., None] * nodes
-    fall = _drop(points, shape[..., None], spread[..., None])[0] - drop[..., None]
+    fall = _drop(points, shape[..., None], spread[..., None], exact=False)[0] - drop[..., None]
     integral = jnp.sum(weights * jnp.exp(-jnp.where(fall < -1, 0.0, fall)), axis=-1)
-    outer = _log_peak(shape, spread) - drop + jnp.log(length) + jnp.log(integral)
+    outer = log_density(t, shape, spread) + jnp.log(length) + jnp.log(integral)
     inner = log1m_exp(outer)
     return jnp.where(above, inner, outer), jnp.where(above, outer, inner)
 

@@ -197,7 +197,7 @@ def integrate(
     points = left + width * nodes
     # A node of no weight may have a NaN gradient, so it is moved to the highest node.
     heights = jnp.where(alive, _values(log_f, points), -jnp.inf)
-    flat = (-1, *total.shape)
+    flat = (_GRADIENT_NODES * slots, *total.shape)
     best = _pick(lax.stop_gradient(points).reshape(flat), heights.reshape(flat).argmax(axis=0))
     used = jnp.isfinite(heights) & (heights >= heights.max(axis=(0, 1)) - 10 * _depth())
     terms = log_f(jnp.where(used, points, best)) + jnp.log(width) + jnp.log(weights)

@@ -1,6 +1,7 @@
 """A user's elementwise function as a pytree, so that compiled code can take it as an argument."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -71,7 +72,24 @@ class Traced:
         own = (1,) * (x.ndim - len(self.shape)) + self.shape
         free = [axis for axis, size in enumerate(own) if size == 1]
         rows = jnp.moveaxis(x, free, range(len(free)))
-        results = jax.vmap(lambda row: self.program(*self.arrays, row)[0])(
-            rows.reshape(-1, *self.shape)
-        )
+        flat = rows.reshape(math.prod(rows.shape[: len(free)]), *self.shape)
+        results = jax.vmap(lambda row: self.program(*self.arrays, row)[0])(flat)
         return jnp.moveaxis(results.reshape(rows.shape), range(len(free)), free)
+
+    def largest_step(self, x: Array) -> Array:
+        """The largest finite number that comes up on the way to the result at one x."""
+        traced = jax.make_jaxpr(lambda x: self.program(*self.arrays, x))(x)
+        return _largest_step(traced.jaxpr, traced.consts, [x])
+
+
+def _largest_step(jaxpr: Any, constants: Sequence, arguments: Sequence) -> Array:
+    variables = [v for each in jaxpr.eqns for v in each.outvars if not isinstance(v, core.DropVar)]
+    calls = [each for each in jaxpr.eqns if each.primitive is core.primitives.jit_p]
+    wanted = [*variables, *(atom for call in calls for atom in call.invars)]
+    values = iter(jax.core.eval_jaxpr(jaxpr.replace(outvars=wanted), constants, *arguments))
+    steps = [as_default(next(values)) for _ in variables]
+    for call in calls:
+        inner = call.params["jaxpr"]
+        steps.append(_largest_step(inner.jaxpr, inner.consts, [next(values) for _ in call.invars]))
+    sizes = [jnp.where(jnp.isfinite(step), abs(step), 0.0).max(initial=0.0) for step in steps]
+    return jnp.array([0.0, *sizes]).max()
