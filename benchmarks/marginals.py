@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import jax
 import numpy as np
+from numpyro import distributions as dist
 from scipy import integrate, special
 
 import superstat as ss
@@ -80,6 +81,7 @@ def costs() -> None:
         "exponential, log-normal": (local.Exponential(), mixing.LogNormal(0, 1)),
         "Maxwell, inverse χ²": (local.Maxwell(), mixing.InverseChiSquare(3, 1)),
         "Gaussian, uniform": (local.Gaussian(), mixing.Uniform(1, 2)),
+        "Gaussian, Pareto": (local.Gaussian(), dist.Pareto(1.0, 2.0)),
         "double well, χ²": (well, mixing.ChiSquare(3, 1)),
     }
     for name, pair in pairs.items():

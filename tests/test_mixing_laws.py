@@ -52,6 +52,17 @@ def test_uniform_mixing_gives_the_incomplete_gamma_form_far_into_the_tail():
     np.testing.assert_allclose(law.mean, [[np.inf], [np.log(2)]])
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("local", [ss.local.Poisson(), ss.local.Gaussian()], ids=repr)
+def test_the_fixed_rule_for_uniform_mixing_matches_the_adaptive_one(local):
+    rng = np.random.default_rng(0)
+    high, u = 10 ** rng.uniform(-6, 6, 300), np.floor(10 ** rng.uniform(-1, 7, 300))
+    low = high * rng.choice([0, 1e-9, 0.1, 0.9, 0.999], 300)
+    flat = ss.mixing.Unnormalised(jnp.zeros_like, constraints.interval(low, high))
+    fixed, adaptive = (ss.Superstatistics(local, f) for f in (ss.mixing.Uniform(low, high), flat))
+    assert_close(fixed.log_prob(u), adaptive.log_prob(u), 1e-8)
+
+
 def test_new_parameter_values_compile_nothing(compilations):
     waits(dist.HalfNormal(1.0)).log_prob(U)
     compilations.clear()

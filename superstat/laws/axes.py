@@ -95,7 +95,7 @@ class Axis(Part):
             return panels.trusted(*panels.integrate(*problem, self.slots))
 
         points = replace(kernel, rule=None, constant=None, terms=None)
-        return _scaled(kernel, panels.in_chunks(integrate, points, self.origin.shape))
+        return scaled(kernel, panels.in_chunks(integrate, points, self.origin.shape))
 
     def draw(self, kernel: Kernel, normal: Array) -> Array:
         problem = self._problem(kernel)
@@ -113,12 +113,12 @@ class Axis(Part):
         return self.log_beta(with_gradient_of(w, sign * sensitivity * (tail - goal)))
 
 
-def _scaled(kernel: Kernel, log_integral: Array) -> Array:
+def scaled(kernel: Kernel, log_integral: Array) -> Array:
     """Where the local density is 0 for every β, so is its average, whatever the rest does."""
     return jnp.where(kernel.constant == -jnp.inf, -jnp.inf, kernel.constant + log_integral)
 
 
-def _at_origin(terms: Terms, origin: Array) -> tuple[Array, Array, Array]:
+def at_origin(terms: Terms, origin: Array) -> tuple[Array, Array, Array]:
     """The power, and the energy in units of 1/exp(origin) as `Energy.factored` gives it."""
     unit, shift = terms.energy.factored()
     power, unit, shift = jnp.broadcast_arrays(terms.power, unit, shift + origin)
@@ -151,7 +151,7 @@ class GammaAxis(Axis):
     def log_average(self, kernel: Kernel) -> Array:
         if kernel.terms is None or not self.inverse:
             return super().log_average(kernel)
-        power, unit, shift = _at_origin(kernel.terms, self.origin)
+        power, unit, shift = at_origin(kernel.terms, self.origin)
         order = power - self.shape
         diverges = (unit == 0) & (order >= 0)
         order = jnp.where(diverges, -1.0, order)
@@ -170,7 +170,7 @@ class GammaAxis(Axis):
         rising, falling = unit * capped_exp(shift + mode), self.shape * capped_exp(-mode)
         height = self.log_density(mode) + kernel.shape_at(self.origin + mode)
         area = log_peak_area(rising, falling, None)
-        return _scaled(kernel, jnp.where(diverges, jnp.inf, height + area))
+        return scaled(kernel, jnp.where(diverges, jnp.inf, height + area))
 
 
 @jax.tree_util.register_dataclass
@@ -193,7 +193,7 @@ class NormalAxis(Axis):
     def log_average(self, kernel: Kernel) -> Array:
         if kernel.terms is None:
             return super().log_average(kernel)
-        power, unit, shift = _at_origin(kernel.terms, self.origin)
+        power, unit, shift = at_origin(kernel.terms, self.origin)
         variance = self.scale**2
         # The mode solves v + log v = t, where v = variance·energy·exp(mode): Lambert's function.
         level = safe_log(unit) + shift + jnp.log(variance)
@@ -208,4 +208,4 @@ class NormalAxis(Axis):
         area = log_peak_area(
             unit * capped_exp(shift + mode), None, jnp.broadcast_to(1 / variance, mode.shape)
         )
-        return _scaled(kernel, height + area)
+        return scaled(kernel, height + area)

@@ -9,16 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from superstat.laws.axes import Axis
+from superstat.laws.edged_axes import EdgedAxis
 from superstat.laws.kernel import flat
 from superstat.laws.numerics import peaks
 from superstat.laws.numerics.compiling import compiled
 from superstat.laws.numerics.logs import (
-    as_default,
     epsilon,
     float_type,
-    log1m_exp,
-    log_add,
     log_largest,
     safe_log,
 )
@@ -30,8 +27,8 @@ _PEAKS = 5
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class FreeAxis(Axis):
-    """β = low + exp(w), or low + (high − low)·sigmoid(w).
+class FreeAxis(EdgedAxis):
+    """A density that has been scanned for its peaks and its tails.
 
     Where β rounds to an edge or overflows, the density goes on as the power law that it has
     reached by then. That gives poles their whole mass, and tells which moments exist.
@@ -47,29 +44,10 @@ class FreeAxis(Axis):
     log_norm: Array
     slots: ClassVar = 48
 
-    def _log_offset(self, w: Array) -> Array:
-        return w if self.high is None else jnp.log(self.high - self.low) + jax.nn.log_sigmoid(w)
-
-    def _log_stretch(self, w: Array) -> Array:
-        """log dβ/dw."""
-        return self._log_offset(w) + (0.0 if self.high is None else jax.nn.log_sigmoid(-w))
-
     def _at(self, w: Array) -> Array:
         if self.high is None:
             return self.log_f(self.low + jnp.exp(w))
         return self.log_f(self.low * jax.nn.sigmoid(-w) + self.high * jax.nn.sigmoid(w))
-
-    def log_beta(self, w: Array) -> Array:
-        return log_add(safe_log(self.low), self._log_offset(w))
-
-    def position(self, x: Array) -> Array:
-        below = x <= safe_log(self.low)
-        above = False if self.high is None else x >= jnp.log(self.high)
-        x = jnp.where(below | above, self.log_beta(lax.stop_gradient(self.peaks[0])), x)
-        w = x + log1m_exp(safe_log(self.low) - x)
-        if self.high is not None:
-            w -= jnp.log(self.high) + log1m_exp(x - jnp.log(self.high))
-        return jnp.where(below, -jnp.inf, jnp.where(above, jnp.inf, w))
 
     def _continued(self, w: Array) -> Array:
         used = jnp.clip(w, *self.ends)
@@ -85,15 +63,6 @@ class FreeAxis(Axis):
             False if self.high is None else x > jnp.log(self.high)
         )
         return jnp.where(outside, -jnp.inf, self._continued(w))
-
-    def log_moment(self, power: Array, origin: Array) -> Array:
-        # However little mass a tail has, its power law decides whether the moment exists.
-        w = as_default([[-2e3, 2e3], [-1e3, 1e3]]).reshape(
-            2, 2, *[1] * max(power.ndim, self.low.ndim)
-        )
-        farther, far = lax.stop_gradient(self.log_density(w) + power * self.log_beta(w))
-        diverges = (farther - far > -0.1).any(axis=0)
-        return jnp.where(diverges, jnp.inf, super().log_moment(power, origin))
 
     def landmarks(self) -> list[Array]:
         return [self.peaks.min(axis=0) - 30, *self.peaks, self.peaks.max(axis=0) + 30]

@@ -11,6 +11,7 @@ from numpyro.distributions import constraints, transforms
 
 from superstat.errors import InputError
 from superstat.laws.axes import GammaAxis, Level, NormalAxis, Part
+from superstat.laws.edged_axes import UniformAxis
 from superstat.laws.free_axis import free_axis
 from superstat.laws.measure import Component, Measure
 from superstat.laws.numerics.logs import as_default, safe_log
@@ -121,6 +122,9 @@ def _axis(law: dist.Distribution) -> Part:
         return GammaAxis(jnp.log(scale / shape), shape, True)
     if is_family(law, dist.LogNormal):
         return NormalAxis(*jnp.broadcast_arrays(as_default(law.loc), as_default(law.scale)))
+    if is_family(law, dist.Uniform):
+        low, high = jnp.broadcast_arrays(as_default(law.low), as_default(law.high))
+        return UniformAxis(low, high, jax.lax.stop_gradient(jnp.log((low + high) / 2)))
     low, high = _ends(law)
     log_f = Traced.of(getattr(law, "unnormalised_log_prob", law.log_prob), law.batch_shape)
     return free_axis(log_f, as_default(low), None if high is None else as_default(high))

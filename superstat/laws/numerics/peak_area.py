@@ -57,3 +57,19 @@ def _derivative(sizes: tuple, tangents: tuple) -> tuple[Array, Array]:
     return jnp.log(area), -sum(
         (change * (moment / stretch) for change, moment in changes), 0 * area
     )
+
+
+def log_cut_peak_area(slope: Array, rising: Array, before: Array, after: Array) -> Array:
+    """log ∫ exp(slope·y − rising·φ(y)) dy from −before to after, which is highest at y = 0."""
+    none = jnp.zeros_like(rising)
+    left = window(jnp.maximum(slope, 0), none, rising, none, _DEPTH + 4)
+    right = window(jnp.maximum(-slope, 0), rising, none, none, _DEPTH + 4)
+    ends = -jnp.where(left < before, left, before), jnp.where(right < after, right, after)
+
+    def add(total: Array, node: tuple) -> tuple[Array, None]:
+        for end, sign in zip(ends, (-1, 1), strict=True):
+            y = end * node[0]
+            total += sign * end * node[1] * jnp.exp(slope * y - rising * exp_rest(y))
+        return total, None
+
+    return jnp.log(lax.scan(jax.checkpoint(add), none, legendre_rule(32, 0), unroll=2)[0])
