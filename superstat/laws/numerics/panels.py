@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.scipy.special import ndtr
+from scipy.special import roots_jacobi
 
 from superstat.laws.numerics import roots
 from superstat.laws.numerics.logs import as_default, epsilon, float_type, log_sum, with_gradient_of
@@ -48,7 +49,7 @@ def _lobatto_rule() -> tuple[np.ndarray, np.ndarray]:
     The ends are nodes, so that a peak on the border of two panels shows in both.
     """
     legendre = np.polynomial.legendre
-    inner = legendre.Legendre.basis(_SEARCH_NODES - 1).deriv().roots()
+    inner = roots_jacobi(_SEARCH_NODES - 2, 1, 1)[0]
     nodes = np.concatenate([[-1.0], inner, [1.0]])
     rows = np.linalg.inv(legendre.legvander(nodes, _SEARCH_NODES - 1))[[0, -2, -1]]
     return np.array((nodes + 1) / 2, float_type()), np.array(rows, float_type())
