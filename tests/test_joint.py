@@ -87,6 +87,20 @@ def test_an_observed_uniform_value_bounds_its_beta_from_below():
 
 
 @slow
+def test_joint_keeps_inside_the_edges_of_a_transformed_law():
+    mixing = dist.TransformedDistribution(dist.Uniform(0.0, 1.0), dist.transforms.ExpTransform())
+    draws = ss.sample(lambda: ss.joint("u", ss.Superstatistics(ss.local.Exponential(), mixing)))
+    assert_follows(draws["u_beta"], stats.loguniform(1, np.e))
+
+
+@slow
+def test_an_observed_value_of_a_potential_has_the_conjugate_posterior():
+    law = chi2_law(ss.local.Boltzmann(lambda u: u**4 / 4), 5, 2.5)
+    draws = ss.sample(lambda: ss.joint("u", law, obs=2.0))
+    assert_follows(draws["u_beta"], stats.gamma(2.75, scale=1 / 5))
+
+
+@slow
 def test_an_observed_value_reweights_two_levels():
     law = ss.Superstatistics(ss.local.Exponential(), ss.mixing.TwoLevel(1.0, 4.0, 0.25))
     draws = ss.sample(lambda: ss.joint("u", law, obs=0.5), chains=32)

@@ -184,6 +184,7 @@ def test_a_proposal_reads_its_globals_anew_and_new_data_compile_nothing(monkeypa
     ],
     ids=["by site", "from all sites", "flattened"],
 )
+@pytest.mark.slow
 def test_several_sites_whose_supports_depend_on_each_other(proposal):
     draws = ss.sample(nested_model, sampler=ss.Metropolis(proposal))
     assert_follows(draws["top"], stats.gamma(2))

@@ -63,6 +63,7 @@ def test_the_fixed_rule_for_uniform_mixing_matches_the_adaptive_one(local):
     assert_close(fixed.log_prob(u), adaptive.log_prob(u), 1e-8)
 
 
+@pytest.mark.slow
 def test_new_parameter_values_compile_nothing(compilations):
     waits(dist.HalfNormal(1.0)).log_prob(U)
     compilations.clear()
@@ -146,6 +147,7 @@ def test_a_transformed_law_has_the_edges_of_its_base():
     assert_close(jax.jacfwd(shifted)(2.0), -U, 1e-7)
 
 
+@pytest.mark.slow
 def test_a_mixture_of_different_families_is_the_sum_of_their_marginals():
     members = [dist.Gamma(2.0, 1.0), dist.LogNormal(0.0, 1.0)]
     law = waits(dist.MixtureGeneral(dist.Categorical(np.array([0.2, 0.8])), members))

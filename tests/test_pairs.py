@@ -151,7 +151,7 @@ def test_gradients_in_every_parameter_match_finite_differences(pair):
     assert_close(jax.grad(values)(point), expected, 1e-6)
 
 
-@cases(CONJUGATE[:1] + CONJUGATE[-1:], CONJUGATE[1:-1])
+@cases(CONJUGATE[:1], CONJUGATE[1:])
 def test_each_closed_form_matches_the_quadrature(pair):
     closed, numerical = build(*pair), build(*pair, method="quadrature")
     u = np.array([0.0, 1.0, 30.0, 1e7]) + (0 if pair[0] == "poisson" else 0.0125)

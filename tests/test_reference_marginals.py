@@ -33,7 +33,8 @@ def cases():
             has_closed_form = mixing == "chi2" and not is_boltzmann
             for method in ("auto", "quadrature") if has_closed_form else ("auto",):
                 for x64 in (True, False):
-                    quick = (x64 and not is_boltzmann) or (has_closed_form and method == "auto")
+                    quick = has_closed_form and method == "auto"
+                    quick |= x64 and local in ("exponential", "poisson")
                     quick |= (local, mixing, x64) == ("double_well", "lognormal", True)
                     marks = () if quick else pytest.mark.slow
                     yield pytest.param(local, mixing, method, x64, marks=marks)
