@@ -176,6 +176,15 @@ def test_draws_of_beta_have_the_gradient_of_their_quantile():
     np.testing.assert_allclose(jax.jacrev(draw)(2.0), -draw(2.0) / 2, rtol=1e-6)
 
 
+@pytest.mark.slow
+def test_quantiles_from_a_search_have_gradients():
+    def quantiles(beta0, method):
+        return waits(ss.mixing.ChiSquare(5, beta0), method).icdf(np.array([0.1, 0.9]))
+
+    expected = -quantiles(2.0, "auto") / 2
+    np.testing.assert_allclose(jax.jacrev(quantiles)(2.0, "quadrature"), expected, rtol=1e-7)
+
+
 def test_our_own_laws_match_scipy():
     law, reference = ss.mixing.InverseChiSquare(5, 1.7), stats.invgamma(3.5, 0, 4.25)
     beta, p = np.array([0.0, 0.02, 1.0, 1e9]), np.array([0.0, 1e-20, 0.4, 0.999])

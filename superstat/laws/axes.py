@@ -14,8 +14,8 @@ from jax import Array, lax
 from jax.scipy.special import ndtr
 
 from superstat.laws.kernel import Kernel, Terms, flat
-from superstat.laws.numerics import gamma_ratio, panels
-from superstat.laws.numerics.logs import capped_exp, log_add, safe_log, with_gradient_of
+from superstat.laws.numerics import gamma_ratio, panels, roots
+from superstat.laws.numerics.logs import capped_exp, log_add, safe_log
 from superstat.laws.numerics.panels import FAR
 from superstat.laws.numerics.peak_area import log_peak_area
 from superstat.laws.numerics.special import log_gamma_density
@@ -107,10 +107,8 @@ class Axis(Part):
         limits = jnp.where(upper, w, low), jnp.where(upper, high, w)
         tail = panels.integrate(log_f, *limits, landmarks, self.slots)[0]
         tail -= panels.integrate(*problem, self.slots)[0]
-        sign = jnp.where(upper, 1.0, -1.0)
-        goal = jnp.log(ndtr(-sign * normal))
-        sensitivity = lax.stop_gradient(jnp.exp(goal + found.log_total - log_f(w)))
-        return self.log_beta(with_gradient_of(w, sign * sensitivity * (tail - goal)))
+        goal = jnp.log(ndtr(jnp.where(upper, -normal, normal)))
+        return self.log_beta(roots.as_quantile(w, upper, tail, goal, log_f(w) - found.log_total))
 
 
 def scaled(kernel: Kernel, log_integral: Array) -> Array:

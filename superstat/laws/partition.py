@@ -13,7 +13,7 @@ from jax.scipy.special import log_ndtr
 
 from superstat.laws.kernel import Energy, times_beta
 from superstat.laws.landscape import Landscape
-from superstat.laws.numerics import panels
+from superstat.laws.numerics import panels, roots
 from superstat.laws.numerics.compiling import compiled
 from superstat.laws.numerics.logs import (
     as_default,
@@ -21,7 +21,6 @@ from superstat.laws.numerics.logs import (
     log1m_exp,
     log_largest,
     safe_log,
-    with_gradient_of,
 )
 from superstat.laws.numerics.table import Table, tabulate
 
@@ -128,13 +127,11 @@ def draw(landscape: Landscape, normal: Array, log_beta: Array) -> Array:
         found = panels.mesh(log_f, *limits, landmarks, _SLOTS)
         u, energy, *_ = lax.stop_gradient(walk(panels.invert(log_f, found, normal)))
         u = jnp.clip(u, landscape.low, landscape.high)
-        # The gradient of the root of cdf(u) = Φ(normal), taken in the nearer tail.
-        sign = jnp.where(normal > 0, 1.0, -1.0)
+        upper = normal > 0
         below, above = log_tails(landscape, boltzmann_weight, (), log_beta, u)
-        goal = log_ndtr(-sign * normal)
+        tail, goal = jnp.where(upper, above, below), log_ndtr(jnp.where(upper, -normal, normal))
         log_density = boltzmann_weight(energy, log_beta) - found.log_total
-        sensitivity = lax.stop_gradient(jnp.exp(goal - log_density))
-        return with_gradient_of(u, sign * sensitivity * (jnp.where(sign > 0, above, below) - goal))
+        return roots.as_quantile(u, upper, tail, goal, log_density)
 
     return panels.in_chunks(invert, (as_default(normal), as_default(log_beta)), ())
 

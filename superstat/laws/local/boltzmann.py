@@ -143,20 +143,20 @@ class Boltzmann(LocalLaw):
         with tracing("Boltzmann's potential"):
             return Traced.of(self.potential)
 
-    def _known(self) -> _Known | None:
-        potential = self._traced()
+    def _known(self, potential: Traced) -> _Known | None:
         if numbers_for(potential.arrays) is jnp:
             return None
         arrays = map(np.asarray, potential.arrays)
         key = tuple((array.tobytes(), array.dtype, array.shape) for array in arrays)
         return _known(potential.program, key, self.low, self.high)
 
-    def _landscape(self) -> Landscape:
-        known = self._known()
-        return known.landscape if known else survey(self._traced(), Span((self.low, self.high)))
+    def _surveyed(self) -> tuple[Landscape, _Known | None]:
+        potential = self._traced()
+        known = self._known(potential)
+        return known.landscape if known else survey(potential, Span((self.low, self.high))), known
 
     def check_with(self, mixing: dist.Distribution) -> None:
-        known = self._known()
+        known = self._known(self._traced())
         allowed = known is None or _has_z(mixing, known.critical)
         if known and not is_traced(allowed) and not allowed:
             raise InputError(
@@ -166,7 +166,7 @@ class Boltzmann(LocalLaw):
             )
 
     def prepared(self, mixing: dist.Distribution | None) -> Surveyed:
-        known, landscape = self._known(), self._landscape()
+        landscape, known = self._surveyed()
         table: Table | None
         if known:
             table = known.table
@@ -196,4 +196,4 @@ class Boltzmann(LocalLaw):
         return dist.Normal()
 
     def from_standard(self, standard: Array, beta: Array) -> Array:
-        return partition.draw(self._landscape(), standard, jnp.log(as_default(beta)))
+        return partition.draw(self._surveyed()[0], standard, jnp.log(as_default(beta)))

@@ -35,6 +35,12 @@ def solve(miss: Callable[[Array], tuple[Array, Array]], low: Any, high: Any, sta
     return lax.while_loop(lambda c: (c[0] < _MOST_STEPS) & ~c[-1].all(), step, first)[1]
 
 
+def as_quantile(value: Array, upper: Array, tail: Array, goal: Array, log_density: Array) -> Array:
+    """`value`, with the gradient of the point at which the log probability `tail` equals `goal`."""
+    sensitivity = lax.stop_gradient(jnp.exp(goal - log_density))
+    return with_gradient_of(value, jnp.where(upper, sensitivity, -sensitivity) * (tail - goal))
+
+
 def _coordinate(low: Any, high: Any, centre: Array, scale: Array) -> tuple[Callable, Array]:
     """A map from the line onto the support, logarithmic in its tails, and where to start."""
     if low is None and high is None:
@@ -80,7 +86,6 @@ def quantile(
     reach = log_largest() + 2
     start = jnp.broadcast_to(jnp.clip(start, -0.9 * reach, 0.9 * reach), p.shape)
     value = to_value(solve(miss, -reach, reach, start))
-    sensitivity = lax.stop_gradient(jnp.exp(goal - log_density(value)))
-    value = with_gradient_of(value, sign * sensitivity * (log_tail(value) - goal))
+    value = as_quantile(value, upper, log_tail(value), goal, log_density(value))
     low, high = (sign * jnp.inf if end is None else end for end in limits)
     return jnp.select([inside, p == 0, p == 1], [value, low, high], jnp.nan)
