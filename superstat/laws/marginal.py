@@ -161,6 +161,10 @@ class Superstatistics(dist.Distribution):
     def log_prob(self, value: ArrayLike) -> Array:
         return self._log_prob(value, None)
 
+    def smooth_log_prob(self, value: ArrayLike) -> Array:
+        """`log_prob` for values known to lie in the support. Counts above 1 need not be whole."""
+        return forms.log_prob(self._form(), as_default(value))
+
     def log_prob_block(self, value: ArrayLike, mask: ArrayLike = True) -> Array:
         """The log density of values that share one β.
 

@@ -1,0 +1,1 @@
+"""From data to answers: families, fits, their ranking and checks, and risk."""

@@ -1,0 +1,1 @@
+"""Checking values, finding how they were recorded, and summarising them. NumPy only."""
