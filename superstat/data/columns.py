@@ -8,7 +8,7 @@ import numpy as np
 from superstat.errors import InputError
 
 
-def as_column(values: Any, name: str = "values") -> np.ndarray:
+def as_column(values: Any, name: str = "values", finite: bool = True) -> np.ndarray:
     """The result may share memory with `values`, so it must not be written to."""
     array = _one_dimensional(values, name)
     if array.dtype.kind in "mM":
@@ -25,7 +25,7 @@ def as_column(values: Any, name: str = "values") -> np.ndarray:
         column = np.where(np.ma.getmaskarray(values), np.nan, column)
     refuse(
         column,
-        np.isinf(column),
+        np.isinf(column) & finite,
         f"{name.capitalize()} must be finite",
         "infinite",
         "Mark them as missing with NaN, or, if they are off a scale, give its end and censored=.",

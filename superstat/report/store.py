@@ -25,6 +25,7 @@ def save(result: Draws, path: str | Path) -> None:
     tree["tuning"] = xr.Dataset({"inverse_mass": (axes, result.inverse_mass)})
     tree.attrs = {name: getattr(result, name) for name in RUN_FACTS} | {
         "sampler_problems": json.dumps(result.sampler_problems),
+        "unjudged": json.dumps(result.unjudged),
         "superstat_format": FORMAT,
         "superstat_kind": "draws",
         "superstat_version": superstat.__version__,
@@ -59,5 +60,6 @@ def load(path: str | Path) -> Draws:
         stats={own_names.get(name, name): stat for name, stat in stats.items()},
         inverse_mass=np.asarray(tree["tuning/inverse_mass"]),
         sampler_problems=tuple(json.loads(tree.attrs.get("sampler_problems", "[]"))),
+        unjudged=tuple(json.loads(tree.attrs.get("unjudged", "[]"))),
         **{name: np.asarray(tree.attrs[name]).item() for name in RUN_FACTS},
     )

@@ -92,6 +92,8 @@ def describe(series: np.ndarray, interval: float) -> dict[str, np.ndarray]:
         mean, sd = series.mean(axis=(1, 2)), series.std(axis=(1, 2))
         standard = (series - mean[:, None, None]) / sd[:, None, None]
         quantiles = np.quantile(series, list(levels.values()), axis=(1, 2))
+        if np.isinf(series).any():  # Nothing lies between two infinities.
+            quantiles = np.quantile(series, list(levels.values()), axis=(1, 2), method="nearest")
         columns = dict(zip(levels, quantiles, strict=True)) | {"mean": mean, "sd": sd}
         for name, level in levels.items():
             columns[f"mcse_{name}"] = _measure("mcse", series, method="quantile", prob=level)

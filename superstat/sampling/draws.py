@@ -34,6 +34,7 @@ class Draws(Mapping[str, np.ndarray]):
         inverse_mass: The learnt or given M⁻¹, in unconstrained coordinates; a vector if diagonal.
             For a random walk, the covariance of its steps at a `step_size` of 1.
         sampler_problems: Those of `problems` that the sampler saw, and that the draws do not show.
+        unjudged: Sites that follow from others and may be infinite. `problems` ignores them.
     """
 
     sites: dict[str, np.ndarray]
@@ -47,6 +48,7 @@ class Draws(Mapping[str, np.ndarray]):
     run_seconds: float
     inverse_mass: np.ndarray
     sampler_problems: tuple[str, ...] = ()
+    unjudged: tuple[str, ...] = ()
 
     # A mapping's own equality would compare arrays for a single truth value.
     __eq__ = object.__eq__
@@ -83,7 +85,8 @@ class Draws(Mapping[str, np.ndarray]):
 
     @cached_property
     def _health(self) -> diagnostics.Health:
-        return diagnostics.examine(self.sites, self.stats)
+        judged = {name: site for name, site in self.sites.items() if name not in self.unjudged}
+        return diagnostics.examine(judged, self.stats)
 
     @property
     def problems(self) -> list[str]:

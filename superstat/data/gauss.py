@@ -1,0 +1,51 @@
+"""Gauss rules: m positive weights that sum any polynomial of degree 2m − 1 as the original does."""
+
+import numpy as np
+
+
+def ranges(starts: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The indices in each range, one range after the other, and the range that each belongs to."""
+    owner = np.repeat(np.arange(len(starts)), sizes)
+    return np.arange(len(owner)) + (starts - np.cumsum(sizes) + sizes)[owner], owner
+
+
+def _from_recurrence(diagonal: np.ndarray, beside: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Golub and Welsch's method, for a batch of rules whose weights add up to 1."""
+    order = np.arange(diagonal.shape[1])
+    matrix = np.zeros((len(diagonal), len(order), len(order)))
+    matrix[:, order, order], matrix[:, order[1:], order[:-1]] = diagonal, beside
+    nodes, vectors = np.linalg.eigh(matrix)
+    return nodes, vectors[:, 0] ** 2
+
+
+def rules_for_slices(
+    points: np.ndarray, weights: np.ndarray, starts: np.ndarray, stops: np.ndarray, order: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Nodes and weights (slice, order) for slices of rising `points`, each longer than `order`."""
+    index, owner = ranges(starts, stops - starts)
+    low, high = points[starts], points[stops - 1]
+    half = np.where(high > low, (high - low) / 2, 1.0)
+    x = (points[index] - low[owner]) / half[owner] - 1
+    total = np.bincount(owner, weights[index], len(starts))
+
+    def summed(terms: np.ndarray) -> np.ndarray:
+        return np.bincount(owner, terms, len(starts))
+
+    # Lanczos's recurrence, for all slices at once.
+    diagonal, beside = np.zeros((2, len(starts), order))
+    previous, current = np.zeros_like(x), np.sqrt(weights[index] / total[owner])
+    for k in range(order):
+        diagonal[:, k] = summed(x * current**2)
+        following = (x - diagonal[owner, k]) * current - beside[owner, k - 1] * previous
+        size = np.sqrt(summed(following**2))
+        beside[:, k] = np.where(size > 1e-9, size, 0.0)
+        previous, current = current, following / np.where(size > 1e-9, size, np.inf)[owner]
+    nodes, shares = _from_recurrence(diagonal, beside[:, :-1])
+    return low[:, None] + half[:, None] * (np.clip(nodes, -1, 1) + 1), total[:, None] * shares
+
+
+def rules_for_counts(sizes: np.ndarray, order: int) -> tuple[np.ndarray, np.ndarray]:
+    """For the mean over `sizes` evenly spaced points, each in the middle of its share of (0, 1)."""
+    k = np.arange(1, order)
+    squares = k**2 * np.maximum(1 - (k / sizes[:, None]) ** 2, 0) / (4 * (4 * k**2 - 1))
+    return _from_recurrence(np.full((len(sizes), order), 0.5), np.sqrt(squares))

@@ -1,0 +1,148 @@
+"""Finding the step that values were rounded to, from the values alone."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+_SAMPLE = 4096
+# How far off a lattice a value may lie, in steps. Float32 leaves noise such as 680.70001.
+_NOISE = 0.01
+_FINEST = 1e-10  # Of the values' size.
+_CHANCE = 1e-5  # That continuous values pass for a lattice.
+_COMMON, _MOST = 0.9, 0.97
+
+
+class Lattice(NamedTuple):
+    """The points offset + k·step. A value within `slack` of one is that point."""
+
+    step: float
+    offset: float = 0.0
+    slack: float = 0.0
+
+    def nearest(self, values: np.ndarray) -> np.ndarray:
+        return self.offset + self.step * np.rint((values - self.offset) / self.step)
+
+    def holds(self, values: np.ndarray) -> np.ndarray:
+        return abs(values - self.nearest(values)) <= self.slack
+
+    def snap(self, values: np.ndarray) -> np.ndarray:
+        """The values without their noise. Strays stay where they are."""
+        nearest = self.nearest(values)
+        return np.where(abs(values - nearest) <= self.slack, nearest, values)
+
+
+def thinned(values: np.ndarray, size: int = _SAMPLE) -> np.ndarray:
+    """At most `size` of the values, from all along them, and in step with no period of theirs."""
+    if len(values) <= size:
+        return values
+    places = (np.arange(size) + np.arange(size) * 0.6180339887 % 1) * (len(values) / size)
+    return values[places.astype(np.intp)]
+
+
+def find_lattice(values: np.ndarray, strays: bool = True) -> Lattice | None:
+    """The coarsest lattice of finite `values`. With `strays`, 3% of them may lie off it."""
+    sample = thinned(values)
+    distinct, counts = np.unique(sample, return_counts=True)
+    if len(distinct) < 3 < len(values) - len(sample):
+        distinct, counts = np.unique(sample := values, return_counts=True)
+    if len(distinct) < 2:
+        return None
+    decimal = _decimal_step(distinct)
+    found = [_from_gaps(distinct, decimal), _from_decimals(distinct, decimal)]
+    if strays:
+        order = np.argsort(-counts, kind="stable")
+        common = order[
+            : max(np.searchsorted(np.cumsum(counts[order]), _COMMON * len(sample)) + 1, 3)
+        ]
+        if len(common) >= 3 and counts[common].mean() >= 2:
+            frequent = distinct[np.sort(common)]
+            coarse = _from_gaps(frequent, _decimal_step(frequent))
+            if coarse and coarse.holds(sample).mean() >= _MOST:
+                found.append(coarse)
+    # Of equal steps the first wins, as it was fitted to the most values.
+    best = None
+    for lattice in filter(None, found):
+        best = lattice if best is None or lattice.step > 1.5 * best.step else best
+    return best
+
+
+def _finest(distinct: np.ndarray) -> float:
+    return _FINEST * float(np.quantile(abs(distinct), 0.75)) / 100
+
+
+def _decimal_step(distinct: np.ndarray) -> float:
+    """The largest power of ten of which all are multiples, or 0."""
+    spread = np.subtract(*np.quantile(distinct, [0.75, 0.25]))
+    # A few values could come within the usual noise of a multiple by chance.
+    noise = min(_NOISE, _CHANCE ** (1 / len(distinct)) / 20)
+    for power in range(math.ceil(math.log10(spread)), -308, -1):
+        step = 10.0**power
+        if step < max(_FINEST * spread, _finest(distinct)):
+            break
+        multiples = distinct / step
+        if np.all(abs(multiples - np.rint(multiples)) <= noise + 1e-15 * abs(multiples)):
+            return step
+    return 0.0
+
+
+def _from_decimals(distinct: np.ndarray, decimal: float) -> Lattice | None:
+    multiples = np.rint(distinct / decimal) if decimal else None
+    if multiples is None:
+        return None
+    multiples = multiples[abs(multiples) < 2**53].astype(np.int64)
+    factor = int(np.gcd.reduce(np.diff(multiples), initial=0))
+    # All of a few values may be even, say, by chance.
+    if factor < 2 or (len(multiples) - 1) * math.log(factor) < -math.log(_CHANCE):
+        return Lattice(decimal, 0.0, _NOISE * decimal)
+    return Lattice(factor * decimal, multiples[0] % factor * decimal, _NOISE * decimal)
+
+
+def _from_gaps(distinct: np.ndarray, decimal: float) -> Lattice | None:
+    """For any step, such as 1/60 or a knot in m/s, as long as some values are one step apart."""
+    gaps = np.sort(np.diff(distinct))
+    # Gaps between noisy copies of one value are far smaller than any step.
+    firsts = gaps[np.append(True, gaps[1:] > 10 * gaps[:-1])]
+    for first in firsts[firsts > _finest(distinct)][::-1]:
+        lattice = _fitted(distinct, gaps[(gaps >= first) & (gaps < 1.5 * first)].mean(), decimal)
+        if lattice:
+            return lattice
+    return None
+
+
+def _fitted(distinct: np.ndarray, step: float, decimal: float) -> Lattice | None:
+    gaps = np.diff(distinct)
+    if gaps.max() > 1e13 * step:
+        return None
+    # Each estimate is good enough to count the steps in longer gaps, which give a better one.
+    reach = 2.5
+    while reach < 4 * gaps.max() / step:
+        near = gaps[gaps < reach * step]
+        step, reach = near.sum() / max(np.rint(near / step).sum(), 1), 4 * reach
+    index = np.append(0, np.cumsum(np.rint(gaps / step)))
+    points = len(np.unique(index))
+    if points < 2:
+        return None
+    step = np.cov(index, distinct)[0, 1] / np.var(index, ddof=1)
+    # Steps that were written to fewer decimals than they have wobble by half the last one.
+    slack = max(_NOISE * step, 0.65 * decimal if 4 * decimal < step else 0.0)
+    misses = distinct - step * index
+    miss = max(np.ptp(misses) / step, 1e-12)
+    evidence = (points - 2) * -math.log(miss) - math.log(len(distinct))
+    if np.ptp(misses) > 2 * slack or evidence < -math.log(_CHANCE):
+        return None
+    return _plainest(distinct, index, step, slack)
+
+
+def _plainest(distinct: np.ndarray, index: np.ndarray, step: float, slack: float) -> Lattice:
+    """With as few digits as will do, and through 0 if that will do."""
+    whole = index + np.rint(distinct[0] / step)
+    for steps, guess in [(whole, whole @ distinct / (whole @ whole)), (index, step)]:
+        for digits in range(1, 18):
+            plain = float(f"{guess:.{digits}g}")
+            misses = distinct - plain * steps
+            offset = 0.0 if steps is whole else (misses.max() + misses.min()) / 2
+            allowed = min(slack, 3 * np.ptp(distinct - step * index) + 1e-9 * step)
+            if abs(misses - offset).max() <= allowed:
+                return Lattice(plain, offset % plain, float(slack))
+    return Lattice(float(step), float(np.mean(distinct - step * index) % step), float(slack))
