@@ -8,6 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from superstat import markov
+    from superstat.analysis.families import Family
+    from superstat.analysis.fit import fit, fit_binned
+    from superstat.analysis.result import Fit
     from superstat.errors import ConvergenceWarning, InputError, ModelError
     from superstat.laws import local, mixing
     from superstat.laws.conversions import Conventions, convert
@@ -35,6 +38,8 @@ __all__ = [
     "Conventions",
     "ConvergenceWarning",
     "Draws",
+    "Family",
+    "Fit",
     "HMCKernel",
     "InputError",
     "Metropolis",
@@ -46,6 +51,8 @@ __all__ = [
     "convert",
     "effective_boltzmann_factor",
     "exp_q",
+    "fit",
+    "fit_binned",
     "joint",
     "load",
     "local",
@@ -63,6 +70,8 @@ _MODULES = {
     "Conventions": "laws.conversions",
     "ConvergenceWarning": "errors",
     "Draws": "sampling.draws",
+    "Family": "analysis.families",
+    "Fit": "analysis.result",
     "HMCKernel": "sampling.kernel",
     "InputError": "errors",
     "Metropolis": "sampling.metropolis",
@@ -74,6 +83,8 @@ _MODULES = {
     "convert": "laws.conversions",
     "effective_boltzmann_factor": "laws.type_a",
     "exp_q": "laws.q_functions",
+    "fit": "analysis.fit",
+    "fit_binned": "analysis.fit",
     "joint": "laws.joint",
     "load": "report.store",
     "local": "laws",

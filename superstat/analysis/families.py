@@ -31,6 +31,17 @@ class Scales(NamedTuple):
     spread: Any  # The median distance from it.
 
 
+class Width(NamedTuple):
+    """Near 0, the variance of log β is factor·parameter^power."""
+
+    parameter: str
+    factor: float
+    power: float
+
+    def variance(self, value: float) -> float:
+        return self.factor * value**self.power
+
+
 @dataclass(frozen=True)
 class Family:
     """A family of mixing laws for `ss.fit`.
@@ -48,8 +59,7 @@ class Family:
     # The rest serves the families below.
     start: Callable[[Scales], dict[str, Any]] | None = field(default=None, kw_only=True, repr=False)
     derived: Callable[..., dict[str, Any]] | None = field(default=None, kw_only=True, repr=False)
-    # A parameter, and the power of it to which the variance of log β is proportional near 0.
-    width: tuple[str, float] | None = field(default=None, kw_only=True, repr=False)
+    width: Width | None = field(default=None, kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
         if not (isinstance(self.name, str) and self.name and callable(self.mixing)):
@@ -61,7 +71,7 @@ class Family:
             check_priors(self.priors, self.name)
 
     @property
-    def is_mixture(self) -> bool:
+    def has_mixing(self) -> bool:
         return self.name not in RIVALS
 
     def priors_for(self, scales: Scales) -> dict[str, dist.Distribution]:
@@ -140,7 +150,7 @@ CHI2 = Family(
     _chi2_priors,
     start=_chi2_start,
     derived=_chi2_derived,
-    width=("n", -1.0),
+    width=Width("n", 2.0, -1.0),
 )
 INVERSE_CHI2 = replace(
     CHI2, name="inverse_chi2", mixing=mixing.InverseChiSquare, derived=_inverse_chi2_derived
@@ -154,7 +164,7 @@ LOGNORMAL = Family(
     },
     start=lambda scales: {"mu": scales.log_beta, "s": 0.6},
     derived=_lognormal_derived,
-    width=("s", 2.0),
+    width=Width("s", 1.0, 2.0),
 )
 UNMIXED = Family(
     "unmixed",

@@ -41,7 +41,7 @@ class Prepared(NamedTuple):
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def within(column: np.ndarray, xmin: float, xmax: float) -> np.ndarray:

@@ -18,7 +18,7 @@ from superstat.sampling.draws import Draws
 from superstat.sampling.hmc import HMC
 from superstat.sampling.model import position_of
 from superstat.sampling.progress import progress_bar
-from superstat.sampling.run import Job, Run, Sampler
+from superstat.sampling.run import Job, Sampler, stats_by_chain
 from superstat.sampling.target import Target, trace_model
 
 MAX_NUMBERS = 2**30
@@ -85,7 +85,7 @@ def sample(
 
     result = Draws(
         sites=values,
-        stats=_by_chain(run),
+        stats=stats_by_chain(run),
         sampler=sampler.name,
         settings=repr(sampler),
         seed=int(seed),
@@ -193,15 +193,4 @@ def _constrain(job: Job, positions: np.ndarray) -> dict[str, np.ndarray]:
     return {
         name: whole.reshape(chains, draws, *whole.shape[1:])
         for name, whole in zip(target.sites, values, strict=True)
-    }
-
-
-def _by_chain(run: Run) -> dict[str, np.ndarray]:
-    draws, _, chains = run.positions.shape
-    stats = run.stats._asdict()
-    moved = np.ones((draws, chains), bool)
-    moved[1:] = np.any(run.positions[1:] != run.positions[:-1], axis=1)
-    return {
-        name: np.broadcast_to(values.reshape(draws, -1), (draws, chains)).T
-        for name, values in (stats | {"moved": moved}).items()
     }

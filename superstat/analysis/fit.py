@@ -1,0 +1,177 @@
+"""`fit` and `fit_binned`: from values to a `Fit`."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from superstat.analysis import tail_check
+from superstat.analysis.families import UNMIXED, Family
+from superstat.analysis.fitted import Fitted, fit_family
+from superstat.analysis.local_laws import support_of
+from superstat.analysis.mode import Mode, NoStart, find_mode
+from superstat.analysis.posterior import begin_compiling, evenly
+from superstat.analysis.ranking import Ranking, rank
+from superstat.analysis.result import Fit
+from superstat.analysis.risk import Tails
+from superstat.analysis.setting import Setting
+from superstat.data.histogram import prepare_histogram
+from superstat.data.prepare import Prepared
+from superstat.data.record import Record
+from superstat.errors import ConvergenceWarning
+from superstat.laws.local import LocalLaw
+from superstat.sampling.arguments import require_count
+from superstat.sampling.progress import progress_bar
+
+_CHECKED_DRAWS = 128
+
+
+def fit(
+    values: Any,
+    local: str | LocalLaw,
+    xmin: float | None = None,
+    xmax: float | None = None,
+    resolution: float | str = "auto",
+    rounding: str = "auto",
+    dependence: bool | str = "auto",
+    cluster: Any = None,
+    censored: Any = None,
+    families: Sequence[str | Family] | None = None,
+    priors: Mapping[str, Any] | None = None,
+    seed: int = 0,
+) -> Fit:
+    """Fit superstatistical families and their rivals to values, rank them, and check their tails.
+
+    Args:
+        values: A list, an array or a column, in the order of recording. NaN marks what is missing.
+        local: "exponential", "gaussian" (with a free `loc`), "maxwell", "poisson", or a law from
+            `ss.local`, whose own parameters stay as given.
+        xmin: Keep only values of at least this, and condition on that.
+        xmax: The same from above.
+        resolution: The step of the recorded values, or 0 for continuous ones.
+        rounding: "nearest", "down", "up", or "difference" (of two rounded values).
+        dependence: Whether to allow for dependence between neighbours. "auto" tests for it.
+        cluster: A label for each value, such as its day. Only different labels are independent.
+        censored: For each value, True or 1 where the truth is at least as large, and −1 where it is
+            at most as large.
+        families: Some of "chi2", "inverse_chi2", "lognormal", "unmixed" and "stretched", and any
+            `ss.Family` of your own. The default is all five, or four for counts.
+        priors: NumPyro distributions that replace the defaults, as {"chi2": {"n": ...}}.
+        seed: The same seed gives the same result on the same machine.
+
+    Raises:
+        InputError: For values or arguments that cannot be fitted. It names the cause and the cure.
+    """
+    require_count("seed", seed, least=0, most=2**63 - 1)
+    setting = Setting.of(local, families, priors)
+    prepared = setting.read(values, xmin, xmax, resolution, rounding, dependence, cluster, censored)
+    return _fit(setting, prepared, rounding, int(seed))
+
+
+def fit_binned(
+    edges: Any,
+    counts: Any,
+    local: str | LocalLaw,
+    families: Sequence[str | Family] | None = None,
+    priors: Mapping[str, Any] | None = None,
+    seed: int = 0,
+) -> Fit:
+    """`fit` for a histogram, conditional on the values' lying between its first and last edges.
+
+    Args:
+        edges: One more than there are bins. A bin includes its lower edge and not its upper one.
+            The ends may be infinite.
+        counts: The number of values in each bin. Densities and weights will not do.
+    """
+    require_count("seed", seed, least=0, most=2**63 - 1)
+    setting = Setting.of(local, families, priors)
+    prepared = prepare_histogram(edges, counts, support_of(setting.local))
+    return _fit(setting, prepared, "nearest", int(seed))
+
+
+def _fit(setting: Setting, prepared: Prepared, rounding: str, seed: int) -> Fit:
+    import pandas as pd
+
+    record, is_dependent, notes = prepared
+    with jax.enable_x64(True), progress_bar("fit", None) as report:
+        models = setting.models(record)
+        for done, model in enumerate(models.values()):
+            report("compiling", done, len(models))
+            begin_compiling(model, report)
+        record, modes = setting.modes(models, record, rounding, notes)
+        fits = {}
+        for name, mode in modes.items():
+            report(name, len(fits), len(modes))
+            fits[name] = fit_family(mode, record, is_dependent, seed, lambda *_: None)
+        ranking = rank(fits, _unmixed_mode(modes, record), record, is_dependent)
+        fits = {name: fits[name] for name in ranking.gaps}
+        ladders, checks = tail_check.ladders(record, is_dependent), []
+        for name, one in fits.items():
+            tails = Tails(one.model, evenly(one.positions, _CHECKED_DRAWS), record)
+            checks += [{"family": name} | tail_check.check(tails, ladder) for ladder in ladders]
+
+    checked = pd.concat(map(pd.DataFrame, checks)) if checks else None
+    table = pd.DataFrame(checked, columns=["family", *tail_check.COLUMNS]).set_index("family")
+    effective = record.count / fits[ranking.plausible[0]].inflation
+    if is_dependent:
+        notes.append(
+            f"The values are dependent: they count as about {effective:,.0f} independent ones. "
+            f"All errors are widened to match, from {len(record.weights)} batches."
+        )
+    result = Fit(
+        draws={name: one.draws for name, one in fits.items()},
+        ranking=_ranking_table(fits, ranking, table),
+        tail_check=table,
+        has_mixing=ranking.has_mixing,
+        light_tails=ranking.light_tails,
+        dependent=is_dependent,
+        effective_count=effective,
+        likelihood_error=max(one.error for one in fits.values()),
+        notes=notes + _problems(fits),
+        local=setting.local,
+        seed=seed,
+        record=record.without_values(),
+        posteriors={name: (one.model, one.positions) for name, one in fits.items()},
+    )
+    if not result.converged:
+        listed = "".join(f"\n- {problem}" for problem in _problems(fits))
+        warnings.warn(f"This fit cannot be trusted:{listed}", ConvergenceWarning, stacklevel=3)
+    return result
+
+
+def _unmixed_mode(modes: Mapping[str, Mode], record: Record) -> Mode | None:
+    if UNMIXED.name in modes:
+        return modes[UNMIXED.name]
+    any_model = next(iter(modes.values())).likelihood.model
+    try:
+        return find_mode(replace(any_model, family=UNMIXED, chosen={}), record)
+    except NoStart:
+        return None
+
+
+def _ranking_table(fits: Mapping[str, Fitted], ranking: Ranking, checks: Any) -> Any:
+    import pandas as pd
+
+    rows = {
+        name: {
+            "score": fits[name].score,
+            "difference": 0.0 - gap.size,
+            "error": gap.error,
+            "plausible": name in ranking.plausible,
+            "adequate": not np.any(checks["miss"][checks.index == name]),
+        }
+        for name, gap in ranking.gaps.items()
+    }
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("family")
+
+
+def _problems(fits: Mapping[str, Fitted]) -> list[str]:
+    return [
+        f"The draws of {name} did not converge. {one.draws.problems[0].split('. ')[0]}. The data "
+        "may not pin down its parameters: give it a narrower prior, or keep more of the values."
+        for name, one in fits.items()
+        if one.draws.problems
+    ]

@@ -1,0 +1,223 @@
+"""The log likelihood of a record as a short weighted sum, with its error under control."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from superstat.analysis.model import Model
+from superstat.analysis.spans import Rule, Spans, choose_rule
+from superstat.data.gauss import ranges, rules_for_slices
+from superstat.data.record import Group, Record
+
+MAX_ERROR = 0.01
+# In the log likelihood, from each panel. There are some tens, and their errors partly cancel.
+TOLERANCE = 2e-4
+_ROW_SHARE = 0.05  # Of a panel's tolerance, for each piece of each cell.
+_FIRST_WIDTH = 3.0
+_FEW_NODES = 16
+_MOST_LEVELS = 60
+
+
+class Table(NamedTuple):
+    """The rows of a likelihood: values first, then the windows on which they are conditional."""
+
+    spans: Spans
+    counts: np.ndarray  # Negative for windows.
+    values: np.ndarray  # The row of each node.
+    windows: np.ndarray  # The row of each node's window, or −1.
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    model: Model
+    table: Table
+    rule: Rule
+
+    def __call__(self, positions: np.ndarray) -> np.ndarray:
+        """(position, 1 + parameter): each log likelihood, followed by its gradient."""
+        rows = self.rule(self.model, positions)
+        with np.errstate(all="ignore"):
+            return np.sum(rows * self.table.counts, axis=2)
+
+    def by_node(self, positions: np.ndarray) -> np.ndarray:
+        """The same for one value at each node, on a last axis."""
+        rows, windows = self.rule(self.model, positions), self.table.windows
+        return rows[..., self.table.values] - np.where(windows < 0, 0.0, rows[..., windows])
+
+    def log_posterior(self, positions: np.ndarray) -> np.ndarray:
+        return self(positions) + self.model.log_prior(positions)
+
+    @property
+    def node_counts(self) -> np.ndarray:
+        return self.table.counts[self.table.values]
+
+
+def _spans(record: Record, group: Group, values: np.ndarray) -> tuple[Spans, np.ndarray]:
+    """The rows of these values of a group, and the row of each."""
+    cells = record.cells(group, values)
+    if not group.side:
+        return Spans.of_cells(values, cells), np.arange(len(values))
+    # Censored values share the far part of their tails.
+    order = np.argsort(-group.side * values)
+    near = slice(0, 2) if group.side > 0 else slice(2, 4)
+    limit = np.array([record.xmax if group.side > 0 else record.xmin])
+    end = record.ramp(group.source, limit, -group.side, strictly=False)
+    return Spans.tails((values[:, None] + cells[:, near])[order], end, group.side), np.argsort(
+        order
+    )
+
+
+def _table(record: Record, groups: list[Group]) -> Table:
+    parts, values, first = [], [], 0
+    for group in groups:
+        spans, rows = _spans(record, group, group.nodes)
+        parts.append(spans)
+        values.append(first + rows)
+        first += len(rows)
+    sources = np.concatenate([np.full(len(group.nodes), group.source) for group in groups])
+    windows = np.full(len(sources), -1)
+    low, high, _ = record.support
+    for source in np.unique(sources):
+        corners = record.window(source)
+        if len(corners) > 1 or corners[0, 1] > low or corners[0, 2] < high:
+            parts.append(Spans.union(corners))
+            first += len(corners)
+            windows[sources == source] = first - 1
+    weights, counts = np.concatenate([group.counts for group in groups]), np.zeros(first)
+    counts[np.concatenate(values)] = weights
+    counts -= np.bincount(windows[windows >= 0], weights[windows >= 0], first)
+    return Table(Spans.stacked(parts), counts, np.concatenate(values), windows)
+
+
+def _tolerances(spans: Spans, counts: np.ndarray, tolerance: float) -> np.ndarray:
+    """A row's error reaches all the rows that join it."""
+    chain = np.cumsum(~spans.joins) - 1
+    return _ROW_SHARE * tolerance / np.maximum(np.bincount(chain, abs(counts))[chain], 1e-3)
+
+
+def on_all_nodes(model: Model, position: np.ndarray, record: Record) -> Likelihood:
+    """With the record's own nodes, which all families share, and their batches."""
+    table = _table(record, list(record.groups))
+    return Likelihood(model, table, choose_rule(model, position[None], record, table.spans, 1e-5))
+
+
+def shortened(
+    model: Model,
+    positions: np.ndarray,
+    record: Record,
+    tolerance: float = TOLERANCE,
+    prune: bool = True,
+    order: int = 5,
+) -> Likelihood:
+    """With as few points as give the log likelihood at these positions."""
+    groups = [
+        _fewer_nodes(model, positions, record, one, tolerance, order) for one in record.groups
+    ]
+    table = _table(record, groups)
+    tolerances = _tolerances(table.spans, table.counts, tolerance)
+    rule = choose_rule(model, positions, record, table.spans, tolerances, prune)
+    return Likelihood(model, table, rule)
+
+
+class _Sample(NamedTuple):
+    """Rising values with their counts, and panels as slices of them."""
+
+    values: np.ndarray
+    places: np.ndarray  # On the record's axis.
+    counts: np.ndarray
+    order: int  # Of each panel's rule.
+
+    def rules(self, record: Record, panels: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Nodes, their weights, and their panels. A short panel is its own rule."""
+        sizes = np.diff(panels)[:, 0]
+        long = sizes > self.order
+        index, owner = ranges(panels[~long, 0], sizes[~long])
+        places, weights = rules_for_slices(self.places, self.counts, *panels[long].T, self.order)
+        limits = self.values[panels[long] - [0, 1]]
+        nodes = np.clip(record.axis.value(places), limits[:, :1], limits[:, 1:])
+        return (
+            np.append(self.values[index], nodes),
+            np.append(self.counts[index], weights),
+            np.append(np.flatnonzero(~long)[owner], np.repeat(np.flatnonzero(long), self.order)),
+        )
+
+    def halves(self, panels: np.ndarray) -> np.ndarray:
+        """All the first halves, then all the second ones."""
+        start, stop = panels.T
+        middle = np.searchsorted(self.places, (self.places[start] + self.places[stop - 1]) / 2)
+        middle = np.clip(middle, start + 1, stop - 1)
+        return np.vstack([np.column_stack([start, middle]), np.column_stack([middle, stop])])
+
+
+def _fewer_nodes(
+    model: Model, positions: np.ndarray, record: Record, group: Group, tolerance: float, order: int
+) -> Group:
+    """Gauss rules on panels, which are halved until that no longer changes their sums."""
+    if group.gaps.ndim == 2:
+        return group
+
+    def settle(sample: _Sample, panels: np.ndarray, exact: bool) -> tuple[list, list]:
+        """Panels that pass; and those that fail though they hold only a few bins."""
+        passed, unresolved = [], []
+        for _ in range(_MOST_LEVELS):
+            short = np.diff(panels)[:, 0] <= order
+            passed.append(panels[short])
+            if not len(panels := panels[~short]):
+                break
+            halves = sample.halves(panels)
+            nodes, weights, owner = sample.rules(record, np.vstack([panels, halves]))
+            spans, rows = _spans(record, group, nodes)
+            tolerances = _tolerances(spans, weights[np.argsort(rows)], tolerance)
+            rule = choose_rule(model, positions, record, spans, tolerances)
+            terms = (
+                rule(model, positions)[:, 0, rows] * np.where(owner < len(panels), -1, 1) * weights
+            )
+            with np.errstate(all="ignore"):
+                misses, sizes = (
+                    np.array([np.bincount(owner % len(panels), row) for row in part])
+                    for part in (terms, abs(terms))
+                )
+                fails = np.any(abs(misses) > tolerance + 1e-12 * sizes, axis=0)
+            coarse = fails & (np.diff(panels)[:, 0] <= _FEW_NODES) & (not exact)
+            passed.append(panels[~fails])
+            unresolved.append(panels[coarse])
+            panels = halves[np.tile(fails & ~coarse, 2)]
+        return [*passed, panels], unresolved
+
+    sample = _Sample(group.nodes, record.axis.position(group.nodes), group.counts, order)
+    # The cell at the start of the support is cut short, and so is unlike the rest.
+    starts = np.union1d([0, 1], np.flatnonzero(np.diff(sample.places // _FIRST_WIDTH)) + 1)
+    starts = starts[starts < len(sample.values)]
+    panels = np.column_stack([starts, [*starts[1:], len(sample.values)]])
+    passed, unresolved = settle(sample, panels, exact=group.exact is None)
+    if sum(map(len, unresolved)):
+        sample, panels = _opened(record, group, sample, np.vstack(passed), np.vstack(unresolved))
+        passed, _ = settle(sample, panels, exact=True)
+    nodes, weights, _ = sample.rules(record, np.vstack(passed))
+    rising = np.argsort(nodes)
+    rising = rising[weights[rising] > 0]
+    return replace(group, nodes=nodes[rising], weights=weights[None, rising], exact=None)
+
+
+def _opened(
+    record: Record, group: Group, sample: _Sample, passed: np.ndarray, unresolved: np.ndarray
+) -> tuple[_Sample, np.ndarray]:
+    """The sample with the values themselves in place of the bins of `unresolved` panels."""
+    assert group.exact is not None
+    bins = record.axis.place(sample.values)[0]
+    wanted = np.unique(bins[ranges(unresolved[:, 0], np.diff(unresolved)[:, 0])[0]])
+    values, span = group.exact(), record.axis.at(wanted[[0, 0, -1, -1]], np.array([0, 1, 0, 1]))
+    margin = 1e-9 * np.ptp(span)
+    values = values[(values >= span.min() - margin) & (values <= span.max() + margin)]
+    distinct, counts = np.unique(
+        values[np.isin(record.axis.place(values)[0], wanted)], return_counts=True
+    )
+    others = ~np.isin(bins, wanted)
+    merged = np.append(sample.values[others], distinct)
+    order = np.argsort(merged)
+    merged, counts = merged[order], np.append(sample.counts[others], counts)[order]
+    starts = np.searchsorted(merged, sample.values[np.append(passed[:, 0], unresolved[:, 0])])
+    starts = np.union1d([0], starts[starts < len(merged)])
+    panels = np.column_stack([starts, [*starts[1:], len(merged)]])
+    return _Sample(merged, record.axis.position(merged), counts, sample.order), panels

@@ -1,0 +1,103 @@
+"""Which families the data can rule out, and whether they show any mixing at all."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from superstat.analysis.dependence import Variation
+from superstat.analysis.fitted import Fitted, terms_at
+from superstat.analysis.mode import Mode
+from superstat.data.record import Record
+
+_ERRORS, _NATS = 2.0, 2.0
+# If there is no mixing, a family with it gains more than this once in 10,000 times.
+_MOST_BY_CHANCE = 6.0
+_TOO_LIGHT = 3.0  # Standard errors.
+
+
+class Gap(NamedTuple):
+    """How far one family's score lies below another's."""
+
+    size: float
+    error: float
+    inflation: float
+
+    @classmethod
+    def of(cls, size: float, terms: np.ndarray, record: Record, is_dependent: bool) -> "Gap":
+        variation = Variation.of(terms[None], record.weights, is_dependent)
+        inflation = float(variation.inflations()[0])
+        return cls(size, float(np.sqrt(variation.independent[0, 0] * inflation)), inflation)
+
+    @property
+    def is_small(self) -> bool:
+        return self.size <= max(_ERRORS * self.error, _NATS)
+
+    @property
+    def allows_no_mixing(self) -> bool:
+        """One huge value makes the error as large as the gap, though it refutes the local law."""
+        return self.is_small and self.size <= _MOST_BY_CHANCE * self.inflation
+
+
+class Ranking(NamedTuple):
+    gaps: dict[str, Gap]  # To the highest score, best first.
+    plausible: list[str]
+    has_mixing: bool | None
+    light_tails: bool
+
+
+def rank(
+    fits: Mapping[str, Fitted], unmixed: Mode | None, record: Record, is_dependent: bool
+) -> Ranking:
+    """`unmixed` is that family's mode, whether or not it is among the `fits`."""
+    names = sorted(fits, key=lambda name: -fits[name].score)
+    top = fits[names[0]]
+    gaps = {
+        name: Gap.of(
+            top.score - fits[name].score, top.terms[0] - fits[name].terms[0], record, is_dependent
+        )
+        for name in names
+    }
+    plausible = [
+        name
+        for name, gap in gaps.items()
+        if (gap.allows_no_mixing if name == "unmixed" else gap.is_small)
+    ]
+    mixtures = [fits[name] for name in names if fits[name].model.family.has_mixing]
+    light = any(_tails_are_light(one, record, is_dependent) for one in mixtures)
+    if "unmixed" in plausible:
+        plausible.sort(key=lambda name: name != "unmixed")
+        gaps = {name: gaps[name] for name in ["unmixed", *names]}
+    if light or "unmixed" in plausible:
+        return Ranking(gaps, plausible, False, light)
+    if not mixtures or unmixed is None:
+        return Ranking(gaps, plausible, True if mixtures else None, light)
+
+    best = mixtures[0]
+    if "unmixed" in fits:
+        size, terms = best.score - fits["unmixed"].score, fits["unmixed"].terms
+    else:
+        # Each parameter costs a score about one nat.
+        size = best.score - unmixed.log_likelihood + len(unmixed.position) * best.inflation
+        terms = terms_at(unmixed, record)
+    gap = Gap.of(size, best.terms[0] - terms[0], record, is_dependent)
+    # Only a rival that beats the local law where mixing does not, leaves the answer "none".
+    has_mixing = size > _NATS if "unmixed" in fits else not gap.allows_no_mixing
+    return Ranking(gaps, plausible, bool(has_mixing), light)
+
+
+def _tails_are_light(fitted: Fitted, record: Record, is_dependent: bool) -> bool:
+    """The score test: would the likelihood rise further if β's variance could be negative?"""
+    model, width = fitted.model, fitted.model.family.width
+    if width is None or width.parameter in model.chosen:
+        return False
+    values = model.parameters(fitted.mode.position[None])
+    variance = width.variance(values[width.parameter][0])
+    terms = fitted.terms[1 + model.names.index(width.parameter)] / (width.power * variance)
+    variation = Variation.of(terms[None], record.weights, is_dependent)
+    # Light tails lack the large terms, so their own variance would be too small a yardstick.
+    counts, power = record.weights.sum(axis=0), float(model.local.power or 0.5)
+    is_count = record.support.is_discrete
+    mean = np.average(record.nodes, weights=counts)
+    information = record.count * (mean**2 if is_count else power * (power + 1)) / 2
+    return bool(terms @ counts < -_TOO_LIGHT * np.sqrt(information * variation.inflations()[0]))

@@ -1,0 +1,269 @@
+"""`Fit`: what a fit found, and the questions that it can answer."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from superstat.analysis import wording
+from superstat.analysis.model import Model
+from superstat.analysis.posterior import evenly
+from superstat.analysis.risk import SIDES, Tails
+from superstat.analysis.thresholds import q_by_threshold
+from superstat.data.columns import as_column, refuse
+from superstat.data.record import Record
+from superstat.errors import InputError
+from superstat.laws.local import LocalLaw
+from superstat.laws.marginal import Superstatistics
+from superstat.sampling.arguments import require_between
+from superstat.sampling.draws import Draws
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_RISK_DRAWS = 1000
+_MOST_LEVELS, _MOST_PERIODS = 10_000, 100
+_CENTRES = ["median", "lower", "upper"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit(Mapping[str, Draws]):
+    """A mapping from the names of the families, best first, to their posterior `Draws`.
+
+    Attributes:
+        ranking: For each family: its predictive `score` in nats, the `difference` from the highest
+            and its `error`, and whether it is `plausible` and `adequate`.
+        tail_check: For each family and `threshold`: the `observed` and `expected` numbers of values
+            beyond it, the 99% band from `lower` to `upper`, their `ratio`, and whether it is a
+            `miss`: outside the band, and off by more than a factor of 2.
+        has_mixing: Whether the data need a fluctuating β. None if no mixing family was fitted.
+        light_tails: Whether the tails are lighter than the local law's, which no mixing can give.
+        dependent: Whether the errors allow for dependence.
+        effective_count: How many independent values would tell as much.
+        likelihood_error: The largest error that was found in any log likelihood, in nats.
+        notes: What was detected and done.
+    """
+
+    draws: dict[str, Draws]
+    ranking: "pd.DataFrame"
+    tail_check: "pd.DataFrame"
+    has_mixing: bool | None
+    light_tails: bool
+    dependent: bool
+    effective_count: float
+    likelihood_error: float
+    notes: list[str]
+    local: LocalLaw
+    seed: int
+    record: Record
+    posteriors: dict[str, tuple[Model, np.ndarray]]
+
+    # A mapping's own equality would compare arrays for a single truth value.
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    def __getitem__(self, name: str) -> Draws:
+        if name not in self.draws:
+            raise KeyError(f"The family {name!r} was not fitted. These were: {list(self.draws)}.")
+        return self.draws[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.draws)
+
+    def __len__(self) -> int:
+        return len(self.draws)
+
+    def __repr__(self) -> str:
+        return wording.describe(self)
+
+    @property
+    def count(self) -> int:
+        """How many values were used."""
+        return self.record.count
+
+    @property
+    def share_kept(self) -> float:
+        """Of the values that are not missing, those within `xmin` and `xmax`."""
+        return self.count / self.record.offered
+
+    @property
+    def resolution(self) -> float:
+        """The step of most of the values, or the finest one if they have so many digits; or 0."""
+        lattice = self.record.recordings[self.record.shares.argmax()].lattice
+        return float(lattice.step) if lattice else 0.0
+
+    @property
+    def rounding(self) -> str:
+        return self.record.rounding
+
+    @property
+    def best(self) -> str:
+        return self.plausible[0]
+
+    @property
+    def plausible(self) -> list[str]:
+        """The families that the data cannot rule out, best first."""
+        return list(self.ranking.index[self.ranking["plausible"]])
+
+    @property
+    def adequate(self) -> bool:
+        """False where even the best family misses the tails."""
+        return bool(self.ranking.loc[self.best, "adequate"])
+
+    @property
+    def converged(self) -> bool:
+        """Whether the draws of all the plausible families can be trusted."""
+        return all(self[name].converged for name in self.plausible)
+
+    def summary(self, interval: float = 0.95) -> "pd.DataFrame":
+        """The `median`, `lower` and `upper` of each parameter, by family."""
+        import pandas as pd
+
+        quantiles = _quantiles(interval)
+        rows = {
+            (family, name): np.quantile(site, quantiles, method="nearest")
+            for family, draws in self.items()
+            for name, site in draws.items()
+        }
+        index = pd.MultiIndex.from_tuples(rows, names=["family", "parameter"])
+        return pd.DataFrame(list(rows.values()), index, _CENTRES)
+
+    def law(self, family: str | None = None) -> Superstatistics:
+        """The law at the posterior medians, before any cut or rounding. The default is the best."""
+        draws = self[family := family or self.best]
+        model = self.posteriors[family][0]
+        if not (model.family.has_mixing or family == "unmixed"):
+            raise InputError(f"The {family} rival is no superstatistics. Name another family.")
+        with jax.enable_x64(True):
+            return model.law({name: float(np.median(draws[name])) for name in model.names})
+
+    @cached_property
+    def q_by_threshold(self) -> "pd.DataFrame":
+        """The χ² fit again for the values beyond each threshold. If it is right, q stays put."""
+        self["chi2"]
+        with jax.enable_x64(True):
+            return q_by_threshold(
+                self.posteriors["chi2"][0], self.record, self.dependent, self.seed
+            )
+
+    def exceedance(
+        self, x: Any, side: str = "upper", interval: float = 0.95, families: Any = None
+    ) -> "pd.DataFrame":
+        """P(value > x) among the values kept, as they are recorded.
+
+        Args:
+            x: A level, or several.
+            side: "lower" gives P(value < x), and "both" gives P(|value| > x).
+            families: The default is the plausible ones.
+        """
+        levels, quantiles = _numbers("x", x, _MOST_LEVELS), _quantiles(interval)
+
+        def chances(tails: Tails) -> np.ndarray:
+            return np.quantile(np.exp(tails.log_beyond(levels, side)), quantiles, axis=0)
+
+        return self._risk({"x": levels}, chances, side, families)
+
+    def return_level(
+        self, m: Any, side: str = "upper", interval: float = 0.95, families: Any = None
+    ) -> "pd.DataFrame":
+        """The level that one in `m` of the values kept passes, on average, before rounding."""
+        periods, quantiles = _periods(m), _quantiles(interval)
+        refuse(periods, periods == 1, "m must be above 1", "not", "All values pass it.", "m")
+        return self._risk(
+            {"m": periods}, lambda tails: tails.levels(1 / periods, side, quantiles), side, families
+        )
+
+    def largest_exceeds(
+        self, x: Any, m: float, side: str = "upper", interval: float = 0.95, families: Any = None
+    ) -> "pd.DataFrame":
+        """The probability that the largest of `m` values kept passes x.
+
+        Dependent extremes come together, so then it is only an upper bound, and `bound` says so.
+        """
+        count = _one_period(m)
+        table = self.exceedance(x, side, interval, families)
+        with np.errstate(divide="ignore"):
+            table[_CENTRES] = -np.expm1(count * np.log1p(-table[_CENTRES]))
+        table.insert(1, "m", count)
+        return table.assign(bound=self.dependent)
+
+    def largest(
+        self,
+        m: float,
+        probability: Any = (0.05, 0.5, 0.95),
+        side: str = "upper",
+        interval: float = 0.95,
+        families: Any = None,
+    ) -> "pd.DataFrame":
+        """The level that the largest of `m` values kept stays within, with each `probability`.
+
+        Under dependence it is only a bound, and `bound` says so: the truth is less extreme.
+        """
+        count, quantiles = _one_period(m), _quantiles(interval)
+        within = _numbers("probability", probability, _MOST_PERIODS)
+        need, bad = "Each probability must lie between 0 and 1", (within <= 0) | (within >= 1)
+        refuse(within, bad, need, "outside", "For 95%, give 0.95.", "probability")
+        chances = -np.expm1(np.log(within) / count)
+        asked = {"m": np.full(len(within), count), "probability": within}
+        table = self._risk(
+            asked, lambda tails: tails.levels(chances, side, quantiles), side, families
+        )
+        return table.assign(bound=self.dependent)
+
+    def _risk(self, asked: dict, answer: Any, side: str, families: Any) -> "pd.DataFrame":
+        import pandas as pd
+
+        if side not in SIDES:
+            raise InputError(f"side must be one of {SIDES}, not {side!r}.")
+        names = [families] if isinstance(families, str) else list(families or self.plausible)
+        if unknown := [name for name in names if name not in self]:
+            raise InputError(f"The family {unknown[0]!r} was not fitted. These were: {list(self)}.")
+        parts = []
+        for name in names:
+            model, positions = self.posteriors[name]
+            with jax.enable_x64(True):
+                found = answer(Tails(model, evenly(positions, _RISK_DRAWS), self.record))
+            facts = {"adequate": self.ranking.loc[name, "adequate"], "share_kept": self.share_kept}
+            columns = {"family": name} | asked | dict(zip(_CENTRES, found, strict=True)) | facts
+            parts.append(pd.DataFrame(columns))
+        return pd.concat(parts).set_index("family")
+
+    def to_dict(self) -> dict[str, Any]:
+        """The conclusions and the estimates, as plain values."""
+        facts = ["count", "share_kept", "effective_count", "dependent", "resolution", "rounding"]
+        verdicts = ["best", "plausible", "has_mixing", "light_tails", "adequate", "converged"]
+        summary = self.summary()
+        return {name: getattr(self, name) for name in [*facts, *verdicts, "notes", "seed"]} | {
+            "conclusion": wording.conclusion(self),
+            "ranking": self.ranking.to_dict("index"),
+            "families": {name: summary.xs(name).to_dict("index") for name in self},
+        }
+
+
+def _quantiles(interval: float) -> np.ndarray:
+    require_between("interval", interval, 0, 1)
+    return np.array([0.5, (1 - interval) / 2, (1 + interval) / 2])
+
+
+def _numbers(name: str, given: Any, most: int) -> np.ndarray:
+    numbers = as_column(given if np.ndim(given) else [given], name, finite=False)
+    if not 0 < len(numbers) <= most:
+        raise InputError(f"{name} must hold from 1 to {most:,} numbers, not {len(numbers):,}.")
+    refuse(numbers, ~np.isfinite(numbers), f"{name} must be finite", "not", "Give numbers.", name)
+    return numbers
+
+
+def _periods(m: Any) -> np.ndarray:
+    periods = _numbers("m", m, _MOST_PERIODS)
+    cure = "For a chance of 1% for each value, give m = 100."
+    refuse(periods, periods < 1, "m counts values, so it is at least 1", "less", cure, "m")
+    return periods
+
+
+def _one_period(m: Any) -> float:
+    if np.ndim(m):
+        raise InputError(f"m must be one number here, not {m!r}.")
+    return float(_periods(m)[0])

@@ -1,0 +1,241 @@
+"""What a fit was asked for, checked; and the models and modes that follow from it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+from numpyro import distributions as dist
+
+from superstat.analysis.families import (
+    MIXTURES,
+    STRETCHED,
+    UNMIXED,
+    Family,
+    Scales,
+    check_priors,
+    choose_families,
+)
+from superstat.analysis.local_laws import check_values, choose_local, support_of
+from superstat.analysis.mode import Mode, NoStart, find_mode
+from superstat.analysis.model import Model
+from superstat.data.columns import as_column
+from superstat.data.prepare import Prepared, Reading, prepare_values, within
+from superstat.data.record import Record
+from superstat.data.recording import ROUNDINGS
+from superstat.errors import InputError
+from superstat.laws.local import Gaussian, LocalLaw
+
+_CLEARLY_BETTER = 2.0  # Nats by which another rounding rule must beat the nearest.
+_COARSE = 1e-3  # Of the spread. Under a finer step no rounding rule could matter.
+
+
+@dataclass(frozen=True)
+class Setting:
+    local: LocalLaw
+    free_loc: bool
+    families: list[Family]
+    priors: Any
+
+    @classmethod
+    def of(cls, local: Any, families: Any = None, priors: Any = None) -> Self:
+        law = choose_local(local)
+        support, offered = support_of(law), MIXTURES | {UNMIXED.name: UNMIXED}
+        if isinstance(law, Gaussian) or not (support.start is None or support.is_discrete):
+            offered[STRETCHED.name] = replace(STRETCHED, signed=isinstance(law, Gaussian))
+        free_loc = isinstance(local, str) and isinstance(law, Gaussian)
+        return cls(law, free_loc, choose_families(families, offered), priors)
+
+    @property
+    def peak(self) -> float | None:
+        """Where mixing can make the density as high as it likes, if that is known."""
+        if isinstance(self.local, Gaussian):
+            return None if self.free_loc else float(self.local.loc)
+        return support_of(self.local).start
+
+    def read(
+        self,
+        values: Any,
+        xmin: Any,
+        xmax: Any,
+        resolution: Any,
+        rounding: Any,
+        dependence: Any,
+        cluster: Any,
+        censored: Any,
+    ) -> Prepared:
+        support = support_of(self.local)
+        low, high = _limit("xmin", xmin, -np.inf), _limit("xmax", xmax, np.inf)
+        if low >= high:
+            raise InputError(f"xmin must lie below xmax, but they are {low:g} and {high:g}.")
+        step = _step(resolution, support.is_discrete)
+        _check_rounding(rounding, support.is_discrete)
+        if not (isinstance(dependence, bool | np.bool_) or _is_auto(dependence)):
+            raise InputError(f'dependence must be "auto", True or False, not {dependence!r}.')
+        assumed = None if _is_auto(dependence) else bool(dependence)
+        if cluster is not None and assumed is False:
+            raise InputError("cluster= allows for dependence, so dependence cannot be False.")
+        column = as_column(values)
+        kept = within(column, low, high)
+        check_values(column, kept, self.local)
+        reading = Reading(support, self.peak, low, high, step, assumed, cluster, censored)
+        record, is_dependent, notes = prepare_values(column, kept, reading)
+        if _is_auto(rounding):
+            return Prepared(record, is_dependent, notes)
+        if not any(group.is_rounded for group in record.groups) and rounding != "nearest":
+            notes.append(f'The values have no step, so rounding="{rounding}" has no effect.')
+        record = replace(record, rounding=rounding)
+        if rounding == "up" and _has_value_at_start(record):
+            raise InputError(
+                f'With rounding="up" no value can be {support.low:g}, but some are. Use "nearest" '
+                'or "down", or leave them out with xmin=.'
+            )
+        return Prepared(record, is_dependent, notes)
+
+    def models(self, record: Record) -> dict[str, Model]:
+        """Of the families that were asked for."""
+        scales = Scales(0.0, record.centre, record.spread)
+        with_defaults = {one.name: self._model(one, scales) for one in self.families}
+        chosen = _by_family(
+            self.priors, {k: list(v.priors(scales)) for k, v in with_defaults.items()}
+        )
+        scales = scales._replace(log_beta=_typical_log_beta(self._model(UNMIXED, scales), record))
+        return {k: replace(v, scales=scales, chosen=chosen[k]) for k, v in with_defaults.items()}
+
+    def _model(self, family: Family, scales: Scales) -> Model:
+        return Model(family, self.local, scales, self.free_loc, self.peak or 0.0, {})
+
+    def modes(
+        self, models: Mapping[str, Model], record: Record, rounding: str, notes: list[str]
+    ) -> tuple[Record, dict[str, Mode]]:
+        """Under one rounding rule for all. Families that cannot give the values are left out."""
+        modes = _modes(models, record, {})
+        if not modes:
+            raise InputError(
+                f"Under {self.local!r}, no family gives all of these values any probability. Check "
+                "the local law and the priors."
+            )
+        notes += [
+            f"{name} cannot give these values at all." for name in models if name not in modes
+        ]
+        step = max((one.gaps.min() for one in record.groups if one.is_rounded), default=0.0)
+        if not _is_auto(rounding) or step < _COARSE * record.spread:
+            return record, modes
+        if self.peak is None or not record.xmin <= self.peak <= record.xmax:
+            notes.append(
+                "These data cannot tell how they were rounded, so it is taken as to the nearest. "
+                "If it was not, set rounding=."
+            )
+            return record, modes
+
+        tried = {"nearest": modes}
+        for rule in ["down"] + ["up"] * (not _has_value_at_start(record)):
+            tried[rule] = _modes(models, replace(record, rounding=rule), modes)
+        heights = {
+            rule: max((mode.log_likelihood for mode in found.values()), default=-np.inf)
+            for rule, found in tried.items()
+        }
+        best, second = sorted(heights, key=lambda rule: -heights[rule])[:2]
+        lead = heights[best] - heights[second]
+        if heights[best] - heights["nearest"] < _CLEARLY_BETTER and lead < _CLEARLY_BETTER:
+            best = "nearest"
+            notes.append("The likelihood cannot tell the rounding rule, so it is taken as nearest.")
+        else:
+            notes.append(f'The rounding rule is "{best}": it beats "{second}" by {lead:,.1f} nats.')
+        return replace(record, rounding=best), tried[best]
+
+
+def _modes(
+    models: Mapping[str, Model], record: Record, near: Mapping[str, Mode]
+) -> dict[str, Mode]:
+    found = {}
+    for name, model in models.items():
+        try:
+            found[name] = find_mode(model, record, near[name].position if name in near else None)
+        except NoStart:
+            continue
+    return found
+
+
+def _has_value_at_start(record: Record) -> bool:
+    rounded = (group.nodes[0] for group in record.groups if group.is_rounded)
+    return min(rounded, default=np.inf) <= record.support.low
+
+
+def _typical_log_beta(unmixed: Model, record: Record) -> float:
+    """Of greatest likelihood for the middle of the values, which outliers cannot move."""
+    usable = record.nodes != record.centre
+    nodes, counts = record.nodes[usable], record.weights.sum(axis=0)[usable]
+    points = np.quantile(nodes, np.linspace(0.15, 0.85, 8), weights=counts, method="inverted_cdf")
+    points = np.maximum(points, 1.0) if record.support.is_discrete else points
+    best, positions = 0.0, np.zeros((16, unmixed.size))
+    for reach in 600 / 7.0 ** np.arange(9):
+        positions[:, 0] = best + np.linspace(-reach, reach, 16)
+        logs = np.fmax(unmixed.evaluate(positions, points)[:, 0], -1e300)
+        best = positions[logs.sum(axis=1).argmax(), 0]
+    return float(best)
+
+
+def _by_family(priors: Any, parameters: dict[str, list[str]]) -> dict[str, dict[str, Any]]:
+    """`priors` is by family and then by parameter, or by parameter for all that have it."""
+    chosen: dict[str, dict[str, Any]] = {name: {} for name in parameters}
+    if priors is None:
+        return chosen
+    if not isinstance(priors, Mapping):
+        raise InputError(
+            f'priors must be a dict such as {{"chi2": {{"n": dist.LogNormal(2, 1)}}}}: {priors!r}.'
+        )
+    for key, entry in sorted(priors.items(), key=lambda item: isinstance(item[1], Mapping)):
+        is_shared = isinstance(entry, dist.Distribution)
+        own = {key: entry} if is_shared else entry
+        takers = [k for k, names in parameters.items() if (key in names if is_shared else k == key)]
+        check_priors(own, key)
+        if not takers or not all(set(own) <= set(parameters[name]) for name in takers):
+            raise InputError(
+                f"priors[{key!r}] names a family or a parameter that is not fitted. The families "
+                f"and the parameters that take priors are {parameters}."
+            )
+        if key == "s" and {"lognormal", "stretched"} <= set(takers):
+            raise InputError(
+                's means one thing in "lognormal" and another in "stretched". Name the family, as '
+                'in priors={"lognormal": {"s": ...}}.'
+            )
+        for name in takers:
+            chosen[name] |= own
+    return chosen
+
+
+def _is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def _is_number(value: Any) -> bool:
+    value = value.item() if getattr(value, "shape", None) == () else value
+    return isinstance(value, Real) and not isinstance(value, bool) and value == value
+
+
+def _limit(name: str, value: Any, default: float) -> float:
+    if not (value is None or _is_number(value)):
+        raise InputError(f"{name} must be a number or None, not {value!r}.")
+    return default if value is None else float(value)
+
+
+def _step(resolution: Any, is_discrete: bool) -> float | None:
+    if _is_auto(resolution):
+        return None
+    if not (_is_number(resolution) and 0 <= resolution < np.inf):
+        raise InputError(
+            'resolution must be "auto", the step of the recorded values, or 0 for continuous '
+            f"ones. It is {resolution!r}."
+        )
+    if is_discrete and resolution not in (0, 1):
+        raise InputError("Counts are exact. For counts in wider classes, use ss.fit_binned.")
+    return float(resolution)
+
+
+def _check_rounding(rounding: Any, is_discrete: bool) -> None:
+    if not (isinstance(rounding, str) and rounding in ("auto", *ROUNDINGS)):
+        raise InputError(f"rounding must be one of {('auto', *ROUNDINGS)}, not {rounding!r}.")
+    if is_discrete and rounding not in ("auto", "nearest"):
+        raise InputError(f'Counts are exact, so rounding="{rounding}" does not apply to them.')

@@ -1,0 +1,93 @@
+"""Observed against expected numbers of values beyond a ladder of thresholds."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import stats
+
+from superstat.analysis.dependence import Variation
+from superstat.analysis.risk import Tails
+from superstat.data.record import Record
+
+COLUMNS = ["side", "threshold", "observed", "expected", "lower", "upper", "ratio", "miss"]
+BAND = 0.99
+LARGE_MISS = 2.0
+_RUNGS_IN_DECADE = 3
+_FEWEST_TO_SHOW_CLUMPS = 5
+
+
+class Ladder(NamedTuple):
+    side: str
+    cuts: np.ndarray  # Outwards.
+    thresholds: np.ndarray  # The same, but on the values' lattice.
+    observed: np.ndarray
+    inflation: np.ndarray  # Of the variance of each number, by dependence and censoring.
+
+
+def ladders(record: Record, is_dependent: bool) -> list[Ladder]:
+    sides = ("upper", "lower") if record.support.start is None else ("upper",)
+    found = (_ladder(record, side, is_dependent) for side in sides)
+    return [ladder for ladder in found if len(ladder.cuts)]
+
+
+def _ladder(record: Record, side: str, is_dependent: bool) -> Ladder:
+    sign, total = 1 if side == "upper" else -1, record.count
+    sides = np.concatenate([np.full(len(one.nodes), sign * one.side) for one in record.groups])
+    # A censored value is known to pass only what lies below its own cell.
+    order = np.argsort(sign * record.axis.position(record.nodes) - 1e-7 * sides)
+    nodes, weights, sides = sign * record.nodes[order], record.weights[:, order], sides[order]
+    counts = weights.sum(axis=0)
+    at_risk = np.append(np.cumsum(counts[::-1])[::-1], 0.0)
+    # Kaplan and Meier's estimate, which without censoring is the plain count.
+    surviving = total * np.cumprod(np.append(1, 1 - (sides <= 0) * counts / at_risk[:-1]))
+
+    cuts = np.sort(sign * record.cuts)
+    known = cuts > nodes[sides < 0].max(initial=nodes[0])
+    known &= cuts < (
+        nodes[-1] if np.any(sides > 0) else sign * (record.xmin, record.xmax)[sign > 0]
+    )
+    cuts = cuts[known]
+    passed = np.searchsorted(nodes, cuts)
+    goals = total / 2 * 10 ** -np.arange(0, np.log10(total / 2), 1 / _RUNGS_IN_DECADE)
+    rungs = np.searchsorted(-at_risk[passed], 0.5 - np.round([*goals, 1]), "right") - 1
+    # The last rung lies just beyond the largest value.
+    rungs = np.unique(np.append(rungs, rungs[-1] + 1))
+    rungs = rungs[(rungs >= 0) & (rungs < len(cuts))]
+    cuts, passed = cuts[rungs], passed[rungs]
+
+    observed, seen = np.round(surviving[passed], 3) + 0.0, at_risk[passed]
+    beyond = (nodes > cuts[:, None]).astype(float)
+    inflation = Variation.of(beyond, weights, is_dependent).inflations(BAND)
+    # A few values cannot show how they clump, so they take the figure of the last rung that can.
+    measured = np.count_nonzero(seen >= _FEWEST_TO_SHOW_CLUMPS)
+    inflation[measured:] = inflation[measured - 1] if measured else 1.0
+    inflation *= np.maximum(observed / np.maximum(seen, 1), 1)
+    thresholds = cuts = sign * cuts
+    if len(record.recordings) == 1:
+        thresholds = record.recordings[0].beside(cuts, -sign, strictly=False)
+    return Ladder(side, cuts, thresholds, observed, inflation)
+
+
+def check(tails: Tails, ladder: Ladder) -> dict[str, np.ndarray]:
+    """Columns of a table with a row for each threshold."""
+    logs = np.maximum(tails.log_beyond(ladder.cuts, ladder.side), -300)
+    low, middle, high = np.quantile(logs, stats.norm.cdf([-1, 0, 1]), axis=0)
+    expected = tails.record.count * np.exp(middle)
+    # A negative binomial with the variance of the count itself, and that of its uncertain mean.
+    doubt = np.minimum((high - low) / 2, 3.0) ** 2
+    dispersion = np.maximum(ladder.inflation * -np.expm1(middle) + expected * doubt, 1 + 1e-9)
+    law = stats.nbinom(expected / (dispersion - 1), 1 / dispersion)
+    rare = expected < (1 - BAND) / 2
+    lower, upper = (np.where(rare, 0, law.ppf(p)) for p in ((1 - BAND) / 2, (1 + BAND) / 2))
+    ratio = ladder.observed / expected
+    outside = (ladder.observed < lower) | (ladder.observed > upper)
+    return {
+        "side": np.full(len(ratio), ladder.side),
+        "threshold": ladder.thresholds,
+        "observed": ladder.observed,
+        "expected": expected,
+        "lower": lower,
+        "upper": upper,
+        "ratio": ratio,
+        "miss": outside & ((ratio > LARGE_MISS) | (ratio < 1 / LARGE_MISS)),
+    }

@@ -1,0 +1,50 @@
+"""q from the values beyond each of a ladder of thresholds."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from superstat.analysis.fitted import fit_family
+from superstat.analysis.mode import find_mode
+from superstat.analysis.model import Model
+from superstat.analysis.tail_check import ladders
+from superstat.data.record import Record
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_FEWEST = 50
+
+
+def q_by_threshold(model: Model, record: Record, is_dependent: bool, seed: int) -> "pd.DataFrame":
+    """For signed values, a threshold is a distance from their median, on either side.
+
+    Where the local law has no q, the table is of `q_mixing`.
+    """
+    import pandas as pd
+
+    parts = {0.0 if record.support.start is None else max(record.xmin, record.support.low): record}
+    for ladder in ladders(record, is_dependent)[:1]:
+        for cut, threshold in zip(ladder.cuts, ladder.thresholds, strict=True):
+            if record.support.start is not None:
+                parts[threshold] = record.outside(None, cut)
+            elif cut > record.centre + record.spread / 4:
+                below = record.cuts[record.cuts < record.centre]
+                mirror = (
+                    below[abs(below + cut - 2 * record.centre).argmin()] if len(below) else None
+                )
+                parts[threshold - record.centre] = record.outside(mirror, cut)
+
+    name, rows = "q_mixing" if model.local.power is None else "q", []
+    for threshold, part in parts.items():
+        if (
+            part is record
+            or sum(one.weights.sum() for one in part.groups if not one.side) >= _FEWEST
+        ):
+            draws = fit_family(
+                find_mode(model, part), part, is_dependent, seed, lambda *_: None
+            ).draws
+            quantiles = np.quantile(draws[name], [0.5, 0.025, 0.975])
+            rows.append([threshold, part.count, *quantiles, draws.converged])
+    columns = ["threshold", "count", "median", "lower", "upper", "converged"]
+    return pd.DataFrame(rows, columns=columns).rename_axis(columns=name)

@@ -1,0 +1,99 @@
+"""A fit in words, with its conclusion first."""
+
+import textwrap
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from superstat.sampling.text import to_error
+
+if TYPE_CHECKING:
+    from superstat.analysis.result import Fit
+
+_WIDTH = 100
+
+
+def estimate(draws: np.ndarray) -> str:
+    """The median and the 95% interval, to the digits that it justifies."""
+    median, lower, upper = np.quantile(draws, [0.5, 0.025, 0.975], method="nearest").tolist()
+    if upper - lower > abs(median):
+        return f"{median:.3g} ({lower:.3g} to {upper:.3g})"
+    texts = [to_error(value, (upper - lower) / 2) for value in (median, lower, upper)]
+    return "{} ({} to {})".format(*texts)
+
+
+def listed(names: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def worst_miss(fit: "Fit", family: str) -> str:
+    checks = fit.tail_check
+    misses = checks[(checks.index == family) & checks["miss"]]
+    # By Poisson's deviance: neither the far end of the tail nor its bulk always wins.
+    observed, expected = misses["observed"], misses["expected"]
+    deviance = observed * np.log(np.maximum(observed, 1e-300) / expected) + expected - observed
+    row = misses.iloc[int(np.argmax(deviance))]
+    number = f"{row.expected:,.0f}" if row.expected >= 10 else f"{row.expected:.2g}"
+    return (
+        f"it expects {number} values {'above' if row.side == 'upper' else 'below'} "
+        f"{row.threshold:.4g}, and there {'is' if row.observed == 1 else 'are'} {row.observed:,.0f}"
+    )
+
+
+def conclusion(fit: "Fit") -> str:
+    local, best = type(fit.local).__name__, fit.best
+    sentences = ["NOT CONVERGED: do not trust this fit."] * (not fit.converged)
+    if fit.light_tails:
+        sentences.append(
+            f"The tails are lighter than those of the {local} law itself. That lies outside "
+            "superstatistics: a fluctuating β only makes tails heavier."
+        )
+    elif fit.has_mixing is False:
+        sentences.append(
+            f"No sign of superstatistics: a fluctuating β does no better than the {local} law alone."
+        )
+    elif len(fit) == 1:
+        sentences.append(f"Only {best} was fitted.")
+    elif len(fit.plausible) > 1:
+        sentences.append(f"The data cannot choose between {listed(fit.plausible)}.")
+    else:
+        kind = ", which is no superstatistics" * (best == "stretched")
+        sentences.append(f"The best family is {best}{kind}. The others are ruled out.")
+    adequate = [name for name in fit if fit.ranking.loc[name, "adequate"]]
+    if fit.adequate:
+        sentences += [f"The tails of {best} match the data."] * bool(fit.has_mixing)
+    elif adequate:
+        sentences.append(
+            f"The tails of {best} miss the data: {worst_miss(fit, best)}. Those of "
+            f"{listed(adequate)} match."
+        )
+    else:
+        sentences.append(f"None fits the tails. {best} comes first, but {worst_miss(fit, best)}.")
+    if "q" in fit.get("chi2", ()) and fit.has_mixing:
+        sentences.append(f"Under chi2, q = {estimate(fit['chi2']['q'])}.")
+        if best != "chi2" and "chi2" not in adequate:
+            sentences.append(f"That family is inadequate: {worst_miss(fit, 'chi2')}.")
+    return " ".join(sentences)
+
+
+def describe(fit: "Fit") -> str:
+    width = max(6, *map(len, fit))
+    lines = [
+        textwrap.fill(conclusion(fit), _WIDTH),
+        "",
+        f"{fit.count:,} values; medians with 95% intervals; scores in nats, against the highest",
+        f"{'family':<{width}}  {'score':>17}  plausible  adequate  estimates",
+    ]
+    for name, row in fit.ranking.iterrows():
+        style = ",.0f" if row.error > 10 else ".1f"
+        score = f"{row.difference:{style}} ± {row.error:{style}}" if row.error else "0"
+        shown = [site for site in fit[name] if site != "q_mixing"]
+        parts = [f"{site} = {estimate(fit[name][site])}" for site in shown]
+        plausible, adequate = ("yes" if flag else "no" for flag in (row.plausible, row.adequate))
+        start = f"{name:<{width}}  {score:>17}  {plausible:<9}  {adequate:<8}  "
+        for first in range(0, len(parts), 2):
+            lines.append(
+                (" " * len(start) if first else start) + ", ".join(parts[first : first + 2])
+            )
+    notes = [textwrap.fill(f"- {note}", _WIDTH, subsequent_indent="  ") for note in fit.notes]
+    return "\n".join([*lines, *[""] * bool(notes), *notes])
