@@ -48,7 +48,7 @@ class Widening(NamedTuple):
 
     @classmethod
     def of(cls, scores: Variation, factor: np.ndarray) -> "Widening":
-        """From the variation of the gradient at the mode, and the mode's `factor`."""
+        """From the variation of the gradient at the mode, and the root of the covariance."""
 
         def excess(caution: float) -> tuple[np.ndarray, np.ndarray]:
             # Only the likelihood's part of the covariance grows, so a strong prior is left alone.

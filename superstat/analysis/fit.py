@@ -100,12 +100,12 @@ def _fit(setting: Setting, prepared: Prepared, rounding: str, seed: int) -> Fit:
         models = setting.models(record)
         for done, model in enumerate(models.values()):
             report("compiling", done, len(models))
-            begin_compiling(model, report)
+            begin_compiling(model)
         record, modes = setting.modes(models, record, rounding, notes)
         fits = {}
         for name, mode in modes.items():
             report(name, len(fits), len(modes))
-            fits[name] = fit_family(mode, record, is_dependent, seed, lambda *_: None)
+            fits[name] = fit_family(mode, record, is_dependent, seed)
         ranking = rank(fits, _unmixed_mode(modes, record), record, is_dependent)
         fits = {name: fits[name] for name in ranking.gaps}
         ladders, checks = tail_check.ladders(record, is_dependent), []

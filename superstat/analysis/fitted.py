@@ -12,7 +12,6 @@ from superstat.analysis.model import Model
 from superstat.analysis.posterior import Posterior, evenly, sample_posterior
 from superstat.data.record import Record
 from superstat.sampling.draws import Draws
-from superstat.sampling.progress import Report
 
 _SCORED_DRAWS = 256
 
@@ -34,9 +33,12 @@ def terms_at(mode: Mode, record: Record) -> np.ndarray:
     return likelihood.by_node(mode.position[None])[0]
 
 
-def fit_family(mode: Mode, record: Record, is_dependent: bool, seed: int, report: Report) -> Fitted:
-    posterior, terms = sample_posterior(mode, record, seed, report), terms_at(mode, record)
-    widening = Widening.of(Variation.of(terms[1:], record.weights, is_dependent), mode.factor)
+def fit_family(mode: Mode, record: Record, is_dependent: bool, seed: int) -> Fitted:
+    posterior, terms = sample_posterior(mode, record, seed), terms_at(mode, record)
+    scores = Variation.of(
+        terms[1:] * posterior.slopes_at_mode[:, None], record.weights, is_dependent
+    )
+    widening = Widening.of(scores, posterior.factor)
     positions = posterior.stretched(widening.stretch) if is_dependent else posterior.positions
     return Fitted(
         model=mode.likelihood.model,

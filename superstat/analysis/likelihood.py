@@ -36,17 +36,16 @@ class Likelihood:
 
     def __call__(self, positions: np.ndarray) -> np.ndarray:
         """(position, 1 + parameter): each log likelihood, followed by its gradient."""
-        rows = self.rule(self.model, positions)
-        with np.errstate(all="ignore"):
-            return np.sum(rows * self.table.counts, axis=2)
+        return np.einsum("pkr,r->pk", self.rule.at(self.model, positions), self.table.counts)
 
     def by_node(self, positions: np.ndarray) -> np.ndarray:
         """The same for one value at each node, on a last axis."""
-        rows, windows = self.rule(self.model, positions), self.table.windows
+        rows, windows = self.rule.at(self.model, positions), self.table.windows
         return rows[..., self.table.values] - np.where(windows < 0, 0.0, rows[..., windows])
 
     def log_posterior(self, positions: np.ndarray) -> np.ndarray:
-        return self(positions) + self.model.log_prior(positions)
+        densities, priors = self.model.evaluate(positions, self.rule.points)
+        return np.einsum("pkr,r->pk", self.rule(densities), self.table.counts) + priors
 
     @property
     def node_counts(self) -> np.ndarray:
@@ -171,7 +170,9 @@ def _fewer_nodes(
             tolerances = _tolerances(spans, weights[np.argsort(rows)], tolerance)
             rule = choose_rule(model, positions, record, spans, tolerances)
             terms = (
-                rule(model, positions)[:, 0, rows] * np.where(owner < len(panels), -1, 1) * weights
+                rule.at(model, positions)[:, 0, rows]
+                * np.where(owner < len(panels), -1, 1)
+                * weights
             )
             with np.errstate(all="ignore"):
                 misses, sizes = (

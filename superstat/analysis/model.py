@@ -22,55 +22,50 @@ from superstat.analysis.families import Family, Scales, loc_prior
 from superstat.errors import InputError
 from superstat.laws.local import Gaussian, LocalLaw
 from superstat.laws.marginal import Superstatistics
-from superstat.laws.numerics.compiling import compiled, program_for
+from superstat.mcmc.driver import Compiled, Driver
 from superstat.program import Program
 
 LANES = 8  # Positions that a program takes at once, and chains.
-BLOCK = 32  # Points that it takes for each.
+BLOCK = 48  # Points that it takes for each.
 _MANY = 256
 
 
-class Programs(NamedTuple):
-    density: Program  # (*constants, position, points) to [log densities]
-    prior: Program  # (*constants, position, points) to [log prior, parameters]
+class _Traced(NamedTuple):
+    """The programs take the constants, a position and a block of points."""
+
+    densities: Program  # To the log densities, and the log prior of the position.
+    parameters: Program  # To the same log prior, and the parameters.
+    constants: list
+    names: list[str]
 
 
-@jax.tree_util.register_static
-@dataclass(frozen=True)
-class _Static:
-    program: Program
+def _with_gradients(densities: Program, constants: list, lanes: Array) -> Array:
+    """From (lane, position and points) to (lane, 1 + parameter, point), with the prior last."""
+
+    def one(lane: Array) -> Array:
+        def logs(position: Array) -> Array:
+            return jnp.append(*densities(*constants, position, lane[-BLOCK:]))
+
+        values, push = jax.linearize(logs, lane[:-BLOCK])
+        return jnp.vstack([values, jax.vmap(push)(jnp.eye(len(lane) - BLOCK))])
+
+    return jax.vmap(one)(lanes)
 
 
-def log_densities(
-    program: Program, constants: list, position: Array, points: Array
-) -> tuple[Array, Array]:
-    """At one position: the log densities (point,), and their gradients (parameter, point)."""
-    values, push = jax.linearize(lambda at: program(*constants, at, points)[0], position)
-    return values, jax.vmap(push)(jnp.eye(len(position)))
+def _parameters(program: Program, constants: list, positions: Array) -> Array:
+    return jax.vmap(lambda at: jnp.append(*program(*constants, at, jnp.zeros(BLOCK))))(positions)
 
 
-def log_prior(program: Program, constants: list, position: Array) -> tuple[Array, Array]:
-    """With the Jacobian of the position's coordinates; and the parameters."""
-    value, parameters = program(*constants, position, jnp.zeros(BLOCK))
-    return value, parameters
-
-
-def _on_lanes(density: _Static, constants: list, positions: Array, points: Array) -> Array:
-    values, slopes = jax.vmap(partial(log_densities, density.program, constants))(positions, points)
-    return jnp.concatenate([values[:, None], slopes], axis=1)
-
-
-@compiled
-def _priors(prior: _Static, constants: list, positions: Array) -> Array:
-    both = jax.value_and_grad(partial(log_prior, prior.program, constants), has_aux=True)
-    (values, parameters), slopes = jax.vmap(both)(positions)
-    return jnp.concatenate([values[:, None], slopes, parameters], axis=1)
+def cpu_driver(constants: Any = ()) -> Driver:
+    """The work comes in pieces far too small for an accelerator."""
+    return Driver(jax.local_devices(backend="cpu")[0], constants, 1.0, lambda *_: None)
 
 
 def _padded(array: np.ndarray, multiple: int) -> np.ndarray:
     """In parts of that length along a new first axis, filled up with copies of the first entry."""
-    filled = np.concatenate([array, np.repeat(array[:1], -len(array) % multiple, axis=0)])
-    return filled.reshape(-1, multiple, *array.shape[1:])
+    if len(array) % multiple:
+        array = np.concatenate([array, np.repeat(array[:1], -len(array) % multiple, axis=0)])
+    return array.reshape(-1, multiple, *array.shape[1:])
 
 
 @dataclass(frozen=True)
@@ -96,19 +91,11 @@ class Model:
 
     @property
     def names(self) -> list[str]:
-        return self._traced[2]
+        return self._traced.names
 
     @property
     def size(self) -> int:
         return len(self.names)
-
-    @property
-    def programs(self) -> Programs:
-        return self._traced[0]
-
-    @property
-    def constants(self) -> list:
-        return self._traced[1]
 
     def _at(self, names: list[str], scales: Scales, origin: Array, *arrays: Array) -> list[Array]:
         position, points = arrays
@@ -137,7 +124,7 @@ class Model:
         return Superstatistics(local, self.family.mixing(**own))
 
     @cached_property
-    def _traced(self) -> tuple[Programs, list, list[str]]:
+    def _traced(self) -> _Traced:
         # What depends on the data is an argument, so that other data give an equal program.
         arguments = jax.tree.map(np.float64, (self.scales, self.origin))
         names: list[str] = []
@@ -151,38 +138,46 @@ class Model:
                 f"The family {self.family.name!r} needs a JAX function that takes the parameters "
                 f"named in its priors, and returns a mixing law. Calling it gave: {error}"
             ) from error
-        programs = Programs(
-            Program(traced, [True, False, False]), Program(traced, [False, True, True])
-        )
         constants = [np.array(array) for array in (*traced.consts, *jax.tree.leaves(arguments))]
-        return programs, jax.device_put(constants), names
+        programs = Program(traced, [True, True, False]), Program(traced, [False, True, True])
+        return _Traced(*programs, constants, names)
 
-    def evaluate(self, positions: np.ndarray, points: np.ndarray) -> np.ndarray:
-        """(position, 1 + parameter, point): each log density, followed by its gradient."""
-        count, blocks = len(positions), _padded(points, BLOCK)
-        # Every lane of every call gets one pair of a position and a block.
-        pairs = _padded(np.arange(count * len(blocks)), LANES)
-        at, given = (
-            positions[pairs // len(blocks)],
-            (_Static(self.programs.density), self.constants),
+    @cached_property
+    def compiled(self) -> tuple[Compiled, Compiled, list]:
+        """Asking for it sets XLA to work, in the background."""
+        densities, parameters, constants, _ = self._traced
+        driver, size = cpu_driver(constants), self.size
+        return (
+            driver.compile(_with_gradients, densities, constants, np.zeros((LANES, size + BLOCK))),
+            driver.compile(_parameters, parameters, constants, np.zeros((_MANY, size))),
+            driver.constants,
         )
-        run = program_for(_on_lanes, *given, at[0], blocks[pairs[0] % len(blocks)])
-        parts = [run(*given, x, blocks[i]) for x, i in zip(at, pairs % len(blocks), strict=True)]
+
+    def evaluate(self, positions: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Log densities (position, 1 + parameter, point), and log priors (position, 1 + parameter).
+
+        Each is followed by its gradient.
+        """
+        (count, size), blocks = positions.shape, _padded(points, BLOCK)
+        # Every lane of every call gets one pair of a position and a block.
+        pairs = np.empty((count, len(blocks), size + BLOCK))
+        pairs[..., :size], pairs[..., size:] = positions[:, None], blocks
+        run, constants = self.compiled[0].ready(), self.compiled[2]
+        parts = [run(constants, lanes) for lanes in _padded(pairs.reshape(-1, size + BLOCK), LANES)]
         whole = np.concatenate([np.asarray(part) for part in parts])[: count * len(blocks)]
-        whole = whole.reshape(count, len(blocks), -1, BLOCK).swapaxes(1, 2)
-        return whole.reshape(count, 1 + self.size, -1)[..., : len(points)]
+        whole = whole.reshape(count, len(blocks), 1 + size, -1).swapaxes(1, 2)
+        return whole[..., :-1].reshape(count, 1 + size, -1)[..., : len(points)], whole[:, :, 0, -1]
 
-    def _prior_table(self, positions: np.ndarray) -> np.ndarray:
-        static = _Static(self.programs.prior)
-        parts = [_priors(static, self.constants, part) for part in _padded(positions, _MANY)]
-        return np.concatenate([np.asarray(part) for part in parts])[: len(positions)]
+    def _table(self, positions: np.ndarray) -> np.ndarray:
+        _, run, constants = self.compiled
+        parts = [run(constants, part) for part in _padded(positions, _MANY)]
+        return np.concatenate(parts)[: len(positions)].T
 
-    def log_prior(self, positions: np.ndarray) -> np.ndarray:
-        """(position, 1 + parameter): each value, followed by its gradient."""
-        return self._prior_table(positions)[:, : 1 + self.size]
+    def log_priors(self, positions: np.ndarray) -> np.ndarray:
+        return self._table(positions)[0]
 
     def parameters(self, positions: np.ndarray) -> dict[str, np.ndarray]:
-        return dict(zip(self.names, self._prior_table(positions).T[1 + self.size :], strict=True))
+        return dict(zip(self.names, self._table(positions)[1:], strict=True))
 
     def derived(self, parameters: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         if self.family.derived:

@@ -1,50 +1,62 @@
 """Draws from a family's posterior by our HMC, which sets out from Laplace's approximation."""
 
 import time
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
 
 import jax
 import numpy as np
 
 from superstat.analysis.likelihood import MAX_ERROR, TOLERANCE, Likelihood, shortened
 from superstat.analysis.mode import Mode
-from superstat.analysis.model import LANES, Model
-from superstat.analysis.target import Blocks, PosteriorChains, Warp, blocks_of
+from superstat.analysis.model import LANES, Model, cpu_driver
+from superstat.analysis.spans import LOG_ZERO
+from superstat.analysis.warp import Warp
 from superstat.data.record import Record
 from superstat.mcmc import hmc
 from superstat.mcmc.driver import Driver
-from superstat.mcmc.hamiltonian import Point
+from superstat.mcmc.stepwise import Density, Stepwise
 from superstat.sampling import diagnostics
 from superstat.sampling.draws import Draws
 from superstat.sampling.hmc import HMC
-from superstat.sampling.progress import Report
-from superstat.sampling.run import Run, stats_by_chain, unwhiten
+from superstat.sampling.run import Run, stats_by_chain
 
 EFFECTIVE_DRAWS = 1000
 _SAMPLER = HMC(metric="dense", max_steps=64)
+# Fewer parameters are made up to this with normal variables, so that families share one program.
+_LEAST_SIZE = 3
 _WARMUP, _DRAWS, _MOST_DRAWS = 50, 200, 3000
 _WARMUP_ROUNDS = 3
-_CHECKS = 3
+_CHECKS = 4
 
 
-class Posterior(NamedTuple):
+@dataclass(frozen=True)
+class Posterior:
     warped: np.ndarray  # (chain, draw, parameter), in the sampler's coordinates.
     warp: Warp
-    factor: np.ndarray  # The mode's, in those coordinates.
+    slopes_at_mode: np.ndarray  # Of the position, in those coordinates.
     log_likelihoods: np.ndarray  # (chain, draw)
     likelihood: Likelihood
     error: float  # Of the log likelihood: the largest that was found at the draws.
     facts: dict[str, Any]  # For `Draws`.
 
-    @property
+    @cached_property
     def positions(self) -> np.ndarray:
-        return self.warp(self.warped, np)[0]
+        return self.warp(self.warped)[0]
+
+    @cached_property
+    def factor(self) -> np.ndarray:
+        """A root of the covariance of the `warped` draws."""
+        rows = self.warped.reshape(-1, self.warped.shape[-1])
+        sizes, directions = np.linalg.eigh(np.atleast_2d(np.cov(rows.T)))
+        return directions * np.sqrt(np.maximum(sizes, 1e-30))
 
     def stretched(self, stretch: np.ndarray) -> np.ndarray:
         """The positions, moved out from their centre by a `Widening`'s matrix."""
         centre = np.median(self.warped, axis=(0, 1))
         matrix = self.factor @ stretch @ np.linalg.inv(self.factor)
-        return self.warp(centre + (self.warped - centre) @ matrix.T, np)[0]
+        return self.warp(centre + (self.warped - centre) @ matrix.T)[0]
 
     def draws(self, positions: np.ndarray) -> Draws:
         """Of the parameters at these positions, which are this posterior's or a wider one's."""
@@ -75,72 +87,53 @@ def spread_over(positions: np.ndarray, count: int) -> np.ndarray:
     return np.vstack([rows[outermost], evenly(rows, max(count - len(outermost), 0))])
 
 
-def _warp(model: Model, mode: Mode) -> tuple[Warp, np.ndarray, np.ndarray]:
-    """The sampler's coordinates, and the mode and its factor in them."""
-    warp, centre, factor = (
-        Warp(*np.zeros((2, model.size))),
-        mode.position.copy(),
-        mode.factor.copy(),
-    )
-    width = model.family.width
-    if width and width.parameter not in model.chosen:
-        i, power = model.names.index(width.parameter), width.power
-        relative_error = abs(power) * np.linalg.norm(factor[i])
-        variance = width.variance(model.parameters(mode.position[None])[width.parameter][0])
-        if relative_error > 0.15 and variance < 1:
-            # In units of its own error, the variance is softplus(z).
-            soft = 1 / min(relative_error, 1.5)
-            warp.power[i], warp.offset[i] = power, centre[i] - np.log(soft) / power
-            centre[i] = np.log(np.expm1(soft))
-            factor[i] *= power * soft / -np.expm1(-soft)
-    return warp, centre, factor
+def begin_compiling(model: Model) -> tuple[Driver, Stepwise]:
+    """XLA can then work on this family while Python traces the next."""
+    driver, size = cpu_driver(model.compiled[2]), max(model.size, _LEAST_SIZE)
+    return driver, Stepwise(driver, _SAMPLER.settings(size), size, LANES)
 
 
-def _begin(settings: hmc.Settings, start: jax.Array, factor: jax.Array) -> hmc.State:
-    # With no density to compare with, each chain takes its first proposal.
-    point = Point(start, start[0] - np.inf, 0 * start)
-    scales = jax.numpy.linalg.norm(factor, axis=1)
-    return hmc.begin(settings, point, 1.5 * scales, factor, np.int32(_WARMUP))  # type: ignore[arg-type]
+def _log_density(likelihood: Likelihood, warp: Warp, z: np.ndarray) -> np.ndarray:
+    size = likelihood.model.size
+    positions, slopes, bends = warp(z[:size].T)
+    own, table = likelihood.log_posterior(positions), np.vstack([z[:1], -z])
+    table[0] = own[:, 0] + np.log(abs(slopes)).sum(axis=1) - np.sum(z[size:] ** 2, axis=0) / 2
+    table[0, own[:, 0] < LOG_ZERO / 10] = -np.inf
+    table[1 : 1 + size] = (own[:, 1:] * slopes + bends).T
+    return table
 
 
-def begin_compiling(model: Model, report: Report) -> tuple[Driver, PosteriorChains, Any]:
-    """XLA can then work on this family's sampler while the host does other things."""
-    size = model.size
-    given = model.constants, Blocks.blank(), Warp(*np.zeros((2, size)))
-    driver = Driver(jax.devices()[0], given, 1e6, report)
-    chains = PosteriorChains(model.programs, _SAMPLER.settings(size))
-    begin = driver.compile(_begin, chains.settings, np.zeros((size, LANES)), np.eye(size))
-    driver.prepare(chains, begin.outputs)
-    return driver, chains, begin
-
-
-def sample_posterior(mode: Mode, record: Record, seed: int, report: Report) -> Posterior:
+def sample_posterior(mode: Mode, record: Record, seed: int) -> Posterior:
     """The likelihood is checked at the draws. If it fails, it is refined and sampled again."""
     started = time.perf_counter()
     likelihood, model = mode.likelihood, mode.likelihood.model
-    driver, chains, begin = begin_compiling(model, report)
+    (driver, sampler), size = begin_compiling(model), model.size
     rng = np.random.default_rng([seed, *model.family.name.encode()])
-    warp, centre, factor = _warp(model, mode)
-    seen = np.empty((0, model.size))
+    warp, middle = Warp.around(mode)
+    slopes = warp(middle)[1]
+    centre, factor = np.zeros(max(size, _LEAST_SIZE)), np.eye(max(size, _LEAST_SIZE))
+    centre[:size], factor[:size, :size] = middle, mode.factor / slopes[:, None]
+
+    seen = np.empty((0, size))
     for checks_left in reversed(range(_CHECKS)):
-        driver.constants = jax.device_put((model.constants, blocks_of(likelihood), warp))
-        start = centre[:, None] + 0.7 * factor @ rng.normal(size=(model.size, LANES))
-        run = _run(driver, chains, begin(start, factor), rng)
-        warped = run.positions.transpose(2, 0, 1)
-        positions, log_slope = warp(warped, np)
-        tried = spread_over(positions, LANES * (4 if len(seen) else 1))
-        seen = np.vstack([seen, tried])
-        finer = shortened(model, seen, record, TOLERANCE / 8, order=8)
+        run = _run(sampler, partial(_log_density, likelihood, warp), centre, factor, rng)
+        warped = run.positions.transpose(2, 0, 1)[..., :size]
+        positions, all_slopes, _ = warp(warped)
+        tried = spread_over(positions, 2 * LANES)
+        finer = shortened(model, tried, record, TOLERANCE / 4, order=8)
         rough, fine = likelihood(tried)[:, 0], finer(tried)[:, 0]
         # Beyond 10¹⁰, a float has no more digits.
         error = float(np.max(abs(rough - fine) / np.maximum(1, 1e-10 * abs(fine))))
         if error <= MAX_ERROR / 2 or not checks_left:
             break
-        likelihood = shortened(model, np.vstack([seen, spread_over(positions, 48)]), record)
+        seen = np.vstack([seen, tried, evenly(positions, 6 * LANES)])
+        likelihood = shortened(model, seen, record)
 
-    log_prior = model.log_prior(positions.reshape(-1, model.size))[:, 0].reshape(log_slope.shape)
+    log_priors = model.log_priors(positions.reshape(-1, size)).reshape(positions.shape[:2])
+    filling = np.sum(run.positions[:, size:] ** 2, axis=1).T / 2
+    log_densities = run.stats.log_density.T + filling
     facts = {
-        "stats": stats_by_chain(run),
+        "stats": stats_by_chain(run) | {"log_density": log_densities},
         "sampler": _SAMPLER.name,
         "settings": repr(_SAMPLER),
         "seed": seed,
@@ -148,27 +141,38 @@ def sample_posterior(mode: Mode, record: Record, seed: int, report: Report) -> P
         "gradients": run.gradients,
         "compile_seconds": driver.compile_seconds,
         "run_seconds": time.perf_counter() - started - driver.compile_seconds,
-        "inverse_mass": run.inverse_mass,
+        "inverse_mass": run.inverse_mass[:size, :size],
     }
-    log_likelihoods = run.stats.log_density.T - log_prior - log_slope
-    return Posterior(warped, warp, factor, log_likelihoods, likelihood, error, facts)
+    log_likelihoods = log_densities - log_priors - np.log(abs(all_slopes)).sum(axis=-1)
+    return Posterior(warped, warp, slopes, log_likelihoods, likelihood, error, facts)
 
 
-def _run(driver: Driver, chains: PosteriorChains, state: Any, rng: np.random.Generator) -> Run:
+def _run(
+    sampler: Stepwise,
+    density: Density,
+    centre: np.ndarray,
+    factor: np.ndarray,
+    rng: np.random.Generator,
+) -> Run:
     """Draw until the draws are enough, with more warm-up if they diverge or mix slowly."""
+    offsets = factor @ rng.normal(size=(len(centre), LANES))
+    with np.errstate(all="ignore"):
+        # Where Laplace's approximation is poor, a chain could start far down a cliff.
+        fall = density(centre[:, None])[0] - density(centre[:, None] + offsets)[0]
+        offsets *= np.where(fall < 20, 1.0, 0.01)
+        state = sampler.begin(density, centre[:, None] + offsets, factor, _WARMUP)
     length, warmup, steps = _WARMUP, 0, 0
 
-    def advance(phase: str, count: int) -> tuple[np.ndarray, Any]:
+    def advance(count: int) -> tuple[np.ndarray, Any]:
         nonlocal state, steps
-        key = rng.integers(2**32, size=2, dtype=np.uint32)
-        state, positions, stats = driver.run(phase, chains, state, count, key)
+        state, positions, stats = sampler.run(density, state, count, rng)
         steps += int(stats.num_steps.sum())
-        return unwhiten(positions, state.whitening), stats
+        return positions, stats
 
     for rounds_left in reversed(range(_WARMUP_ROUNDS)):
-        advance("warm-up", length)
+        advance(length)
         warmup += length
-        kept = advance("sampling", _DRAWS)
+        kept = advance(_DRAWS)
         while True:
             positions, stats = kept
             found = diagnostics.mixing(positions.transpose(1, 2, 0))
@@ -180,7 +184,7 @@ def _run(driver: Driver, chains: PosteriorChains, state: Any, rng: np.random.Gen
             if retune or enough or len(positions) >= _MOST_DRAWS:
                 break
             more = np.clip(1.2 * EFFECTIVE_DRAWS / max(ess, 1) - 1, 0.4, 3) * len(positions)
-            added = advance("sampling", min(int(more), _MOST_DRAWS - len(positions)))
+            added = advance(min(int(more), _MOST_DRAWS - len(positions)))
             kept = jax.tree.map(lambda old, new: np.concatenate([old, new]), kept, added)
         if not retune:
             break

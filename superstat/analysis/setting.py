@@ -172,7 +172,7 @@ def _typical_log_beta(unmixed: Model, record: Record) -> float:
     best, positions = 0.0, np.zeros((16, unmixed.size))
     for reach in 600 / 7.0 ** np.arange(9):
         positions[:, 0] = best + np.linspace(-reach, reach, 16)
-        logs = np.fmax(unmixed.evaluate(positions, points)[:, 0], -1e300)
+        logs = np.fmax(unmixed.evaluate(positions, points)[0][:, 0], -1e300)
         best = positions[logs.sum(axis=1).argmax(), 0]
     return float(best)
 

@@ -5,6 +5,7 @@ host, to a tolerance, for a handful of positions.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -71,22 +72,39 @@ class Rule:
     rows: np.ndarray
     joins: np.ndarray
 
-    def __call__(self, model: Model, positions: np.ndarray) -> np.ndarray:
-        """(position, 1 + parameter, row): each log probability, followed by its gradient."""
-        table = model.evaluate(positions, self.points)
-        logs = np.maximum(table[:, 0] + self.log_weights, LOG_ZERO)
-        slopes = np.where(logs[:, None] > LOG_ZERO, table[:, 1:], 0.0)
-        firsts = np.flatnonzero(np.diff(self.rows, prepend=-1))
+    @cached_property
+    def _firsts(self) -> np.ndarray:
+        return np.flatnonzero(np.diff(self.rows, prepend=-1))
+
+    @cached_property
+    def _links(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Rounds of a running sum: rows, and the rows that they take in, twice as far back each."""
+        rows = np.arange(len(self.joins))
+        depth = rows - np.maximum.accumulate(np.where(self.joins, 0, rows))
+        distances = 2 ** np.arange(int(depth.max()).bit_length())
+        return [(rows[depth >= far], rows[depth >= far] - far) for far in distances]
+
+    def __call__(self, densities: np.ndarray) -> np.ndarray:
+        """From what `Model.evaluate` gives at the points, to the same for each row."""
         with np.errstate(all="ignore"):  # A NaN is passed on.
-            totals = np.logaddexp.reduceat(logs, firsts, axis=1)
-            shares = np.exp(logs - totals[:, self.rows])
-            slopes = np.add.reduceat(shares[:, None] * slopes, firsts, axis=2)
-            for row in np.flatnonzero(self.joins):
-                both = np.logaddexp(totals[:, row - 1], totals[:, row])
-                shares = np.exp(totals[:, row - 1 : row + 1] - both[:, None])
-                slopes[..., row] = np.sum(shares[:, None] * slopes[..., row - 1 : row + 1], axis=2)
-                totals[:, row] = both
-        return np.concatenate([totals[:, None], slopes], axis=1)
+            logs = np.maximum(densities[:, :1] + self.log_weights, LOG_ZERO)
+            slopes = np.where(logs > LOG_ZERO, densities[:, 1:], 0.0)
+            if len(self.rows) > len(self.joins):
+                tops = np.maximum.reduceat(logs, self._firsts, axis=2)
+                shares = np.exp(logs - tops[..., self.rows])
+                sums = np.add.reduceat(shares, self._firsts, axis=2)
+                slopes = np.add.reduceat(shares * slopes, self._firsts, axis=2) / sums
+                logs = tops + np.log(sums)
+            for later, earlier in self._links:
+                both = np.logaddexp(logs[..., later], logs[..., earlier])
+                slopes[..., later] = sum(
+                    np.exp(logs[..., rows] - both) * slopes[..., rows] for rows in (later, earlier)
+                )
+                logs[..., later] = both
+        return np.concatenate([logs, slopes], axis=1)
+
+    def at(self, model: Model, positions: np.ndarray) -> np.ndarray:
+        return self(model.evaluate(positions, self.points)[0])
 
 
 class _Pieces(NamedTuple):
@@ -220,7 +238,7 @@ def choose_rule(
 
     def estimate(orders: np.ndarray) -> np.ndarray:
         points, log_weights, owner = line.nodes(pieces, orders)
-        logs = np.fmax(model.evaluate(positions, points)[:, 0] + log_weights, LOG_ZERO)
+        logs = np.fmax(model.evaluate(positions, points)[0][:, 0] + log_weights, LOG_ZERO)
         return np.logaddexp.reduceat(logs, np.flatnonzero(np.diff(owner, prepend=-1)), axis=1).T
 
     for _ in range(_MOST_ROUNDS):

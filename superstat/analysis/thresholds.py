@@ -41,9 +41,7 @@ def q_by_threshold(model: Model, record: Record, is_dependent: bool, seed: int) 
             part is record
             or sum(one.weights.sum() for one in part.groups if not one.side) >= _FEWEST
         ):
-            draws = fit_family(
-                find_mode(model, part), part, is_dependent, seed, lambda *_: None
-            ).draws
+            draws = fit_family(find_mode(model, part), part, is_dependent, seed).draws
             quantiles = np.quantile(draws[name], [0.5, 0.025, 0.975])
             rows.append([threshold, part.count, *quantiles, draws.converged])
     columns = ["threshold", "count", "median", "lower", "upper", "converged"]

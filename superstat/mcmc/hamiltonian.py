@@ -74,6 +74,11 @@ def hmc_step(
 ) -> tuple[Point, Proposal]:
     """Advance every chain by one proposal from a fresh momentum, leaving the target invariant."""
     end, end_momentum = leapfrog(log_density, point, noise.normal, step_size, num_steps)
+    return judge(point, end, end_momentum, noise)
+
+
+def judge(point: Point, end: Point, end_momentum: Array, noise: Noise) -> tuple[Point, Proposal]:
+    """Accept or reject the ends of trajectories that left `point` with the noise as momentum."""
     kinetic, end_kinetic = (0.5 * jnp.sum(p**2, axis=0) for p in (noise.normal, end_momentum))
     energy, end_energy = kinetic - point.log_density, end_kinetic - end.log_density
     # A density that is NaN or infinite counts as a certain rejection.

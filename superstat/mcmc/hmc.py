@@ -116,7 +116,7 @@ def last_window_start(length: int) -> int:
     return int(_WINDOW_ENDS[-1] * length) + 1
 
 
-def _trajectory(settings: Settings, state: State) -> tuple[Array, Array]:
+def trajectory(settings: Settings, state: State) -> tuple[Array, Array]:
     """The step size and the number of steps that all chains take in this iteration."""
     step_size = jnp.exp(state.tuning.log_step_size)
     if settings.num_steps is not None:
@@ -135,8 +135,7 @@ def _trajectory(settings: Settings, state: State) -> tuple[Array, Array]:
 
 def advance(log_density: LogDensity, settings: Settings, state: State, noise: Noise) -> State:
     """One iteration of all chains, followed by tuning for as long as warm-up lasts."""
-    before = state.point.position
-    step_size, num_steps = _trajectory(settings, state)
+    step_size, num_steps = trajectory(settings, state)
     point, proposal = hmc_step(
         lambda whitened: log_density(state.whitening(whitened)),
         state.point,
@@ -144,6 +143,19 @@ def advance(log_density: LogDensity, settings: Settings, state: State, noise: No
         step_size,
         num_steps,
     )
+    return conclude(settings, state, point, proposal, step_size, num_steps)
+
+
+def conclude(
+    settings: Settings,
+    state: State,
+    point: Point,
+    proposal: Proposal,
+    step_size: Array,
+    num_steps: Array,
+) -> State:
+    """Move to `point`, where a trajectory has left the chains, and tune."""
+    before = state.point.position
     stats = Stats(
         proposal.accept_prob,
         proposal.diverging,

@@ -19,17 +19,13 @@ def _program(function: Callable, signature: Hashable) -> Callable:
     return jax.jit(wraps(function)(partial(function)))
 
 
-def program_for(function: Callable, *arguments: Any) -> Callable:
-    """What `compiled(function)` would run on such arguments, for a loop to call directly."""
-    leaves, tree = jax.tree.flatten(arguments)
-    return _program(function, (tree, tuple(map(np.shape, leaves)), float_type()))
-
-
 def compiled(function: Callable) -> Callable:
     """Like `jax.jit`, for positional pytrees. The programs used longest ago are dropped."""
 
     @wraps(function)
     def run(*arguments: Any) -> Any:
-        return program_for(function, *arguments)(*arguments)
+        leaves, tree = jax.tree.flatten(arguments)
+        signature = tree, tuple(map(np.shape, leaves)), float_type()
+        return _program(function, signature)(*arguments)
 
     return run
