@@ -35,9 +35,7 @@ def terms_at(mode: Mode, record: Record) -> np.ndarray:
 
 def fit_family(mode: Mode, record: Record, is_dependent: bool, seed: int) -> Fitted:
     posterior, terms = sample_posterior(mode, record, seed), terms_at(mode, record)
-    scores = Variation.of(
-        terms[1:] * posterior.slopes_at_mode[:, None], record.weights, is_dependent
-    )
+    scores = Variation.of(terms[1:], record.weights, is_dependent)
     widening = Widening.of(scores, posterior.factor)
     positions = posterior.stretched(widening.stretch) if is_dependent else posterior.positions
     return Fitted(

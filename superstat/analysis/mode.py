@@ -10,10 +10,12 @@ from superstat.analysis.likelihood import Likelihood, shortened
 from superstat.analysis.model import LANES, Model
 from superstat.data.record import Record
 
-_ROUNDS = 5
+_ROUNDS = 25
+_REACH = 3.0
+_ROUGH = 0.01
 _RADIUS = 3.5  # In standard deviations.
 _DEEPEST = 20.0  # No draw falls this far below the mode.
-_WIDEST = 5.0  # The standard deviation in a direction without curvature.
+WIDEST = 5.0  # The standard deviation in a direction without curvature.
 
 
 class NoStart(Exception):
@@ -28,22 +30,34 @@ class Mode(NamedTuple):
 
 
 def find_mode(model: Model, record: Record, start: np.ndarray | None = None) -> Mode:
-    """The likelihood's points suit one region, so they are chosen anew until the mode stays."""
-    position = np.zeros(model.size) if start is None else start
-    likelihood = shortened(model, position[None], record, 0.01, prune=False)
-    if not likelihood.log_posterior(position[None])[0, 0] > -1e290:
+    """A likelihood's points suit one region, so they are chosen anew as the search moves on."""
+    position, reach, is_fine = np.zeros(model.size) if start is None else start, _REACH, False
+    likelihood = shortened(model, position[None], record, _ROUGH, prune=False)
+    height = likelihood.log_posterior(position[None])[0, 0]
+    if not height > -1e290:
         raise NoStart
-    for again in range(_ROUNDS):
-        found, factor = _climb(likelihood, position, record.count**-0.5)
-        stayed = again and np.linalg.norm(np.linalg.solve(factor, found - position)) < 0.5
-        position = found
-        if stayed:
+    for _ in range(_ROUNDS):
+        found, factor = _climb(likelihood, position, record.count**-0.5, reach)
+        if is_fine and np.linalg.norm(np.linalg.solve(factor, found - position)) < 0.5:
+            position = found
             break
-        likelihood = shortened(model, _cloud(likelihood, position, factor), record)
+        arrived = np.linalg.norm(found - position) < reach
+        if arrived:
+            anew = shortened(model, _cloud(likelihood, found, factor), record)
+        else:
+            anew = shortened(model, found[None], record, _ROUGH, prune=False)
+        reached = anew.log_posterior(found[None])[0, 0]
+        if reached > height - 1:
+            position, likelihood, height, is_fine = found, anew, reached, bool(arrived)
+            reach *= 1.5
+        else:  # The climb went on where the old points no longer held.
+            reach = min(reach, float(np.linalg.norm(found - position))) / 4
     return Mode(position, factor, float(likelihood(position[None])[0, 0]), likelihood)
 
 
-def _climb(likelihood: Likelihood, start: np.ndarray, step: float) -> tuple[np.ndarray, np.ndarray]:
+def _climb(
+    likelihood: Likelihood, start: np.ndarray, step: float, reach: float
+) -> tuple[np.ndarray, np.ndarray]:
     size = len(start)
     # Differences over about a standard deviation also smooth over the cusps of a likelihood.
     offsets = 0.3 * step * np.vstack([np.zeros(size), np.eye(size), -np.eye(size)])
@@ -58,11 +72,12 @@ def _climb(likelihood: Likelihood, start: np.ndarray, step: float) -> tuple[np.n
 
     def factor_at(position: np.ndarray) -> np.ndarray:
         curvatures, directions = np.linalg.eigh(measure(*position)[2])
-        return directions / np.sqrt(np.maximum(abs(curvatures), _WIDEST**-2))
+        return directions / np.sqrt(np.maximum(abs(curvatures), WIDEST**-2))
 
     def stop_when_near(intermediate_result: Any) -> None:
         position = intermediate_result.x
-        if np.linalg.norm(measure(*position)[1] @ factor_at(position)) < 0.01:
+        near = np.linalg.norm(measure(*position)[1] @ factor_at(position)) < 0.01
+        if near or np.linalg.norm(position - start) >= reach:
             raise StopIteration
 
     position = optimize.minimize(
@@ -72,7 +87,12 @@ def _climb(likelihood: Likelihood, start: np.ndarray, step: float) -> tuple[np.n
         hess=lambda x: measure(*x)[2],
         method="trust-exact",
         callback=stop_when_near,
-        options={"maxiter": 100, "max_trust_radius": 8.0, "gtol": 1e-6},
+        options={
+            "maxiter": 100,
+            "initial_trust_radius": reach / 3,
+            "max_trust_radius": reach,
+            "gtol": 1e-6,
+        },
     ).x
     return position, factor_at(position)
 

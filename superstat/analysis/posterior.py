@@ -11,8 +11,8 @@ import numpy as np
 from superstat.analysis.likelihood import MAX_ERROR, TOLERANCE, Likelihood, shortened
 from superstat.analysis.mode import Mode
 from superstat.analysis.model import LANES, Model, cpu_driver
+from superstat.analysis.ridge import Ridge, Straight, choose_map
 from superstat.analysis.spans import LOG_ZERO
-from superstat.analysis.warp import Warp
 from superstat.data.record import Record
 from superstat.mcmc import hmc
 from superstat.mcmc.driver import Driver
@@ -23,40 +23,43 @@ from superstat.sampling.hmc import HMC
 from superstat.sampling.run import Run, stats_by_chain
 
 EFFECTIVE_DRAWS = 1000
-_SAMPLER = HMC(metric="dense", max_steps=64)
+_SAMPLER = HMC(metric="dense", max_steps=24)
 # Fewer parameters are made up to this with normal variables, so that families share one program.
 _LEAST_SIZE = 3
 _WARMUP, _DRAWS, _MOST_DRAWS = 50, 200, 3000
 _WARMUP_ROUNDS = 3
-_CHECKS = 4
+_CHECKS = 3
+_MOST_STEPS = 12_000  # For all rounds together. It bounds the time that a hopeless posterior takes.
 
 
 @dataclass(frozen=True)
 class Posterior:
-    warped: np.ndarray  # (chain, draw, parameter), in the sampler's coordinates.
-    warp: Warp
-    slopes_at_mode: np.ndarray  # Of the position, in those coordinates.
+    normals: np.ndarray  # (chain, draw, parameter): the draws in the sampler's coordinates.
+    mapping: Straight | Ridge
+    positions: np.ndarray
     log_likelihoods: np.ndarray  # (chain, draw)
     likelihood: Likelihood
     error: float  # Of the log likelihood: the largest that was found at the draws.
     facts: dict[str, Any]  # For `Draws`.
 
     @cached_property
-    def positions(self) -> np.ndarray:
-        return self.warp(self.warped)[0]
-
-    @cached_property
-    def factor(self) -> np.ndarray:
-        """A root of the covariance of the `warped` draws."""
-        rows = self.warped.reshape(-1, self.warped.shape[-1])
+    def _frame(self) -> tuple[np.ndarray, np.ndarray]:
+        """The centre of the `normals`, and a root of their covariance."""
+        rows = self.normals.reshape(-1, self.normals.shape[-1])
         sizes, directions = np.linalg.eigh(np.atleast_2d(np.cov(rows.T)))
-        return directions * np.sqrt(np.maximum(sizes, 1e-30))
+        return np.median(rows, axis=0), directions * np.sqrt(np.maximum(sizes, 1e-30))
+
+    @property
+    def factor(self) -> np.ndarray:
+        """How the position moves at the centre, for each standard deviation of the draws."""
+        centre, root = self._frame
+        return self.mapping(centre[None]).jacobians[0] @ root
 
     def stretched(self, stretch: np.ndarray) -> np.ndarray:
         """The positions, moved out from their centre by a `Widening`'s matrix."""
-        centre = np.median(self.warped, axis=(0, 1))
-        matrix = self.factor @ stretch @ np.linalg.inv(self.factor)
-        return self.warp(centre + (self.warped - centre) @ matrix.T)[0]
+        centre, root = self._frame
+        wider = centre + (self.normals - centre) @ (root @ stretch @ np.linalg.inv(root)).T
+        return self.mapping(wider.reshape(-1, len(centre))).positions.reshape(wider.shape)
 
     def draws(self, positions: np.ndarray) -> Draws:
         """Of the parameters at these positions, which are this posterior's or a wider one's."""
@@ -93,32 +96,28 @@ def begin_compiling(model: Model) -> tuple[Driver, Stepwise]:
     return driver, Stepwise(driver, _SAMPLER.settings(size), size, LANES)
 
 
-def _log_density(likelihood: Likelihood, warp: Warp, z: np.ndarray) -> np.ndarray:
+def _log_density(likelihood: Likelihood, mapping: Straight | Ridge, z: np.ndarray) -> np.ndarray:
     size = likelihood.model.size
-    positions, slopes, bends = warp(z[:size].T)
-    own, table = likelihood.log_posterior(positions), np.vstack([z[:1], -z])
-    table[0] = own[:, 0] + np.log(abs(slopes)).sum(axis=1) - np.sum(z[size:] ** 2, axis=0) / 2
+    positions, jacobians, log_volumes, volume_slopes = mapping(z[:size].T)
+    own, table = likelihood.log_posterior(positions), np.concatenate([z[:1], -z])
+    table[0] = own[:, 0] + log_volumes - (z[size:] ** 2).sum(axis=0) / 2
     table[0, own[:, 0] < LOG_ZERO / 10] = -np.inf
-    table[1 : 1 + size] = (own[:, 1:] * slopes + bends).T
+    table[1 : 1 + size] = (own[:, None, 1:] @ jacobians)[:, 0].T
+    table[1] += volume_slopes
     return table
 
 
 def sample_posterior(mode: Mode, record: Record, seed: int) -> Posterior:
     """The likelihood is checked at the draws. If it fails, it is refined and sampled again."""
-    started = time.perf_counter()
-    likelihood, model = mode.likelihood, mode.likelihood.model
+    started, model = time.perf_counter(), mode.likelihood.model
     (driver, sampler), size = begin_compiling(model), model.size
     rng = np.random.default_rng([seed, *model.family.name.encode()])
-    warp, middle = Warp.around(mode)
-    slopes = warp(middle)[1]
-    centre, factor = np.zeros(max(size, _LEAST_SIZE)), np.eye(max(size, _LEAST_SIZE))
-    centre[:size], factor[:size, :size] = middle, mode.factor / slopes[:, None]
-
-    seen = np.empty((0, size))
+    mapping, likelihood = choose_map(mode, record)
+    seen = mode.position[None]
     for checks_left in reversed(range(_CHECKS)):
-        run = _run(sampler, partial(_log_density, likelihood, warp), centre, factor, rng)
-        warped = run.positions.transpose(2, 0, 1)[..., :size]
-        positions, all_slopes, _ = warp(warped)
+        run = _run(sampler, partial(_log_density, likelihood, mapping), max(size, _LEAST_SIZE), rng)
+        normals = run.positions.transpose(2, 0, 1)[..., :size]
+        positions, _, log_volumes, _ = mapping(normals.reshape(-1, size))
         tried = spread_over(positions, 2 * LANES)
         finer = shortened(model, tried, record, TOLERANCE / 4, order=8)
         rough, fine = likelihood(tried)[:, 0], finer(tried)[:, 0]
@@ -129,7 +128,7 @@ def sample_posterior(mode: Mode, record: Record, seed: int) -> Posterior:
         seen = np.vstack([seen, tried, evenly(positions, 6 * LANES)])
         likelihood = shortened(model, seen, record)
 
-    log_priors = model.log_priors(positions.reshape(-1, size)).reshape(positions.shape[:2])
+    log_priors = (model.log_priors(positions) + log_volumes).reshape(normals.shape[:2])
     filling = np.sum(run.positions[:, size:] ** 2, axis=1).T / 2
     log_densities = run.stats.log_density.T + filling
     facts = {
@@ -143,24 +142,17 @@ def sample_posterior(mode: Mode, record: Record, seed: int) -> Posterior:
         "run_seconds": time.perf_counter() - started - driver.compile_seconds,
         "inverse_mass": run.inverse_mass[:size, :size],
     }
-    log_likelihoods = log_densities - log_priors - np.log(abs(all_slopes)).sum(axis=-1)
-    return Posterior(warped, warp, slopes, log_likelihoods, likelihood, error, facts)
+    positions, log_likelihoods = positions.reshape(normals.shape), log_densities - log_priors
+    return Posterior(normals, mapping, positions, log_likelihoods, likelihood, error, facts)
 
 
-def _run(
-    sampler: Stepwise,
-    density: Density,
-    centre: np.ndarray,
-    factor: np.ndarray,
-    rng: np.random.Generator,
-) -> Run:
+def _run(sampler: Stepwise, density: Density, size: int, rng: np.random.Generator) -> Run:
     """Draw until the draws are enough, with more warm-up if they diverge or mix slowly."""
-    offsets = factor @ rng.normal(size=(len(centre), LANES))
+    start = rng.normal(size=(size, LANES))
     with np.errstate(all="ignore"):
-        # Where Laplace's approximation is poor, a chain could start far down a cliff.
-        fall = density(centre[:, None])[0] - density(centre[:, None] + offsets)[0]
-        offsets *= np.where(fall < 20, 1.0, 0.01)
-        state = sampler.begin(density, centre[:, None] + offsets, factor, _WARMUP)
+        # Where the map is poor, a chain could start far down a cliff.
+        start *= np.where(density(0 * start)[0] - density(start)[0] < 20, 1.0, 0.01)
+        state = sampler.begin(density, start, np.eye(size), _WARMUP)
     length, warmup, steps = _WARMUP, 0, 0
 
     def advance(count: int) -> tuple[np.ndarray, Any]:
@@ -178,10 +170,11 @@ def _run(
             found = diagnostics.mixing(positions.transpose(1, 2, 0))
             ess = np.nan_to_num(np.fmin(found["ess_bulk"], found["ess_tail"])).min()
             diverges = stats.diverging.sum() > diagnostics.MAX_DIVERGENCES_PER_ESS * max(ess, 500)
-            retune = rounds_left and (diverges or ess < 0.1 * stats.diverging.size)
+            slow = ess < 0.1 * stats.diverging.size
+            retune = rounds_left and steps < _MOST_STEPS / 2 and (diverges or slow)
             # The margins are for the parameters, whose own diagnostics differ a little.
             enough = ess > 1.1 * EFFECTIVE_DRAWS and found["r_hat"].max() < 1.008
-            if retune or enough or len(positions) >= _MOST_DRAWS:
+            if retune or enough or len(positions) >= _MOST_DRAWS or steps > _MOST_STEPS:
                 break
             more = np.clip(1.2 * EFFECTIVE_DRAWS / max(ess, 1) - 1, 0.4, 3) * len(positions)
             added = advance(min(int(more), _MOST_DRAWS - len(positions)))

@@ -93,11 +93,14 @@ def _tails_are_light(fitted: Fitted, record: Record, is_dependent: bool) -> bool
         return False
     values = model.parameters(fitted.mode.position[None])
     variance = width.variance(values[width.parameter][0])
-    terms = fitted.terms[1 + model.names.index(width.parameter)] / (width.power * variance)
+    index, counts = model.names.index(width.parameter), record.weights.sum(axis=0)
+    own, others = fitted.terms[1 + index], np.delete(fitted.terms[1:], index, axis=0)
+    # Only what the other parameters cannot make up for counts.
+    shared = np.linalg.lstsq((others * counts) @ others.T, (others * counts) @ own)[0] @ others
+    terms = (own - shared) / (width.power * variance)
     variation = Variation.of(terms[None], record.weights, is_dependent)
-    # Light tails lack the large terms, so their own variance would be too small a yardstick.
-    counts, power = record.weights.sum(axis=0), float(model.local.power or 0.5)
-    is_count = record.support.is_discrete
-    mean = np.average(record.nodes, weights=counts)
-    information = record.count * (mean**2 if is_count else power * (power + 1)) / 2
+    # Light tails lack the large terms, so their own variance can be too small a yardstick.
+    power, mean = float(model.local.power or 0.5), np.average(record.nodes, weights=counts)
+    each = (mean**2 if record.support.is_discrete else power * (power + 1)) / 2
+    information = max(record.count * each, variation.independent[0, 0])
     return bool(terms @ counts < -_TOO_LIGHT * np.sqrt(information * variation.inflations()[0]))

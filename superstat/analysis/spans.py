@@ -21,6 +21,7 @@ _FINEST = 1e-11
 # Logarithms of distances from the centre, over the spread, at which wide spans are first cut.
 _STEPS = np.array([1.5, 3.0, 6.0, 12.0, 24.0, 50.0, 110.0, 240.0])
 _STEPS_DOWN = np.array([3.0, 9.0, 24.0, 60.0, 240.0])
+_STEPS_FROM_CUT = np.arange(0.7, 30, 1.0)
 _DOUBLINGS = 2.0 ** np.arange(52)
 
 
@@ -145,6 +146,12 @@ class _Line:
             breaks = self.centre + spread * np.r_[-np.expm1(_STEPS), 0, np.expm1(_STEPS)]
         else:
             breaks = self.centre + spread * np.exp(np.r_[-_STEPS_DOWN, 0, _STEPS])
+        # Beyond a cut far in the tail, the values crowd together. A rule that had no points among
+        # them would miss a narrow law's mass, and so make it look far more likely than it is.
+        for edge, reach in record.crowded_edges:
+            steps = reach * np.expm1(_STEPS_FROM_CUT)
+            near = edge + steps[abs(steps) < abs(edge - self.centre) + self.floor]
+            breaks = np.append(breaks, np.floor(near) + 0.5 if self.is_discrete else near)
         self.breaks = np.unique(np.clip(breaks, low, high))
 
     def first_pieces(self, corners: np.ndarray) -> _Pieces:

@@ -50,7 +50,8 @@ def conclusion(fit: "Fit") -> str:
         )
     elif fit.has_mixing is False:
         sentences.append(
-            f"No sign of superstatistics: a fluctuating β does no better than the {local} law alone."
+            f"No sign of superstatistics: a fluctuating β does no better than the plain {local} "
+            "law."
         )
     elif len(fit) == 1:
         sentences.append(f"Only {best} was fitted.")

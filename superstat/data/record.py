@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -92,6 +93,19 @@ class Record:
         """Of the values, for each recording."""
         sources, sizes = zip(*((one.source, one.weights.sum()) for one in self.groups), strict=True)
         return np.bincount(sources, sizes, len(self.recordings)) / sum(sizes)
+
+    @cached_property
+    def crowded_edges(self) -> list[tuple[float, float]]:
+        """Each finite limit of the values kept, and the median way from it to those inside."""
+        nodes, counts = self.nodes, self.weights.sum(axis=0)
+        limits = [(self.xmin, 1), (self.xmax, -1), *zip(self.hole or (), (-1, 1), strict=False)]
+        found = []
+        for edge, inward in limits:
+            ways = inward * (nodes - edge)
+            if np.isfinite(edge) and np.any(inside := ways > 0):
+                way = np.quantile(ways[inside], 0.5, weights=counts[inside], method="inverted_cdf")
+                found.append((edge, inward * float(way)))
+        return found
 
     def cells(self, group: Group, values: np.ndarray) -> np.ndarray:
         """The corners of the cells of these values of `group`, relative to them."""

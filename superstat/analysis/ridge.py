@@ -1,0 +1,221 @@
+"""Coordinates in which a posterior of a few parameters is nearly a standard normal law.
+
+Few values, a cut far in the tail, or no mixing at all leave a posterior that is a long, bent ridge
+of changing width, on which HMC crawls. The first coordinate here runs along that ridge, by the
+share of the mass that lies behind, and the others run across it, in units of its width. Any such
+map is exact, as its Jacobian is known; a good one is also quick.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy import special
+from scipy.interpolate import CubicSpline, PchipInterpolator, PPoly
+from scipy.linalg import null_space
+
+from superstat.analysis.likelihood import Likelihood, shortened
+from superstat.analysis.mode import WIDEST, Mode
+from superstat.data.record import Record
+
+_DEPTH = 14.0  # Nats down from the top, at which the ridge ends.
+_MOST_STEPS = 80
+_RADIUS = 3.5
+
+
+class _Section(NamedTuple):
+    """The best point at one place along the ridge, and the shape of the posterior across it."""
+
+    along: float
+    across: np.ndarray
+    factor: np.ndarray  # Lower triangular.
+    log_mass: float
+
+
+class Mapped(NamedTuple):
+    positions: np.ndarray
+    jacobians: np.ndarray  # (..., position, coordinate)
+    log_volumes: np.ndarray
+    volume_slopes: np.ndarray  # In the first coordinate, the only one on which they depend.
+
+
+@dataclass(frozen=True)
+class Straight:
+    """Laplace's approximation."""
+
+    centre: np.ndarray
+    factor: np.ndarray
+
+    def __call__(self, z: np.ndarray) -> Mapped:
+        none = np.zeros(len(z))
+        return Mapped(self.centre + z @ self.factor.T, self.factor[None], none, none)
+
+
+@dataclass(frozen=True)
+class Ridge:
+    origin: np.ndarray
+    basis: np.ndarray  # Its first column leads along, and the others across.
+    along: PPoly  # Of the first coordinate.
+    shape: PPoly  # Of `along`: the place across, then the factor with its diagonal in logarithms.
+
+    @classmethod
+    def through(cls, origin: np.ndarray, basis: np.ndarray, sections: list[_Section]) -> Self:
+        along, log_mass = np.array([(one.along, one.log_mass) for one in sections]).T
+        mass, rises = np.exp(log_mass - log_mass.max()), np.diff(log_mass)
+        parts = np.diff(along) * mass[:-1] * special.exprel(rises)
+        ends = mass[[0, -1]] * np.diff(along)[[0, -1]] / np.maximum(abs(rises[[0, -1]]), 1)
+        behind, ahead = np.cumsum([ends[0], *parts]), np.cumsum([ends[1], *parts[::-1]])[::-1]
+        z = np.sign(ahead - behind) * special.ndtri(np.minimum(behind, ahead) / (behind + ahead))
+        z = np.maximum.accumulate(z) + 1e-6 * np.arange(len(z))
+        factors = np.array([one.factor for one in sections])
+        diagonals = np.einsum("nii->ni", factors)
+        np.log(diagonals, out=diagonals)
+        rows = np.hstack([[one.across for one in sections], factors.reshape(len(z), -1)])
+        straight_on = np.arange(len(rows[0])) < len(origin) - 1
+        return cls(
+            origin,
+            basis,
+            _continued(PchipInterpolator(*_with_ends(z, along)), np.array(True)),
+            _continued(CubicSpline(along, rows, bc_type="natural"), straight_on),
+        )
+
+    def __call__(self, z: np.ndarray) -> Mapped:
+        count, rest = len(z), z.shape[1] - 1
+        along, speed, bend = (self.along(z[:, 0], order) for order in range(3))
+        shape, change = self.shape(along), self.shape(along, 1) * speed[:, None]
+        factor, growth = (
+            part[:, rest:].reshape(count, rest, rest).copy() for part in (shape, change)
+        )
+        logs, log_slopes = (np.einsum("nii->ni", part) for part in (factor, growth))
+        volumes, slopes = np.log(speed) + logs.sum(axis=1), bend / speed + log_slopes.sum(axis=1)
+        # These are views, so the diagonals of both matrices change.
+        log_slopes *= np.exp(logs, out=logs)
+        across = shape[:, :rest] + np.einsum("nij,nj->ni", factor, z[:, 1:])
+        jacobians = np.zeros((count, rest + 1, rest + 1))
+        jacobians[:, 0, 0], jacobians[:, 1:, 1:] = speed, factor
+        jacobians[:, 1:, 0] = change[:, :rest] + np.einsum("nij,nj->ni", growth, z[:, 1:])
+        positions = self.origin + np.column_stack([along, across]) @ self.basis.T
+        return Mapped(positions, self.basis @ jacobians, volumes, slopes)
+
+
+def _with_ends(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """With one more point on the line of each end, so that no interpolant flattens there."""
+    x, y = (np.concatenate([2 * a[:1] - a[1:2], a, 2 * a[-1:] - a[-2:-1]]) for a in (x, y))
+    return x, y
+
+
+def _continued(curve: PPoly, straight_on: np.ndarray) -> PPoly:
+    """Beyond its ends, the curve goes straight on, or else keeps its last value."""
+    ends = curve.x[[0, -1]]
+    pieces = np.zeros((4, 2, *curve.c.shape[2:]))
+    pieces[2] = curve(ends, 1) * straight_on
+    pieces[3] = curve(ends)
+    pieces[3, 0] -= pieces[2, 0]
+    coefficients = np.concatenate([pieces[:, :1], curve.c, pieces[:, 1:]], axis=1)
+    return PPoly(coefficients, [ends[0] - 1, *curve.x, ends[1] + 1])
+
+
+def choose_map(mode: Mode, record: Record) -> tuple[Straight | Ridge, Likelihood]:
+    """The map, and a likelihood that is good wherever it leads."""
+    size, likelihood = len(mode.position), mode.likelihood
+    straight = Straight(mode.position, mode.factor)
+    directions = np.vstack(
+        [np.eye(size), np.tri(size)[1:] * (-1) ** np.arange(size), np.tri(size)[1:]]
+    )
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+    probes = _RADIUS * np.vstack([np.zeros(size), directions, -directions])
+    heights = likelihood.log_posterior(straight(probes).positions)[:, 0]
+    if size == 1 or np.all(abs((heights[0] - heights[1:]) / (_RADIUS**2 / 2) - 1) < 0.4):
+        return straight, likelihood
+
+    basis, ridge = _basis(mode.factor @ mode.factor.T), None
+    for _ in range(2):  # The first likelihood is good only near the mode.
+        sections = _trace(likelihood, mode, basis)
+        if len(sections) < 5:
+            break
+        ridge = Ridge.through(mode.position, basis, sections)
+        # Along the ridge, and to either side of it in turn.
+        z = np.zeros((16, size))
+        z[:, 0] = np.linspace(-4.5, 4.5, len(z))
+        z[np.arange(len(z)), 1 + np.arange(len(z)) // 2 % (size - 1)] = 2.5 * (-1) ** np.arange(
+            len(z)
+        )
+        guides, before = ridge(z).positions, likelihood
+        likelihood = shortened(likelihood.model, guides, record)
+        if np.all(abs(likelihood(guides) - before(guides))[:, 0] < 0.3):
+            break
+    return ridge or straight, likelihood
+
+
+def _basis(covariance: np.ndarray) -> np.ndarray:
+    """Progress along the ridge is a sum of the parameters that change along it.
+
+    So it goes on growing where a ridge turns from one parameter's axis to another's.
+    """
+    spreads = np.sqrt(np.diag(covariance))
+    widest = spreads.argmax()
+    progress = np.clip(covariance[widest] / (spreads * spreads[widest]) / 0.3, -1, 1)
+    along = covariance @ progress / np.sqrt(progress @ covariance @ progress)
+    return np.column_stack([along, null_space(progress[None])])
+
+
+def _trace(likelihood: Likelihood, mode: Mode, basis: np.ndarray) -> list[_Section]:
+    """Steps from the mode in both directions, as long as the next section stays predictable."""
+    inner = np.linalg.solve(basis, mode.factor)[1:]
+    guess = np.linalg.cholesky(inner @ inner.T)
+    first = _section(likelihood, mode.position, basis, 0.0, np.zeros(len(inner)), guess)
+    if first is None:
+        return []
+    sections, top = [first], first.log_mass
+    for step in (-0.5, 0.5):
+        last, heading = first, np.zeros(len(inner))
+        for _ in range(_MOST_STEPS):
+            predicted = last.across + step * heading
+            found = _section(
+                likelihood, mode.position, basis, last.along + step, predicted, last.factor
+            )
+            surprise = np.inf
+            if found:
+                miss = np.linalg.norm(np.linalg.solve(found.factor, found.across - predicted))
+                widening = abs(np.log(np.diag(found.factor) / np.diag(last.factor))).max()
+                fall = abs(found.log_mass - last.log_mass) / (1 + 0.4 * (top - last.log_mass))
+                surprise = max(miss / 4, widening / 0.6, fall)
+            if found and (surprise < 1 or abs(step) < 0.02):
+                heading, last = (found.across - last.across) / step, found
+                sections.append(found)
+                top = max(top, found.log_mass)
+            if last.log_mass < top - _DEPTH or (found is None and abs(step) < 0.02):
+                break
+            step *= np.clip(0.7 / max(surprise, 1e-3), 0.3, 1.6)
+    return sorted(sections, key=lambda one: one.along)
+
+
+def _section(
+    likelihood: Likelihood,
+    origin: np.ndarray,
+    basis: np.ndarray,
+    along: float,
+    across: np.ndarray,
+    factor: np.ndarray,
+) -> _Section | None:
+    """Newton's method, from a good guess of the place and of the width."""
+    rest = len(across)
+    offsets = 0.5 * np.vstack([np.zeros(rest), np.eye(rest), -np.eye(rest)])
+    for _ in range(6):
+        sideways = basis[:, 1:] @ factor
+        centre = origin + basis @ [along, *across]
+        table = likelihood.log_posterior(centre + offsets @ sideways.T)
+        if not np.all(abs(table) < 1e100):
+            return None
+        slopes = table[:, 1:] @ sideways
+        hessian = slopes[1 + rest :] - slopes[1 : 1 + rest]
+        curvatures, directions = np.linalg.eigh(hessian + hessian.T)
+        least = np.sum((factor @ directions) ** 2, axis=0) / WIDEST**2
+        root = directions / np.sqrt(np.maximum(abs(curvatures) / 2, least))
+        move = slopes[0] @ root
+        across = across + factor @ root @ move * min(1, 6 / max(np.linalg.norm(move), 1))
+        factor = np.linalg.cholesky(factor @ root @ (factor @ root).T)
+        if move @ move < 0.2:
+            log_mass = table[0, 0] + move @ move / 2 + np.log(np.diag(factor)).sum()
+            return _Section(along, across, factor, float(log_mass))
+    return None
