@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.scipy.special import gammaln
 from numpyro import distributions as dist
 
@@ -29,6 +29,11 @@ class Scales(NamedTuple):
     log_beta: Any  # Of the β that suits the middle of the data.
     centre: Any  # The median of signed values, and else the start of the local law's support.
     spread: Any  # The median distance from it.
+
+
+class Peak(NamedTuple):
+    place: Any  # The start of the support, or a signed law's centre.
+    blur: Any  # About as well as the data can fix a centre.
 
 
 class Width(NamedTuple):
@@ -79,8 +84,8 @@ class Family:
         check_priors(priors, self.name)
         return dict(priors)
 
-    def log_density(self, local: LocalLaw, u: Array, origin: Any, **parameters: Any) -> Array:
-        """For u inside the support. `origin` is where it starts, or a signed law's centre."""
+    def log_density(self, local: LocalLaw, u: Array, peak: Peak, **parameters: Any) -> Array:
+        """For u inside the support."""
         return Superstatistics(local, self.mixing(**parameters)).smooth_log_prob(u)
 
 
@@ -134,10 +139,16 @@ class _Stretched(Family):
 
     signed: bool = False
 
-    def log_density(self, local: LocalLaw, u: Array, origin: Any, **parameters: Any) -> Array:
+    def log_density(self, local: LocalLaw, u: Array, peak: Peak, **parameters: Any) -> Array:
         s, k = parameters["s"], parameters["k"]
+        # Each value is a cusp in the likelihood of `loc`. The density keeps it, but the gradient
+        # is that of a rounded cusp: HMC is exact under any force, and a spiky one would stall it.
+        distance = abs(u - peak.place)
+        rounding = (distance / jnp.hypot(distance, peak.blur)) ** jnp.maximum(2 - k, 0)
+        fixed = lax.stop_gradient(distance)
+        distance = fixed + (distance - fixed) * lax.stop_gradient(rounding)
         # The limits keep the gradient finite at the origin, and far out where the density is 0.
-        log_ratio = jnp.log(jnp.maximum(abs(u - origin) / s, 1e-140))
+        log_ratio = jnp.log(jnp.maximum(distance / s, 1e-140))
         decay = jnp.exp(jnp.minimum(k * log_ratio, 300.0))
         if self.signed:
             return -decay - jnp.log(2 * s) - gammaln(1 + 1 / k)

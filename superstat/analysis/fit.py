@@ -10,7 +10,7 @@ import numpy as np
 
 from superstat.analysis import tail_check
 from superstat.analysis.families import UNMIXED, Family
-from superstat.analysis.fitted import Fitted, fit_family
+from superstat.analysis.fitted import Fitted, fit_families
 from superstat.analysis.local_laws import support_of
 from superstat.analysis.mode import Mode, NoStart, find_mode
 from superstat.analysis.posterior import begin_compiling, evenly
@@ -103,41 +103,41 @@ def _fit(setting: Setting, prepared: Prepared, rounding: str, seed: int) -> Fit:
             begin_compiling(model)
         record, modes = setting.modes(models, record, rounding, notes)
         fits = {}
-        for name, mode in modes.items():
-            report(name, len(fits), len(modes))
-            fits[name] = fit_family(mode, record, is_dependent, seed)
+        for name, one in fit_families(modes, record, is_dependent, seed):
+            fits[name] = one
+            report("sampling", len(fits), len(modes))
         ranking = rank(fits, _unmixed_mode(modes, record), record, is_dependent)
         fits = {name: fits[name] for name in ranking.gaps}
         ladders, checks = tail_check.ladders(record, is_dependent), []
         for name, one in fits.items():
-            tails = Tails(one.model, evenly(one.positions, _CHECKED_DRAWS), record)
+            tails = Tails(one.model, evenly(one.posterior.positions, _CHECKED_DRAWS), record)
             checks += [{"family": name} | tail_check.check(tails, ladder) for ladder in ladders]
 
     checked = pd.concat(map(pd.DataFrame, checks)) if checks else None
     table = pd.DataFrame(checked, columns=["family", *tail_check.COLUMNS]).set_index("family")
-    effective = record.count / fits[ranking.plausible[0]].inflation
+    effective = record.count / fits[ranking.plausible[0]].posterior.widening.inflation
     if is_dependent:
         notes.append(
             f"The values are dependent: they count as about {effective:,.0f} independent ones. "
             f"All errors are widened to match, from {len(record.weights)} batches."
         )
     result = Fit(
-        draws={name: one.draws for name, one in fits.items()},
+        draws={name: one.posterior.draws for name, one in fits.items()},
         ranking=_ranking_table(fits, ranking, table),
         tail_check=table,
         has_mixing=ranking.has_mixing,
         light_tails=ranking.light_tails,
         dependent=is_dependent,
         effective_count=effective,
-        likelihood_error=max(one.error for one in fits.values()),
-        notes=notes + _problems(fits),
+        likelihood_error=max(one.posterior.error for one in fits.values()),
+        notes=notes + _problems(fits, ranking),
         local=setting.local,
         seed=seed,
         record=record.without_values(),
-        posteriors={name: (one.model, one.positions) for name, one in fits.items()},
+        posteriors={name: (one.model, one.posterior.positions) for name, one in fits.items()},
     )
     if not result.converged:
-        listed = "".join(f"\n- {problem}" for problem in _problems(fits))
+        listed = "".join(f"\n- {problem}" for problem in _problems(fits, ranking))
         warnings.warn(f"This fit cannot be trusted:{listed}", ConvergenceWarning, stacklevel=3)
     return result
 
@@ -168,10 +168,14 @@ def _ranking_table(fits: Mapping[str, Fitted], ranking: Ranking, checks: Any) ->
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("family")
 
 
-def _problems(fits: Mapping[str, Fitted]) -> list[str]:
-    return [
-        f"The draws of {name} did not converge. {one.draws.problems[0].split('. ')[0]}. The data "
-        "may not pin down its parameters: give it a narrower prior, or keep more of the values."
-        for name, one in fits.items()
-        if one.draws.problems
-    ]
+def _problems(fits: Mapping[str, Fitted], ranking: Ranking) -> list[str]:
+    notes = []
+    for name, one in fits.items():
+        if problems := one.posterior.draws.problems:
+            advice = (
+                "The data may not pin down its parameters: narrow its priors, or keep more values."
+                if name in ranking.plausible
+                else "It is ruled out anyway, but do not quote its estimates."
+            )
+            notes.append(f"{name} did not converge. {problems[0].split('. ')[0]}. {advice}")
+    return notes

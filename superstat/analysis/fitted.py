@@ -1,31 +1,47 @@
-"""One family fitted to one record: its draws, widened for dependence, and its predictive score."""
+"""Families fitted to one record: their draws, and their predictive scores."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp
 
-from superstat.analysis.dependence import Variation, Widening
+from superstat.analysis.dependence import Variation
 from superstat.analysis.likelihood import on_all_nodes
 from superstat.analysis.mode import Mode
 from superstat.analysis.model import Model
 from superstat.analysis.posterior import Posterior, evenly, sample_posterior
 from superstat.data.record import Record
-from superstat.sampling.draws import Draws
 
 _SCORED_DRAWS = 256
 
 
+class Gap(NamedTuple):
+    """How far one family's score lies below another's."""
+
+    size: float
+    error: float
+    inflation: float
+
+    @classmethod
+    def of(cls, size: float, terms: np.ndarray, record: Record, is_dependent: bool) -> "Gap":
+        """`terms` holds the difference in log likelihood at each of the record's nodes."""
+        variation = Variation.of(terms[None], record.weights, is_dependent)
+        inflation = float(variation.inflations()[0])
+        return cls(size, float(np.sqrt(variation.independent[0, 0] * inflation)), inflation)
+
+
 @dataclass(frozen=True)
 class Fitted:
-    model: Model
-    positions: np.ndarray  # (chain, draw, parameter)
-    draws: Draws
     mode: Mode
     terms: np.ndarray  # At the mode, (1 + parameter, node): the log likelihood and its gradient.
+    posterior: Posterior
     score: float
-    inflation: float
-    error: float  # Of the log likelihood.
+
+    @property
+    def model(self) -> Model:
+        return self.mode.likelihood.model
 
 
 def terms_at(mode: Mode, record: Record) -> np.ndarray:
@@ -33,28 +49,25 @@ def terms_at(mode: Mode, record: Record) -> np.ndarray:
     return likelihood.by_node(mode.position[None])[0]
 
 
-def fit_family(mode: Mode, record: Record, is_dependent: bool, seed: int) -> Fitted:
-    posterior, terms = sample_posterior(mode, record, seed), terms_at(mode, record)
-    scores = Variation.of(terms[1:], record.weights, is_dependent)
-    widening = Widening.of(scores, posterior.factor)
-    positions = posterior.stretched(widening.stretch) if is_dependent else posterior.positions
-    return Fitted(
-        model=mode.likelihood.model,
-        positions=positions,
-        draws=posterior.draws(positions),
-        mode=mode,
-        terms=terms,
-        score=_predictive_score(posterior) - widening.optimism,
-        inflation=widening.inflation,
-        error=posterior.error,
-    )
+def fit_families(
+    modes: Mapping[str, Mode], record: Record, is_dependent: bool, seed: int
+) -> Iterator[tuple[str, Fitted]]:
+    terms = {name: terms_at(mode, record) for name, mode in modes.items()}
+    top = max(modes, key=lambda name: modes[name].log_likelihood)
+    for name, mode in modes.items():
+        size = modes[top].log_likelihood - mode.log_likelihood
+        gap = Gap.of(size, terms[top][0] - terms[name][0], record, is_dependent)
+        scores = Variation.of(terms[name][1:], record.weights, is_dependent)
+        posterior = sample_posterior(mode, record, scores, seed, size > 3 * gap.error + 50)
+        yield name, Fitted(mode, terms[name], posterior, _predictive_score(posterior))
 
 
 def _predictive_score(posterior: Posterior) -> float:
     """Watanabe's estimate of the log probability of new data like these (WAIC)."""
     likelihood = posterior.likelihood
-    logs = likelihood.by_node(evenly(posterior.positions, _SCORED_DRAWS))[:, 0]
+    logs = likelihood.by_node(evenly(posterior.plain_positions, _SCORED_DRAWS))[:, 0]
     centred = np.clip(logs - logs.mean(axis=0), -1e100, 1e100)
     correction = logsumexp(centred, axis=0) - np.log(len(logs)) - centred.var(axis=0, ddof=1)
     # The mean is known from all the draws, so only this small correction rests on a few.
-    return float(posterior.log_likelihoods.mean() + correction @ likelihood.node_counts)
+    score = posterior.mean_log_likelihood + correction @ likelihood.node_counts
+    return float(score - posterior.widening.optimism)

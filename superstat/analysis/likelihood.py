@@ -36,16 +36,16 @@ class Likelihood:
 
     def __call__(self, positions: np.ndarray) -> np.ndarray:
         """(position, 1 + parameter): each log likelihood, followed by its gradient."""
-        return np.einsum("pkr,r->pk", self.rule.at(self.model, positions), self.table.counts)
+        return np.einsum("pkr,r->pk", self.rule(positions)[0], self.table.counts)
 
     def by_node(self, positions: np.ndarray) -> np.ndarray:
         """The same for one value at each node, on a last axis."""
-        rows, windows = self.rule.at(self.model, positions), self.table.windows
+        rows, windows = self.rule(positions)[0], self.table.windows
         return rows[..., self.table.values] - np.where(windows < 0, 0.0, rows[..., windows])
 
     def log_posterior(self, positions: np.ndarray) -> np.ndarray:
-        densities, priors = self.model.evaluate(positions, self.rule.points)
-        return np.einsum("pkr,r->pk", self.rule(densities), self.table.counts) + priors
+        rows, priors = self.rule(positions)
+        return np.einsum("pkr,r->pk", rows, self.table.counts) + priors
 
     @property
     def node_counts(self) -> np.ndarray:
@@ -169,11 +169,7 @@ def _fewer_nodes(
             spans, rows = _spans(record, group, nodes)
             tolerances = _tolerances(spans, weights[np.argsort(rows)], tolerance)
             rule = choose_rule(model, positions, record, spans, tolerances)
-            terms = (
-                rule.at(model, positions)[:, 0, rows]
-                * np.where(owner < len(panels), -1, 1)
-                * weights
-            )
+            terms = rule(positions)[0][:, 0, rows] * np.where(owner < len(panels), -1, 1) * weights
             with np.errstate(all="ignore"):
                 misses, sizes = (
                     np.array([np.bincount(owner % len(panels), row) for row in part])

@@ -18,7 +18,7 @@ from numpyro import distributions as dist
 from numpyro import validation_enabled
 from numpyro.distributions import biject_to, constraints
 
-from superstat.analysis.families import Family, Scales, loc_prior
+from superstat.analysis.families import Family, Peak, Scales, loc_prior
 from superstat.errors import InputError
 from superstat.laws.local import Gaussian, LocalLaw
 from superstat.laws.marginal import Superstatistics
@@ -75,14 +75,14 @@ class Model:
     Attributes:
         free_loc: Whether the local law's `loc` is a parameter.
         chosen: Priors that replace the family's.
-        origin: From where the stretched rival measures, unless `loc` is free.
+        peak: From where the stretched rival measures, unless `loc` is free.
     """
 
     family: Family
     local: LocalLaw
     scales: Scales
     free_loc: bool
-    origin: float
+    peak: Peak
     chosen: Mapping[str, dist.Distribution]
 
     def priors(self, scales: Scales) -> dict[str, dist.Distribution]:
@@ -97,7 +97,7 @@ class Model:
     def size(self) -> int:
         return len(self.names)
 
-    def _at(self, names: list[str], scales: Scales, origin: Array, *arrays: Array) -> list[Array]:
+    def _at(self, names: list[str], scales: Scales, peak: Peak, *arrays: Array) -> list[Array]:
         position, points = arrays
         starts = self.family.start(scales) if self.family.start else {}
         total, parameters = 0.0, {}
@@ -111,8 +111,8 @@ class Model:
             names.append(name)
         values = jnp.stack(list(parameters.values()))
         local, own = self._split(parameters)
-        origin = parameters["loc"] if self.free_loc else origin
-        return [self.family.log_density(local, points, origin, **own), total, values]
+        peak = peak._replace(place=parameters["loc"]) if self.free_loc else peak
+        return [self.family.log_density(local, points, peak, **own), total, values]
 
     def _split(self, parameters: Mapping[str, Any]) -> tuple[LocalLaw, dict[str, Any]]:
         """The local law, with its `loc` if that is free, and the family's own parameters."""
@@ -126,7 +126,7 @@ class Model:
     @cached_property
     def _traced(self) -> _Traced:
         # What depends on the data is an argument, so that other data give an equal program.
-        arguments = jax.tree.map(np.float64, (self.scales, self.origin))
+        arguments = jax.tree.map(np.float64, (self.scales, self.peak))
         names: list[str] = []
         try:
             with validation_enabled(False):
@@ -156,17 +156,18 @@ class Model:
     def evaluate(self, positions: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Log densities (position, 1 + parameter, point), and log priors (position, 1 + parameter).
 
-        Each is followed by its gradient.
+        Each is followed by its gradient. The points may have a row for each position.
         """
-        (count, size), blocks = positions.shape, _padded(points, BLOCK)
+        (count, size), length = positions.shape, points.shape[-1]
+        blocks = _padded(np.atleast_2d(points).T, BLOCK).transpose(2, 0, 1)
         # Every lane of every call gets one pair of a position and a block.
-        pairs = np.empty((count, len(blocks), size + BLOCK))
+        pairs = np.empty((count, blocks.shape[1], size + BLOCK))
         pairs[..., :size], pairs[..., size:] = positions[:, None], blocks
         run, constants = self.compiled[0].ready(), self.compiled[2]
         parts = [run(constants, lanes) for lanes in _padded(pairs.reshape(-1, size + BLOCK), LANES)]
-        whole = np.concatenate([np.asarray(part) for part in parts])[: count * len(blocks)]
-        whole = whole.reshape(count, len(blocks), 1 + size, -1).swapaxes(1, 2)
-        return whole[..., :-1].reshape(count, 1 + size, -1)[..., : len(points)], whole[:, :, 0, -1]
+        whole = np.concatenate([np.asarray(part) for part in parts])[: count * blocks.shape[1]]
+        whole = whole.reshape(count, -1, 1 + size, BLOCK + 1).swapaxes(1, 2)
+        return whole[..., :-1].reshape(count, 1 + size, -1)[..., :length], whole[:, :, 0, -1]
 
     def _table(self, positions: np.ndarray) -> np.ndarray:
         _, run, constants = self.compiled
@@ -178,6 +179,15 @@ class Model:
 
     def parameters(self, positions: np.ndarray) -> dict[str, np.ndarray]:
         return dict(zip(self.names, self._table(positions)[1:], strict=True))
+
+    @property
+    def has_inner_peak(self) -> bool:
+        return isinstance(self.local, Gaussian)
+
+    def peaks(self, positions: np.ndarray) -> np.ndarray:
+        if self.free_loc:
+            return self.parameters(positions)["loc"]
+        return np.full(len(positions), self.peak.place)
 
     def derived(self, parameters: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         if self.family.derived:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from superstat.analysis.dependence import Variation
-from superstat.analysis.fitted import Fitted, terms_at
+from superstat.analysis.fitted import Fitted, Gap, terms_at
 from superstat.analysis.mode import Mode
 from superstat.data.record import Record
 
@@ -16,27 +16,13 @@ _MOST_BY_CHANCE = 6.0
 _TOO_LIGHT = 3.0  # Standard errors.
 
 
-class Gap(NamedTuple):
-    """How far one family's score lies below another's."""
+def _is_small(gap: Gap) -> bool:
+    return gap.size <= max(_ERRORS * gap.error, _NATS)
 
-    size: float
-    error: float
-    inflation: float
 
-    @classmethod
-    def of(cls, size: float, terms: np.ndarray, record: Record, is_dependent: bool) -> "Gap":
-        variation = Variation.of(terms[None], record.weights, is_dependent)
-        inflation = float(variation.inflations()[0])
-        return cls(size, float(np.sqrt(variation.independent[0, 0] * inflation)), inflation)
-
-    @property
-    def is_small(self) -> bool:
-        return self.size <= max(_ERRORS * self.error, _NATS)
-
-    @property
-    def allows_no_mixing(self) -> bool:
-        """One huge value makes the error as large as the gap, though it refutes the local law."""
-        return self.is_small and self.size <= _MOST_BY_CHANCE * self.inflation
+def _allows_no_mixing(gap: Gap) -> bool:
+    """One huge value makes the error as large as the gap, though it refutes the local law."""
+    return _is_small(gap) and gap.size <= _MOST_BY_CHANCE * gap.inflation
 
 
 class Ranking(NamedTuple):
@@ -61,7 +47,7 @@ def rank(
     plausible = [
         name
         for name, gap in gaps.items()
-        if (gap.allows_no_mixing if name == "unmixed" else gap.is_small)
+        if (_allows_no_mixing if name == "unmixed" else _is_small)(gap)
     ]
     mixtures = [fits[name] for name in names if fits[name].model.family.has_mixing]
     light = any(_tails_are_light(one, record, is_dependent) for one in mixtures)
@@ -78,11 +64,15 @@ def rank(
         size, terms = best.score - fits["unmixed"].score, fits["unmixed"].terms
     else:
         # Each parameter costs a score about one nat.
-        size = best.score - unmixed.log_likelihood + len(unmixed.position) * best.inflation
+        size = (
+            best.score
+            - unmixed.log_likelihood
+            + len(unmixed.position) * best.posterior.widening.inflation
+        )
         terms = terms_at(unmixed, record)
     gap = Gap.of(size, best.terms[0] - terms[0], record, is_dependent)
     # Only a rival that beats the local law where mixing does not, leaves the answer "none".
-    has_mixing = size > _NATS if "unmixed" in fits else not gap.allows_no_mixing
+    has_mixing = size > _NATS if "unmixed" in fits else not _allows_no_mixing(gap)
     return Ranking(gaps, plausible, bool(has_mixing), light)
 
 

@@ -61,7 +61,8 @@ class Ridge:
     @classmethod
     def through(cls, origin: np.ndarray, basis: np.ndarray, sections: list[_Section]) -> Self:
         along, log_mass = np.array([(one.along, one.log_mass) for one in sections]).T
-        mass, rises = np.exp(log_mass - log_mass.max()), np.diff(log_mass)
+        log_mass = np.maximum(log_mass - log_mass.max(), -4 * _DEPTH)
+        mass, rises = np.exp(log_mass), np.diff(log_mass)
         parts = np.diff(along) * mass[:-1] * special.exprel(rises)
         ends = mass[[0, -1]] * np.diff(along)[[0, -1]] / np.maximum(abs(rises[[0, -1]]), 1)
         behind, ahead = np.cumsum([ends[0], *parts]), np.cumsum([ends[1], *parts[::-1]])[::-1]

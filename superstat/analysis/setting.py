@@ -13,6 +13,7 @@ from superstat.analysis.families import (
     STRETCHED,
     UNMIXED,
     Family,
+    Peak,
     Scales,
     check_priors,
     choose_families,
@@ -96,15 +97,18 @@ class Setting:
     def models(self, record: Record) -> dict[str, Model]:
         """Of the families that were asked for."""
         scales = Scales(0.0, record.centre, record.spread)
-        with_defaults = {one.name: self._model(one, scales) for one in self.families}
+        with_defaults = {one.name: self._model(one, scales, record) for one in self.families}
         chosen = _by_family(
             self.priors, {k: list(v.priors(scales)) for k, v in with_defaults.items()}
         )
-        scales = scales._replace(log_beta=_typical_log_beta(self._model(UNMIXED, scales), record))
+        scales = scales._replace(
+            log_beta=_typical_log_beta(self._model(UNMIXED, scales, record), record)
+        )
         return {k: replace(v, scales=scales, chosen=chosen[k]) for k, v in with_defaults.items()}
 
-    def _model(self, family: Family, scales: Scales) -> Model:
-        return Model(family, self.local, scales, self.free_loc, self.peak or 0.0, {})
+    def _model(self, family: Family, scales: Scales, record: Record) -> Model:
+        peak = Peak(self.peak or 0.0, 0.7 * record.spread / record.count**0.5)
+        return Model(family, self.local, scales, self.free_loc, peak, {})
 
     def modes(
         self, models: Mapping[str, Model], record: Record, rounding: str, notes: list[str]

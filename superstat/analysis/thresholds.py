@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from superstat.analysis.fitted import fit_family
+from superstat.analysis.fitted import fit_families
 from superstat.analysis.mode import find_mode
 from superstat.analysis.model import Model
 from superstat.analysis.tail_check import ladders
@@ -41,7 +41,8 @@ def q_by_threshold(model: Model, record: Record, is_dependent: bool, seed: int) 
             part is record
             or sum(one.weights.sum() for one in part.groups if not one.side) >= _FEWEST
         ):
-            draws = fit_family(find_mode(model, part), part, is_dependent, seed).draws
+            [(_, fitted)] = fit_families({"chi2": find_mode(model, part)}, part, is_dependent, seed)
+            draws = fitted.posterior.draws
             quantiles = np.quantile(draws[name], [0.5, 0.025, 0.975])
             rows.append([threshold, part.count, *quantiles, draws.converged])
     columns = ["threshold", "count", "median", "lower", "upper", "converged"]

@@ -87,7 +87,7 @@ def prepare_values(column: np.ndarray, kept: np.ndarray, reading: Reading) -> Pr
             nodes, weights = binned(members, batches[chosen][part], int(batches.max()) + 1, axis)
             groups.append(Group(nodes, weights, source, gaps, is_rounded, side, members.view))
     cuts = axis.edges_around(np.concatenate([group.nodes for group in groups]))
-    limits = reading.xmin, reading.xmax
+    limits = _limits(column, kept, values, recordings, reading)
     facts = (reading.support, axis, *limits, cuts, centre, spread, offered)
     record = Record(tuple(groups), tuple(recordings), *facts)
     return Prepared(record, _is_dependent(values, record, reading, notes), notes)
@@ -190,6 +190,26 @@ def _snapped(
         chosen: Any = sources == source if len(recordings) > 1 else slice(None)
         snapped[chosen] = recording.snap(values[chosen])
     return np.clip(snapped, reading.support.low, reading.support.high, out=snapped)
+
+
+def _limits(
+    column: np.ndarray,
+    kept: np.ndarray,
+    values: np.ndarray,
+    recordings: list[Recording],
+    reading: Reading,
+) -> tuple[float, float]:
+    """The user's, moved so that noise puts no lattice point on the other side from its values."""
+    limits = []
+    for side, limit, nearest in [(1, reading.xmin, values.min()), (-1, reading.xmax, values.max())]:
+        edge, lattice = side * limit, recordings[0].lattice
+        if np.isfinite(limit) and lattice and len(recordings) == 1:
+            cut_off = side * column[~kept]
+            last = np.max(cut_off, where=cut_off < edge, initial=-np.inf)
+            if np.isfinite(last):
+                edge = max(edge, side * lattice.snap(side * last) + lattice.step / 1000)
+        limits.append(float(side * min(edge, side * nearest)))
+    return limits[0], limits[1]
 
 
 def _describe(recordings: list[Recording], sources: np.ndarray, reading: Reading) -> list[str]:

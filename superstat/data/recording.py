@@ -41,7 +41,7 @@ class Recording(NamedTuple):
         if self.lattice is None:
             return values
         step = self.gaps(values)[..., (side + 1) // 2]
-        steps = side * (self.snap(values) - self.lattice.offset) / step
+        steps = side * (values - self.lattice.offset) / step
         whole = np.floor(steps + 1e-6) + 1 if strictly else np.ceil(steps - 1e-6)
         return self.lattice.offset + side * step * whole
 
@@ -92,7 +92,9 @@ def _significant_digits(distinct: np.ndarray, lattice: Lattice | None) -> int | 
     decades = 10.0 ** np.floor(np.log10(sizes) + 1e-9)
     for digits in range(1, _MOST_DIGITS + 1):
         steps = decades * 10.0 ** (1 - digits)
-        if np.all(abs(sizes / steps - np.rint(sizes / steps)) < 2e-7 * sizes / steps):
+        rounded = steps * np.rint(sizes / steps)
+        # Values that differ only in their eighth digit are not noisy copies of one.
+        if np.all(abs(sizes - rounded) < 2e-7 * sizes) and 4 * len(np.unique(rounded)) > len(sizes):
             # Where a lattice is finer, each value has at most 1 chance in 2 to end in a zero.
             finest = lattice.step if lattice else 0.0
             evidence = np.log(

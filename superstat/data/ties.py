@@ -8,6 +8,7 @@ from superstat.data.lattice import thinned
 from superstat.errors import InputError
 
 _FEWEST = 5
+_NEXT_CELLS = 5.5
 # How many times denser than their neighbours ties may be, in a guessed cell and in a known one.
 _CROWDED, _FAR_TOO_CROWDED = 5.0, 50.0
 _MOST_IN_GUESSED_CELL = 0.1
@@ -39,7 +40,9 @@ def find_tie(values: np.ndarray, peak: float | None, at_start: bool, step: float
     width = step or distances[:neighbours].min()
     reach = distances[neighbours - 1] * (1 if at_start else 2)
     gaps = np.array([0.0, 2 * width] if at_start else [width, width])
-    return Tie(peak, size, gaps, float(size / width * reach / neighbours))
+    # On a coarse lattice the next cells hold the neighbours, and the first may hold any share.
+    is_coarse = distances[neighbours - 1] <= _NEXT_CELLS * step
+    return Tie(peak, size, gaps, 0.0 if is_coarse else float(size / width * reach / neighbours))
 
 
 def check_tie(tie: Tie, count: int, is_guessed: bool, at_start: bool) -> None:
