@@ -141,6 +141,13 @@ class _Sample(NamedTuple):
             np.append(np.flatnonzero(~long)[owner], np.repeat(np.flatnonzero(long), self.order)),
         )
 
+    def may_hide_values(self, panels: np.ndarray, step: float) -> np.ndarray:
+        """Nodes that are single values, or are all the points of a lattice, hide none."""
+        (start, stop), totals = panels.T, np.append(0, np.cumsum(self.counts))
+        span = self.values[stop - 1] - self.values[start]
+        several = totals[stop] - totals[start] > stop - start + 0.5
+        return several & (span >= step * (stop - start - 0.5))
+
     def halves(self, panels: np.ndarray) -> np.ndarray:
         """All the first halves, then all the second ones."""
         start, stop = panels.T
@@ -155,9 +162,10 @@ def _fewer_nodes(
     """Gauss rules on panels, which are halved until that no longer changes their sums."""
     if group.gaps.ndim == 2:
         return group
+    step = 1.0 if record.support.is_discrete else group.gaps.min() * group.is_rounded
 
     def settle(sample: _Sample, panels: np.ndarray, exact: bool) -> tuple[list, list]:
-        """Panels that pass; and those that fail though they hold only a few bins."""
+        """Panels that pass; and those that had to become so narrow that bins are too coarse."""
         passed, unresolved = [], []
         for _ in range(_MOST_LEVELS):
             short = np.diff(panels)[:, 0] <= order
@@ -176,10 +184,12 @@ def _fewer_nodes(
                     for part in (terms, abs(terms))
                 )
                 fails = np.any(abs(misses) > tolerance + 1e-12 * sizes, axis=0)
-            coarse = fails & (np.diff(panels)[:, 0] <= _FEW_NODES) & (not exact)
             passed.append(panels[~fails])
+            panels = halves[np.tile(fails, 2)]
+            coarse = (np.diff(panels)[:, 0] <= _FEW_NODES) & (not exact)
+            coarse &= sample.may_hide_values(panels, step)
             unresolved.append(panels[coarse])
-            panels = halves[np.tile(fails & ~coarse, 2)]
+            panels = panels[~coarse]
         return [*passed, panels], unresolved
 
     sample = _Sample(group.nodes, record.axis.position(group.nodes), group.counts, order)

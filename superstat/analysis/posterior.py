@@ -92,7 +92,7 @@ def sample_posterior(
         posterior = _run(sampler, density, finish, max(size, _LEAST_SIZE), budget, rng)
         tried = spread_over(posterior.plain_positions, 2 * LANES)
         error = _error(likelihood, tried, record)
-        if error <= MAX_ERROR or not (checks_left and posterior.draws.converged):
+        if error <= MAX_ERROR / 2 or not (checks_left and posterior.draws.converged):
             break
         likelihood = refined(np.vstack([tried, evenly(posterior.plain_positions, 16 * LANES)]))
 
