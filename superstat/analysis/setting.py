@@ -28,7 +28,9 @@ from superstat.data.recording import ROUNDINGS
 from superstat.errors import InputError
 from superstat.laws.local import Gaussian, LocalLaw
 
-_CLEARLY_BETTER = 2.0  # Nats by which another rounding rule must beat the nearest.
+# In nats, between rounding rules. The stretched rival's pole at 0 can mimic rounding down, so it
+# has a handicap in that choice.
+_TIE, _CLEAR, _HANDICAP = 0.25, 3.0, 3.0
 _COARSE = 1e-3  # Of the spread. Under a finer step no rounding rule could matter.
 
 
@@ -128,23 +130,24 @@ class Setting:
             return record, modes
         if self.peak is None or not record.xmin <= self.peak <= record.xmax:
             notes.append(
-                "These data cannot tell how they were rounded, so it is taken as to the nearest. "
-                "If it was not, set rounding=."
+                "These data cannot tell the rounding rule, so it is taken as nearest. If it was "
+                "not, set rounding=."
             )
             return record, modes
 
         tried = {"nearest": modes}
         for rule in ["down"] + ["up"] * (not _has_value_at_start(record)):
             tried[rule] = _modes(models, replace(record, rounding=rule), modes)
-        heights = {
-            rule: max((mode.log_likelihood for mode in found.values()), default=-np.inf)
-            for rule, found in tried.items()
-        }
+        heights = {rule: _height(found) for rule, found in tried.items()}
         best, second = sorted(heights, key=lambda rule: -heights[rule])[:2]
         lead = heights[best] - heights[second]
-        if heights[best] - heights["nearest"] < _CLEARLY_BETTER and lead < _CLEARLY_BETTER:
+        if heights[best] - heights["nearest"] < _TIE:
             best = "nearest"
-            notes.append("The likelihood cannot tell the rounding rule, so it is taken as nearest.")
+        if lead < _CLEAR:
+            notes.append(
+                f'The rounding rule is taken as "{best}", but the likelihood can hardly tell. If '
+                "you know it, set rounding=."
+            )
         else:
             notes.append(f'The rounding rule is "{best}": it beats "{second}" by {lead:,.1f} nats.')
         return replace(record, rounding=best), tried[best]
@@ -160,6 +163,11 @@ def _modes(
         except NoStart:
             continue
     return found
+
+
+def _height(modes: Mapping[str, Mode]) -> float:
+    heights = (m.log_likelihood - _HANDICAP * (k == STRETCHED.name) for k, m in modes.items())
+    return max(heights, default=-np.inf)
 
 
 def _has_value_at_start(record: Record) -> bool:
