@@ -10,7 +10,10 @@ if TYPE_CHECKING:
     from superstat import markov
     from superstat.analysis.families import Family
     from superstat.analysis.fit import fit, fit_binned
+    from superstat.analysis.free_form import fit_mixing
+    from superstat.analysis.free_result import MixingFit
     from superstat.analysis.result import Fit
+    from superstat.data.summary import Summary, summarise
     from superstat.errors import ConvergenceWarning, InputError, ModelError
     from superstat.laws import local, mixing
     from superstat.laws.conversions import Conventions, convert
@@ -43,9 +46,11 @@ __all__ = [
     "HMCKernel",
     "InputError",
     "Metropolis",
+    "MixingFit",
     "ModelError",
     "QExponential",
     "QGaussian",
+    "Summary",
     "Superstatistics",
     "compare_samplers",
     "convert",
@@ -53,6 +58,7 @@ __all__ = [
     "exp_q",
     "fit",
     "fit_binned",
+    "fit_mixing",
     "joint",
     "load",
     "local",
@@ -61,6 +67,7 @@ __all__ = [
     "mixing",
     "sample",
     "save",
+    "summarise",
 ]
 
 _MODULES = {
@@ -75,9 +82,11 @@ _MODULES = {
     "HMCKernel": "sampling.kernel",
     "InputError": "errors",
     "Metropolis": "sampling.metropolis",
+    "MixingFit": "analysis.free_result",
     "ModelError": "errors",
     "QExponential": "laws.q_exponential",
     "QGaussian": "laws.q_gaussian",
+    "Summary": "data.summary",
     "Superstatistics": "laws.marginal",
     "compare_samplers": "sampling.compare",
     "convert": "laws.conversions",
@@ -85,6 +94,7 @@ _MODULES = {
     "exp_q": "laws.q_functions",
     "fit": "analysis.fit",
     "fit_binned": "analysis.fit",
+    "fit_mixing": "analysis.free_form",
     "joint": "laws.joint",
     "load": "report.store",
     "local": "laws",
@@ -92,6 +102,7 @@ _MODULES = {
     "mixing": "laws",
     "sample": "sampling.sample",
     "save": "report.store",
+    "summarise": "data.summary",
 }
 
 

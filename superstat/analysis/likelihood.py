@@ -7,7 +7,7 @@ import numpy as np
 
 from superstat.analysis.model import Model
 from superstat.analysis.spans import Rule, Spans, choose_rule
-from superstat.data.gauss import ranges, rules_for_slices
+from superstat.data.gauss import ranges, rule_for_panels
 from superstat.data.record import Group, Record
 
 MAX_ERROR = 0.01
@@ -25,6 +25,7 @@ class Table(NamedTuple):
     spans: Spans
     counts: np.ndarray  # Negative for windows.
     values: np.ndarray  # The row of each node.
+    nodes: np.ndarray
     windows: np.ndarray  # The row of each node's window, or −1.
 
 
@@ -67,7 +68,7 @@ def _spans(record: Record, group: Group, values: np.ndarray) -> tuple[Spans, np.
     )
 
 
-def _table(record: Record, groups: list[Group]) -> Table:
+def table_of(record: Record, groups: list[Group]) -> Table:
     parts, values, first = [], [], 0
     for group in groups:
         spans, rows = _spans(record, group, group.nodes)
@@ -86,7 +87,8 @@ def _table(record: Record, groups: list[Group]) -> Table:
     weights, counts = np.concatenate([group.counts for group in groups]), np.zeros(first)
     counts[np.concatenate(values)] = weights
     counts -= np.bincount(windows[windows >= 0], weights[windows >= 0], first)
-    return Table(Spans.stacked(parts), counts, np.concatenate(values), windows)
+    nodes = np.concatenate([group.nodes for group in groups])
+    return Table(Spans.stacked(parts), counts, np.concatenate(values), nodes, windows)
 
 
 def _tolerances(spans: Spans, counts: np.ndarray, tolerance: float) -> np.ndarray:
@@ -97,7 +99,7 @@ def _tolerances(spans: Spans, counts: np.ndarray, tolerance: float) -> np.ndarra
 
 def on_all_nodes(model: Model, position: np.ndarray, record: Record) -> Likelihood:
     """With the record's own nodes, which all families share, and their batches."""
-    table = _table(record, list(record.groups))
+    table = table_of(record, list(record.groups))
     return Likelihood(model, table, choose_rule(model, position[None], record, table.spans, 1e-5))
 
 
@@ -113,7 +115,7 @@ def shortened(
     groups = [
         _fewer_nodes(model, positions, record, one, tolerance, order) for one in record.groups
     ]
-    table = _table(record, groups)
+    table = table_of(record, groups)
     tolerances = _tolerances(table.spans, table.counts, tolerance)
     rule = choose_rule(model, positions, record, table.spans, tolerances, prune)
     return Likelihood(model, table, rule)
@@ -128,18 +130,7 @@ class _Sample(NamedTuple):
     order: int  # Of each panel's rule.
 
     def rules(self, record: Record, panels: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Nodes, their weights, and their panels. A short panel is its own rule."""
-        sizes = np.diff(panels)[:, 0]
-        long = sizes > self.order
-        index, owner = ranges(panels[~long, 0], sizes[~long])
-        places, weights = rules_for_slices(self.places, self.counts, *panels[long].T, self.order)
-        limits = self.values[panels[long] - [0, 1]]
-        nodes = np.clip(record.axis.value(places), limits[:, :1], limits[:, 1:])
-        return (
-            np.append(self.values[index], nodes),
-            np.append(self.counts[index], weights),
-            np.append(np.flatnonzero(~long)[owner], np.repeat(np.flatnonzero(long), self.order)),
-        )
+        return rule_for_panels(record.axis, self.values, self.counts, panels, self.order)
 
     def may_hide_values(self, panels: np.ndarray, step: float) -> np.ndarray:
         """Nodes that are single values, or are all the points of a lattice, hide none."""

@@ -18,7 +18,7 @@ from superstat.data.record import Record
 from superstat.errors import InputError
 from superstat.laws.local import LocalLaw
 from superstat.laws.marginal import Superstatistics
-from superstat.sampling.arguments import require_between
+from superstat.sampling.arguments import interval_quantiles
 from superstat.sampling.draws import Draws
 
 if TYPE_CHECKING:
@@ -122,7 +122,7 @@ class Fit(Mapping[str, Draws]):
         """The `median`, `lower` and `upper` of each parameter, by family."""
         import pandas as pd
 
-        quantiles = _quantiles(interval)
+        quantiles = interval_quantiles(interval)
         rows = {
             (family, name): np.quantile(site, quantiles, method="nearest")
             for family, draws in self.items()
@@ -159,7 +159,7 @@ class Fit(Mapping[str, Draws]):
             side: "lower" gives P(value < x), and "both" gives P(|value| > x).
             families: The default is the plausible ones.
         """
-        levels, quantiles = _numbers("x", x, _MOST_LEVELS), _quantiles(interval)
+        levels, quantiles = _numbers("x", x, _MOST_LEVELS), interval_quantiles(interval)
 
         def chances(tails: Tails) -> np.ndarray:
             return np.quantile(np.exp(tails.log_beyond(levels, side)), quantiles, axis=0)
@@ -170,7 +170,7 @@ class Fit(Mapping[str, Draws]):
         self, m: Any, side: str = "upper", interval: float = 0.95, families: Any = None
     ) -> "pd.DataFrame":
         """The level that one in `m` of the values kept passes, on average, before rounding."""
-        periods, quantiles = _periods(m), _quantiles(interval)
+        periods, quantiles = _periods(m), interval_quantiles(interval)
         refuse(periods, periods == 1, "m must be above 1", "not", "All values pass it.", "m")
         return self._risk(
             {"m": periods}, lambda tails: tails.levels(1 / periods, side, quantiles), side, families
@@ -202,7 +202,7 @@ class Fit(Mapping[str, Draws]):
 
         Under dependence it is only a bound, and `bound` says so: the truth is less extreme.
         """
-        count, quantiles = _one_period(m), _quantiles(interval)
+        count, quantiles = _one_period(m), interval_quantiles(interval)
         within = _numbers("probability", probability, _MOST_PERIODS)
         need, bad = "Each probability must lie between 0 and 1", (within <= 0) | (within >= 1)
         refuse(within, bad, need, "outside", "For 95%, give 0.95.", "probability")
@@ -241,11 +241,6 @@ class Fit(Mapping[str, Draws]):
             "ranking": self.ranking.to_dict("index"),
             "families": {name: summary.xs(name).to_dict("index") for name in self},
         }
-
-
-def _quantiles(interval: float) -> np.ndarray:
-    require_between("interval", interval, 0, 1)
-    return np.array([0.5, (1 - interval) / 2, (1 + interval) / 2])
 
 
 def _numbers(name: str, given: Any, most: int) -> np.ndarray:

@@ -54,7 +54,7 @@ class Tails:
         logs = rule(self.positions)[0][:, 0]
         return (logs[:, :-1] - logs[:, -1:])[:, np.argsort(order)]
 
-    def levels(self, chances: np.ndarray, side: str, quantiles: np.ndarray) -> np.ndarray:
+    def levels(self, chances: np.ndarray, side: str, quantiles: list[float]) -> np.ndarray:
         """(quantile, chance): posterior quantiles of the level that is passed with each chance.
 
         Each draw's tail only falls, so they lie where the same quantiles of the tail have fallen
@@ -62,7 +62,7 @@ class Tails:
         """
         record, sign = self.record, -1 if side == "lower" else 1
         centre, is_count = 0.0 if side == "both" else record.centre, record.support.is_discrete
-        wanted = np.repeat(quantiles if sign > 0 else 1 - quantiles, len(chances))
+        wanted = np.repeat([p if sign > 0 else 1 - p for p in quantiles], len(chances))
         goals, rows = np.tile(np.log(chances), len(quantiles)), np.arange(len(wanted))
 
         def level(steps: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from superstat.sampling.text import to_error
 if TYPE_CHECKING:
     from superstat.analysis.result import Fit
 
-_WIDTH = 100
+WIDTH = 100
 
 
 def estimate(draws: np.ndarray) -> str:
@@ -20,6 +20,11 @@ def estimate(draws: np.ndarray) -> str:
         return f"{median:.3g} ({lower:.3g} to {upper:.3g})"
     texts = [to_error(value, (upper - lower) / 2) for value in (median, lower, upper)]
     return "{} ({} to {})".format(*texts)
+
+
+def notes_as_lines(notes: list[str]) -> list[str]:
+    lines = [textwrap.fill(f"- {note}", WIDTH, subsequent_indent="  ") for note in notes]
+    return [""] * bool(lines) + lines
 
 
 def listed(names: list[str]) -> str:
@@ -80,7 +85,7 @@ def conclusion(fit: "Fit") -> str:
 def describe(fit: "Fit") -> str:
     width = max(6, *map(len, fit))
     lines = [
-        textwrap.fill(conclusion(fit), _WIDTH),
+        textwrap.fill(conclusion(fit), WIDTH),
         "",
         f"{fit.count:,} values; medians with 95% intervals; scores in nats, against the highest",
         f"{'family':<{width}}  {'score':>17}  plausible  adequate  estimates",
@@ -96,5 +101,4 @@ def describe(fit: "Fit") -> str:
             lines.append(
                 (" " * len(start) if first else start) + ", ".join(parts[first : first + 2])
             )
-    notes = [textwrap.fill(f"- {note}", _WIDTH, subsequent_indent="  ") for note in fit.notes]
-    return "\n".join([*lines, *[""] * bool(notes), *notes])
+    return "\n".join([*lines, *notes_as_lines(fit.notes)])

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from superstat.data.bins import Axis
+
 
 def ranges(starts: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The indices in each range, one range after the other, and the range that each belongs to."""
@@ -18,7 +20,7 @@ def _from_recurrence(diagonal: np.ndarray, beside: np.ndarray) -> tuple[np.ndarr
     return nodes, vectors[:, 0] ** 2
 
 
-def rules_for_slices(
+def _rules_for_slices(
     points: np.ndarray, weights: np.ndarray, starts: np.ndarray, stops: np.ndarray, order: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Nodes and weights (slice, order) for slices of rising `points`, each longer than `order`."""
@@ -42,6 +44,26 @@ def rules_for_slices(
         previous, current = current, following / np.where(size > 1e-9, size, np.inf)[owner]
     nodes, shares = _from_recurrence(diagonal, beside[:, :-1])
     return low[:, None] + half[:, None] * (np.clip(nodes, -1, 1) + 1), total[:, None] * shares
+
+
+def rule_for_panels(
+    axis: Axis, values: np.ndarray, counts: np.ndarray, panels: np.ndarray, order: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Nodes, their weights, and their panels, which are slices of the rising `values`.
+
+    The polynomials are those of the position on `axis`. A short panel is its own rule.
+    """
+    sizes = np.diff(panels)[:, 0]
+    long = sizes > order
+    index, owner = ranges(panels[~long, 0], sizes[~long])
+    starts, stops = panels[long].T
+    places, weights = _rules_for_slices(axis.position(values), counts, starts, stops, order)
+    nodes = np.clip(axis.value(places), values[starts, None], values[stops - 1, None])
+    return (
+        np.append(values[index], nodes),
+        np.append(counts[index], weights),
+        np.append(np.flatnonzero(~long)[owner], np.repeat(np.flatnonzero(long), order)),
+    )
 
 
 def rules_for_counts(sizes: np.ndarray, order: int) -> tuple[np.ndarray, np.ndarray]:
