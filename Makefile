@@ -23,6 +23,7 @@ format: $(VENV)/installed-dev
 	$(BIN)/ruff check --fix .
 
 benchmark: $(VENV)/installed
+	$(BIN)/python benchmarks/fit_speed.py
 	$(BIN)/python benchmarks/marginals.py
 	$(BIN)/python benchmarks/markov.py
 	$(BIN)/python benchmarks/speed.py

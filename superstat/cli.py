@@ -170,7 +170,13 @@ def demo(
     as_json: Json = False,
 ) -> None:
     """Cross-check the paper's two examples, then fit New York's flight delays."""
-    from superstat.demo import describe_flights, examples, flight_posterior
+    from superstat.demo import (
+        describe_fit,
+        describe_flights,
+        examples,
+        fit_flights,
+        flight_posterior,
+    )
 
     results = {}
     with _plain_errors():
@@ -187,10 +193,15 @@ def demo(
             if plots and example.exact:
                 _plot(result, plots / f"{example.name}.png")
         posterior = flight_posterior(results["flights"])
+        if not as_json:
+            typer.echo(f"\n{describe_flights(posterior)}")
+        title = "Does the q-exponential fit those delays? ss.fit ranks it among five families"
+        typer.secho(f"\n{len(results) + 1}. {title}\n", bold=True, err=as_json)
+        fit = fit_flights(seed)
         if as_json:
             report = {name: result.to_dict() for name, result in results.items()}
-            report["flights"]["posterior"] = posterior
+            report["flights"] |= {"posterior": posterior, "fit": fit.to_dict()}
             _print_json(report)
         else:
-            typer.echo(f"\n{describe_flights(posterior)}")
-    raise typer.Exit(0 if all(result.agree for result in results.values()) else 1)
+            typer.echo(describe_fit(fit))
+    raise typer.Exit(0 if fit.converged and all(one.agree for one in results.values()) else 1)

@@ -104,6 +104,9 @@ def test_the_demo_agrees_and_finds_the_reference_fit(tmp_path):
         row = next(row for row in medians if row["quantity"] == site)
         for sampler in ("hmc", "nuts"):
             assert abs(row[sampler] - reference) < 4 * row[f"{sampler}_mcse"] + rounding
+    fit = report["flights"]["fit"]
+    assert fit["families"]["chi2"]["q"]["median"] == pytest.approx(1.2516, abs=0.0023)
+    assert not fit["ranking"]["chi2"]["adequate"]
 
 
 @pytest.mark.slow

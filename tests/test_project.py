@@ -29,7 +29,12 @@ def test_the_sampler_uses_only_jax_numpy_and_optax():
 
 @pytest.mark.parametrize(
     ("package", "allowed"),
-    [("mcmc", {"mcmc"}), ("laws", {"laws", "errors", "program"}), ("markov", {"markov", "errors"})],
+    [
+        ("mcmc", {"mcmc"}),
+        ("laws", {"laws", "errors", "program"}),
+        ("markov", {"markov", "errors"}),
+        ("data", {"data", "errors"}),
+    ],
 )
 def test_the_lowest_layers_import_no_sibling(package, allowed):
     own = {name.split(".")[1] for name in imported_by(package) if name.startswith("superstat")}

@@ -69,5 +69,5 @@ def _predictive_score(posterior: Posterior) -> float:
     centred = np.clip(logs - logs.mean(axis=0), -1e100, 1e100)
     correction = logsumexp(centred, axis=0) - np.log(len(logs)) - centred.var(axis=0, ddof=1)
     # The mean is known from all the draws, so only this small correction rests on a few.
-    score = posterior.mean_log_likelihood + correction @ likelihood.node_counts
+    score = posterior.draws.stats["log_likelihood"].mean() + correction @ likelihood.node_counts
     return float(score - posterior.widening.optimism)

@@ -23,14 +23,18 @@ from superstat.data.summary import short_rule
 from superstat.errors import InputError
 from superstat.laws.local import Gaussian, LocalLaw
 from superstat.sampling.arguments import require_between, require_count
+from superstat.sampling.draws import Draws
 from superstat.sampling.hmc import HMC
 from superstat.sampling.sample import sample
 
 _GRID, _FINEST_GRID = 64, 1024
-_WAVES = 24
-_WAVE_HEIGHT = 2.0  # The prior's standard deviation of log f about a log-normal law.
+_WAVES = 32
+# The prior on log f adds broad and narrow waves: their heights, and their relative lengths.
+_WAVE_KINDS = ((3.0, 1.0), (0.7, 0.4))
+_CHAINS = 8
 _ROWS = 64  # They are made up to a multiple of this, so that data sets share programs.
 _REFINEMENTS = 4
+_BEYOND = 2.5
 
 
 class Kernels(NamedTuple):
@@ -45,11 +49,11 @@ class Kernels(NamedTuple):
 
 
 def _model(table: jax.Array, counts: jax.Array, grid: jax.Array, waves: jax.Array) -> None:
-    """log f is a parabola plus a Gaussian process. `grid` is log β in units of its smoothness."""
-    centre = numpyro.sample("centre", dist.Normal(0.0, 2.0))
-    width = numpyro.sample("width", dist.LogNormal(0.0, 0.7))
-    shape = numpyro.sample("shape", dist.Normal().expand([waves.shape[1]]).to_event(1))
-    masses = jax.nn.softmax(waves @ shape - ((grid - centre) / width) ** 2 / 2)
+    """log f is a hill plus a Gaussian process. `grid` is log β in units of its smoothness."""
+    shape = numpyro.sample("shape", dist.Normal().expand([2 + waves.shape[1]]))
+    # The hill's sides are straight far out, where a parabola's would be cliffs.
+    hill = shape[0] * grid - (6 + 3 * shape[1]) * jnp.hypot(1, grid / 2)
+    masses = jax.nn.softmax(hill + waves @ shape[2:])
     numpyro.deterministic("mass", masses)
     numpyro.factor("values", counts @ jnp.log(table @ masses + 1e-300))
 
@@ -101,11 +105,16 @@ def fit_mixing(
             filling = (0, -len(kernels.counts) % _ROWS)
             data["table"] = np.pad(kernels.table, [filling, (0, 0)], constant_values=1.0)
             data["counts"] = np.pad(kernels.counts, filling) / inflation
-            draws = sample(_model, data, HMC(target_accept=0.85), seed=seed, check=False)
+            draws = _sample(data, seed)
             masses = evenly(draws["mass"], 32)
             error = abs(kernels.log_likelihood(masses) - exact.log_likelihood(masses)).max()
             if error <= MAX_ERROR:
                 break
+    if record.xmin > record.support.low or record.xmax < record.support.high:
+        notes.append(
+            "A β whose values all fall beyond xmin or xmax cannot be seen. The density is that "
+            "among the others, which the grid spans."
+        )
     if is_dependent:
         notes.append(
             f"The values are dependent, so they weigh as {record.count / inflation:,.0f} "
@@ -115,9 +124,20 @@ def fit_mixing(
         problem = f"The log likelihood could be computed only to {error:.2g}."
         draws = replace(draws, sampler_problems=(problem,))
     beta = np.exp(model.scales.log_beta + grid)
-    result = MixingFit(beta, draws, record.count, record.count / inflation, notes)
+    power = 1 if record.support.is_discrete else -1
+    result = MixingFit(beta, draws, record.count, record.count / inflation, notes, power)
     result.warn_if_unconverged()
     return result
+
+
+def _sample(data: dict[str, np.ndarray], seed: int) -> Draws:
+    """Where a β that the data hardly allow gains mass, the posterior has a steep wall."""
+    for target_accept, count in [(0.9, None), (0.99, 2000)]:
+        sampler = HMC(target_accept=target_accept)
+        draws = sample(_model, data, sampler, _CHAINS, draws=count, seed=seed, check=False)
+        if draws.converged:
+            break
+    return draws
 
 
 def _logs(model: Model, record: Record, grid: np.ndarray, width: float | None) -> tuple:
@@ -161,6 +181,12 @@ def _choose_grid(model: Model, record: Record) -> np.ndarray:
         ends = np.quantile(places, [0.02, 0.98], weights=counts[peaked], method="inverted_cdf")
         largest = places[abs(likelihood.table.nodes[peaked] - (model.peak.place)).argmax()]
         low, high = min(ends[0], largest), max(ends[1], largest)
+        low = places.min() if record.support.is_discrete else low
+        # Room for the values that point to any β beyond one end.
+        unpeaked = counts * ~peaked / counts.sum()
+        to_low = logs[0] > logs[-1]
+        low -= _BEYOND * (unpeaked[to_low].sum() > 1e-3 * (not record.support.is_discrete))
+        high += _BEYOND * (unpeaked[~to_low].sum() > 0.02)
         margin = max(1.5 * float(np.median(blurs)), step)
         grid = np.linspace(low - margin - step, high + margin + step, 121)
     size = _GRID
@@ -176,10 +202,11 @@ def _choose_grid(model: Model, record: Record) -> np.ndarray:
 
 
 def _waves(grid: np.ndarray, length: float) -> np.ndarray:
-    """(β, wave): the leading modes of a Gaussian process with a squared-exponential covariance."""
-    covariance = np.exp(-(((grid[:, None] - grid) / length) ** 2) / 2)
+    """(β, wave): the leading modes of a Gaussian process with squared-exponential covariances."""
+    distances = (grid[:, None] - grid) / length
+    covariance = sum(size**2 * np.exp(-((distances / span) ** 2) / 2) for size, span in _WAVE_KINDS)
     # A constant added to log f changes nothing, so it is left out.
     covariance -= covariance.mean(axis=0)
     sizes, modes = np.linalg.eigh(covariance - covariance.mean(axis=1, keepdims=True))
     count = _WAVES * int(np.ceil(np.ptp(grid) / length / 15))
-    return _WAVE_HEIGHT * (modes * np.sqrt(np.maximum(sizes, 0)))[:, -count:]
+    return (modes * np.sqrt(np.maximum(sizes, 0)))[:, -count:]

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 # Two peaks are apart if, this surely, the density between them falls to this share of both.
 _SURE, _DIP = 0.95, 0.5
+_LEAST_SHARE = 0.01
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,6 +28,8 @@ class MixingFit:
     Attributes:
         beta: The grid, which is even in log β.
         draws: Its site "mass" holds the probability of each point of the grid.
+        power: Of β, whose mean gives a peak's place: 1 for counts, else −1. That mean sets the
+            size of the peak's values, so smoothing does not move it.
     """
 
     beta: np.ndarray
@@ -34,6 +37,7 @@ class MixingFit:
     count: int
     effective_count: float
     notes: list[str]
+    power: int
 
     @property
     def converged(self) -> bool:
@@ -73,10 +77,14 @@ class MixingFit:
             ends = [0, *cuts, len(mean)]
             tops = [start + mean[start:stop].argmax() for start, stop in pairwise(ends)]
             heights = [masses[:, start:stop].max(axis=1) for start, stop in pairwise(ends)]
-            sureness = [
-                np.mean(masses[:, left : right + 1].min(axis=1) < _DIP * np.minimum(*both))
-                for (left, right), both in zip(pairwise(tops), pairwise(heights), strict=True)
-            ]
+            sureness = np.array(
+                [
+                    np.mean(masses[:, left : right + 1].min(axis=1) < _DIP * np.minimum(*both))
+                    for (left, right), both in zip(pairwise(tops), pairwise(heights), strict=True)
+                ]
+            )
+            shares = np.add.reduceat(mean, ends[:-1])
+            sureness *= np.minimum(shares[1:], shares[:-1]) > _LEAST_SHARE
             if min(sureness) >= _SURE:
                 break
             cuts.pop(int(np.argmin(sureness)))
@@ -87,12 +95,12 @@ class MixingFit:
         for region in self._regions():
             masses = self._masses[:, region] + 1e-300
             share = masses.sum(axis=1)
-            found.append((np.exp(masses @ np.log(self.beta[region]) / share), share))
+            found.append(((masses @ self.beta[region] ** self.power / share) ** self.power, share))
         return found
 
     @property
     def peaks(self) -> "pd.DataFrame":
-        """For each peak that is surely apart from the next: its geometric mean β, and its share."""
+        """For each peak that is surely apart from the next: its mean β, and its share."""
         import pandas as pd
 
         quantiles = interval_quantiles(0.95)

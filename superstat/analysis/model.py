@@ -7,7 +7,7 @@ mode, and free of units.
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -36,7 +36,6 @@ class _Traced(NamedTuple):
     densities: Program  # To the log densities, and the log prior of the position.
     parameters: Program  # To the same log prior, and the parameters.
     constants: list
-    names: list[str]
 
 
 def _with_gradients(densities: Program, constants: list, lanes: Array) -> Array:
@@ -89,16 +88,18 @@ class Model:
         defaults = self.family.priors_for(scales)
         return defaults | ({"loc": loc_prior(scales)} if self.free_loc else {}) | dict(self.chosen)
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
-        return self._traced.names
+        names: list[str] = []
+        with validation_enabled(False):
+            jax.eval_shape(lambda scales: names.extend(self.priors(scales)), self.scales)
+        return names
 
     @property
     def size(self) -> int:
         return len(self.names)
 
-    def _at(self, names: list[str], scales: Scales, peak: Peak, *arrays: Array) -> list[Array]:
-        position, points = arrays
+    def _at(self, scales: Scales, peak: Peak, position: Array, points: Array) -> list[Array]:
         starts = self.family.start(scales) if self.family.start else {}
         total, parameters = 0.0, {}
         for i, (name, prior) in enumerate(self.priors(scales).items()):
@@ -108,7 +109,6 @@ class Model:
             free = _free_start(prior, start) + unit * position[i]
             parameters[name] = value = transform(free)
             total += prior.log_prob(value) + transform.log_abs_det_jacobian(free, value)
-            names.append(name)
         values = jnp.stack(list(parameters.values()))
         local, own = self._split(parameters)
         peak = peak._replace(place=parameters["loc"]) if self.free_loc else peak
@@ -127,12 +127,9 @@ class Model:
     def _traced(self) -> _Traced:
         # What depends on the data is an argument, so that other data give an equal program.
         arguments = jax.tree.map(np.float64, (self.scales, self.peak))
-        names: list[str] = []
         try:
             with validation_enabled(False):
-                size = len(jax.eval_shape(lambda s: dict.fromkeys(self.priors(s), 0), arguments[0]))
-                trace = jax.make_jaxpr(partial(self._at, names))
-                traced = trace(*arguments, np.zeros(size), np.zeros(BLOCK))
+                traced = jax.make_jaxpr(self._at)(*arguments, np.zeros(self.size), np.zeros(BLOCK))
         except TypeError as error:
             raise InputError(
                 f"The family {self.family.name!r} needs a JAX function that takes the parameters "
@@ -140,12 +137,12 @@ class Model:
             ) from error
         constants = [np.array(array) for array in (*traced.consts, *jax.tree.leaves(arguments))]
         programs = Program(traced, [True, True, False]), Program(traced, [False, True, True])
-        return _Traced(*programs, constants, names)
+        return _Traced(*programs, constants)
 
     @cached_property
     def compiled(self) -> tuple[Compiled, Compiled, list]:
         """Asking for it sets XLA to work, in the background."""
-        densities, parameters, constants, _ = self._traced
+        densities, parameters, constants = self._traced
         driver, size = cpu_driver(constants), self.size
         return (
             driver.compile(_with_gradients, densities, constants, np.zeros((LANES, size + BLOCK))),

@@ -40,7 +40,6 @@ class Posterior:
     positions: np.ndarray  # (chain, draw, parameter), of those draws.
     widening: Widening
     plain_positions: np.ndarray  # As they were before it.
-    mean_log_likelihood: float  # Over those.
     likelihood: Likelihood
     error: float = 0.0  # Of the log likelihood: the largest that was found at the draws.
 
@@ -141,7 +140,10 @@ def _finish(
     )
     plain, _, log_volumes, _ = mapping(normals)
     log_densities = run.stats.log_density.T.ravel() + np.sum(filling**2, axis=1) / 2
-    mean = float(np.mean(log_densities - log_volumes - model.log_priors(plain)))
+    logs = {
+        "log_density": log_densities,
+        "log_likelihood": log_densities - log_volumes - model.log_priors(plain),
+    }
 
     # Draws move out from their centre in the map's coordinates, and so stay on the ridge.
     centre = np.median(normals, axis=0)
@@ -156,7 +158,7 @@ def _finish(
     first = {name: derived[name] for name in ("q", "b") if name in derived}
     draws = Draws(
         sites={name: site.reshape(shape) for name, site in (first | parameters | derived).items()},
-        stats=stats_by_chain(run) | {"log_density": log_densities.reshape(shape)},
+        stats=stats_by_chain(run) | {name: log.reshape(shape) for name, log in logs.items()},
         sampler=_SAMPLER.name,
         settings=repr(_SAMPLER),
         seed=seed,
@@ -169,7 +171,7 @@ def _finish(
     )
     by_chain = (*shape, model.size)
     return Posterior(
-        draws, positions.reshape(by_chain), widening, plain.reshape(by_chain), mean, likelihood
+        draws, positions.reshape(by_chain), widening, plain.reshape(by_chain), likelihood
     )
 
 

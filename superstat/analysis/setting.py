@@ -100,9 +100,7 @@ class Setting:
         """Of the families that were asked for."""
         scales = Scales(0.0, record.centre, record.spread)
         with_defaults = {one.name: self._model(one, scales, record) for one in self.families}
-        chosen = _by_family(
-            self.priors, {k: list(v.priors(scales)) for k, v in with_defaults.items()}
-        )
+        chosen = _by_family(self.priors, {k: v.names for k, v in with_defaults.items()})
         scales = scales._replace(
             log_beta=_typical_log_beta(self._model(UNMIXED, scales, record), record)
         )

@@ -34,7 +34,7 @@ def find_tie(values: np.ndarray, peak: float | None, at_start: bool, step: float
     size = len(values) - len(distances)
     if size < (1 if at_start else 2) or not len(distances):
         return None
-    neighbours = min(max(min(size, len(values) // 10), 20), len(distances))
+    neighbours = min(max(min(size, len(distances) // 8), 20), (len(distances) + 1) // 2)
     distances.partition(neighbours - 1)
     # A zero is less than anything else that was recorded.
     width = step or distances[:neighbours].min()

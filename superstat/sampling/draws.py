@@ -27,7 +27,8 @@ class Draws(Mapping[str, np.ndarray]):
 
     Attributes:
         stats: What the sampler did at each (chain, draw): `accept_prob`, `diverging`, `energy`,
-            `log_density`, `moved`, `num_steps` and `step_size`. Metropolis has no `energy`.
+            `log_density`, `moved`, `num_steps` and `step_size`. Metropolis has no `energy`, and a
+            fit adds the `log_likelihood` of all the values, from before any widening.
         gradients: Gradients of single chains, the start and the warm-up included. For Metropolis,
             evaluations of the density.
         run_seconds: The time that the call took, less compiling and diagnostics.
