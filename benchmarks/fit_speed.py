@@ -30,13 +30,11 @@ def race(size, repeats, targets):
             fit, taken = seconds(lambda x=x, f=families: ss.fit(x, "exponential", families=f))
             times.append(taken)
             draws.append(fit["chi2"].effective_draws)
-    print(
-        f"{size:,} values: SciPy {np.median(theirs):.2f} s; at least {min(draws):,.0f} effective draws"
-    )
+    print(f"{size:,} values: SciPy {np.median(theirs):.2f} s; least ESS {min(draws):,.0f}")
     for families, times in ours.items():
         ratios = np.divide(times, theirs)
         print(
-            f"  {families or 'all five'}: {np.median(times):.2f} s, {np.median(ratios):.2f} of SciPy's "
+            f"  {families or 'all five'}: {np.median(times):.2f} s, ratio {np.median(ratios):.2f} "
             f"({ratios.min():.2f} to {ratios.max():.2f}; target under {targets[families]})"
         )
 

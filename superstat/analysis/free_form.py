@@ -204,7 +204,8 @@ def _choose_grid(model: Model, record: Record) -> np.ndarray:
 def _waves(grid: np.ndarray, length: float) -> np.ndarray:
     """(β, wave): the leading modes of a Gaussian process with squared-exponential covariances."""
     distances = (grid[:, None] - grid) / length
-    covariance = sum(size**2 * np.exp(-((distances / span) ** 2) / 2) for size, span in _WAVE_KINDS)
+    kinds = [size**2 * np.exp(-((distances / span) ** 2) / 2) for size, span in _WAVE_KINDS]
+    covariance = np.sum(kinds, axis=0)
     # A constant added to log f changes nothing, so it is left out.
     covariance -= covariance.mean(axis=0)
     sizes, modes = np.linalg.eigh(covariance - covariance.mean(axis=1, keepdims=True))

@@ -72,7 +72,8 @@ class MixingFit:
     def _regions(self) -> list[slice]:
         """The grid, cut at each dip that the data are sure of."""
         masses, mean = self._masses, self._masses.mean(axis=0)
-        cuts = list(1 + np.flatnonzero((mean[1:-1] < mean[:-2]) & (mean[1:-1] <= mean[2:])))
+        is_dip = (mean[1:-1] < mean[:-2]) & (mean[1:-1] <= mean[2:])
+        cuts: list[int] = (1 + np.flatnonzero(is_dip)).tolist()
         while cuts:
             ends = [0, *cuts, len(mean)]
             tops = [start + mean[start:stop].argmax() for start, stop in pairwise(ends)]

@@ -43,7 +43,7 @@ def _with_gradients(densities: Program, constants: list, lanes: Array) -> Array:
 
     def one(lane: Array) -> Array:
         def logs(position: Array) -> Array:
-            return jnp.append(*densities(*constants, position, lane[-BLOCK:]))
+            return jnp.hstack(densities(*constants, position, lane[-BLOCK:]))
 
         values, push = jax.linearize(logs, lane[:-BLOCK])
         return jnp.vstack([values, jax.vmap(push)(jnp.eye(len(lane) - BLOCK))])
@@ -52,7 +52,7 @@ def _with_gradients(densities: Program, constants: list, lanes: Array) -> Array:
 
 
 def _parameters(program: Program, constants: list, positions: Array) -> Array:
-    return jax.vmap(lambda at: jnp.append(*program(*constants, at, jnp.zeros(BLOCK))))(positions)
+    return jax.vmap(lambda at: jnp.hstack(program(*constants, at, jnp.zeros(BLOCK))))(positions)
 
 
 def cpu_driver(constants: Any = ()) -> Driver:
@@ -101,7 +101,7 @@ class Model:
 
     def _at(self, scales: Scales, peak: Peak, position: Array, points: Array) -> list[Array]:
         starts = self.family.start(scales) if self.family.start else {}
-        total, parameters = 0.0, {}
+        total, parameters = jnp.zeros(()), {}
         for i, (name, prior) in enumerate(self.priors(scales).items()):
             start = scales.centre if name == "loc" and self.free_loc else starts.get(name)
             unit = scales.spread if name == "loc" and prior.support is constraints.real else 1.0

@@ -214,7 +214,7 @@ def _section(
         least = np.sum((factor @ directions) ** 2, axis=0) / WIDEST**2
         root = directions / np.sqrt(np.maximum(abs(curvatures) / 2, least))
         move = slopes[0] @ root
-        across = across + factor @ root @ move * min(1, 6 / max(np.linalg.norm(move), 1))
+        across = across + factor @ root @ move * (6 / np.maximum(np.linalg.norm(move), 6))
         factor = np.linalg.cholesky(factor @ root @ (factor @ root).T)
         if move @ move < 0.2:
             log_mass = table[0, 0] + move @ move / 2 + np.log(np.diag(factor)).sum()

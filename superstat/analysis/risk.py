@@ -80,7 +80,7 @@ class Tails:
             close = abs(np.diff(level(ends))[:, 0]) < 1 if is_count else fall < -0.005 * goals
             if np.all(close | unbounded):
                 break
-            grid = np.linspace(*ends.T, _ZOOM + 1, axis=1)
+            grid = np.linspace(ends[:, 0], ends[:, 1], _ZOOM + 1, axis=1)
         through = np.clip((heights[:, 0] - goals) / np.maximum(fall, 1e-300), 0, 1)
         found = level(ends[:, 0] + through * np.diff(ends)[:, 0])
         if is_count:

@@ -23,7 +23,7 @@ def consecutive_batches(count: int) -> np.ndarray:
 def cluster_batches(labels: np.ndarray) -> np.ndarray:
     """Many clusters are pooled with their neighbours, whole, which keeps batches independent."""
     used = np.bincount(labels) > 0
-    number = np.count_nonzero(used)
+    number = int(used.sum())
     batch = (np.cumsum(used) - 1) * min(number, MOST_CLUSTER_BATCHES) // number
     return batch.astype(np.int8)[labels]
 

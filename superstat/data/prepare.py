@@ -56,7 +56,7 @@ def within(column: np.ndarray, xmin: float, xmax: float) -> np.ndarray:
 def prepare_values(column: np.ndarray, kept: np.ndarray, reading: Reading) -> Prepared:
     """`kept` marks the values to fit, which lie in the support."""
     notes = []
-    missing = np.count_nonzero(np.isnan(column))
+    missing = int(np.isnan(column).sum())
     values = column if kept.all() else column[kept]
     if missing:
         notes.append(f"{counted(missing, 'missing value')} (NaN) left out.")
@@ -144,7 +144,7 @@ def _sides(censored: Any, kept: np.ndarray, notes: list[str]) -> np.ndarray | No
             f"{np.count_nonzero(sides == 0)}. In censored=, True marks a value as censored."
         )
     for side, word in [(1, "least"), (-1, "most")]:
-        if number := np.count_nonzero(sides == side):
+        if number := int(np.sum(sides == side)):
             notes.append(f"{counted(number, 'censored value')}: the truth is at {word} as large.")
     return sides
 
