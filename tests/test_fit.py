@@ -2,6 +2,7 @@
 
 import gc
 import json
+import pickle
 
 import jax
 import numpy as np
@@ -157,7 +158,11 @@ def test_other_ways_of_writing_leave_q_right(values, options):
 
 
 def test_a_histogram_has_the_likelihood_of_its_bins():
-    for edges in (np.r_[0, np.geomspace(0.1, 30, 12), np.inf], np.linspace(1, 40, 30)):
+    for edges in (
+        np.r_[0, np.geomspace(0.1, 30, 12), np.inf],
+        np.linspace(1, 40, 30),
+        np.r_[0:30:20_001j, 99],
+    ):
         counts = np.histogram(X, edges)[0]
         found = ss.fit_binned(edges, counts, "exponential", families=["chi2"])
 
@@ -296,6 +301,12 @@ def test_fifty_fits_compile_nothing_and_keep_nothing(compilations):
     assert len(answers) == 50
     assert not compilations
     assert len(jax.live_arrays()) <= arrays
+
+
+def test_a_pickled_fit_answers_as_before(fit):
+    again = pickle.loads(pickle.dumps(fit))
+    assert repr(again) == repr(fit)
+    assert again.exceedance(30).equals(fit.exceedance(30))
 
 
 def test_a_seed_repeats_a_fit_and_another_does_not():

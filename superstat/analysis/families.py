@@ -12,7 +12,7 @@ from numpyro import distributions as dist
 
 from superstat.errors import InputError
 from superstat.laws import mixing
-from superstat.laws.local import LocalLaw
+from superstat.laws.local import Gaussian, LocalLaw
 from superstat.laws.marginal import Superstatistics
 
 # Each default prior gives the relative width of β's law a half-normal law with this scale.
@@ -79,6 +79,10 @@ class Family:
     def has_mixing(self) -> bool:
         return self.name not in RIVALS
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """The library's own are pickled by name, as their functions have none."""
+        return (_own_family, (self.name,)) if self.derived else super().__reduce_ex__(protocol)
+
     def priors_for(self, scales: Scales) -> dict[str, dist.Distribution]:
         priors = self.priors(scales) if callable(self.priors) else self.priors
         check_priors(priors, self.name)
@@ -137,8 +141,6 @@ def _lognormal_derived(power: float | None, mu: np.ndarray, s: np.ndarray) -> di
 class _Stretched(Family):
     """Survival exp(−(u/s)^k) for positive values; density ∝ exp(−|u/s|^k) for signed ones."""
 
-    signed: bool = False
-
     def log_density(self, local: LocalLaw, u: Array, peak: Peak, **parameters: Any) -> Array:
         s, k = parameters["s"], parameters["k"]
         # Each value is a cusp in the likelihood of `loc`. The density keeps it, but the gradient
@@ -150,7 +152,7 @@ class _Stretched(Family):
         # The limits keep the gradient finite at the origin, and far out where the density is 0.
         log_ratio = jnp.log(jnp.maximum(distance / s, 1e-140))
         decay = jnp.exp(jnp.minimum(k * log_ratio, 300.0))
-        if self.signed:
+        if isinstance(local, Gaussian):
             return -decay - jnp.log(2 * s) - gammaln(1 + 1 / k)
         return jnp.log(k / s) + (k - 1) * log_ratio - decay
 
@@ -196,6 +198,10 @@ STRETCHED = _Stretched(
 )
 MIXTURES = {family.name: family for family in (CHI2, INVERSE_CHI2, LOGNORMAL)}
 RIVALS = {family.name: family for family in (UNMIXED, STRETCHED)}
+
+
+def _own_family(name: str) -> Family:
+    return (MIXTURES | RIVALS)[name]
 
 
 def choose_families(wanted: Any, offered: Mapping[str, Family]) -> list[Family]:

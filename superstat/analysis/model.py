@@ -6,7 +6,7 @@ mode, and free of units.
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -83,6 +83,10 @@ class Model:
     free_loc: bool
     peak: Peak
     chosen: Mapping[str, dist.Distribution]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the programs, which are made again when they are needed."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def priors(self, scales: Scales) -> dict[str, dist.Distribution]:
         defaults = self.family.priors_for(scales)

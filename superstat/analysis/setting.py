@@ -46,7 +46,7 @@ class Setting:
         law = choose_local(local)
         support, offered = support_of(law), MIXTURES | {UNMIXED.name: UNMIXED}
         if isinstance(law, Gaussian) or not (support.start is None or support.is_discrete):
-            offered[STRETCHED.name] = replace(STRETCHED, signed=isinstance(law, Gaussian))
+            offered[STRETCHED.name] = STRETCHED
         free_loc = isinstance(local, str) and isinstance(law, Gaussian)
         return cls(law, free_loc, choose_families(families, offered), priors)
 

@@ -11,7 +11,8 @@ from superstat.data.record import Group, Record, Support
 from superstat.data.recording import Recording
 from superstat.errors import InputError
 
-MOST_BINS = 100_000
+MOST_BINS, MOST_UNEQUAL_BINS = 100_000, 2000
+_FEWEST_EQUAL = 50
 _FEWEST_FILLED = 3
 
 
@@ -48,7 +49,7 @@ def prepare_histogram(edges: Any, counts: Any, support: Support) -> Prepared:
     spread = _median(distances[distances > 0], counts[distances > 0])
     require_sizes(spread, nodes)
     record = Record(
-        groups=(Group(nodes, counts[None], 0, gaps),),
+        groups=_groups(nodes, counts, gaps),
         recordings=(WHOLE_NUMBERS if support.is_discrete else Recording(),),
         support=support,
         axis=Axis.of(nodes, support.start),
@@ -60,6 +61,20 @@ def prepare_histogram(edges: Any, counts: Any, support: Support) -> Prepared:
         offered=round(counts.sum()),
     )
     return Prepared(record, False, notes)
+
+
+def _groups(nodes: np.ndarray, counts: np.ndarray, gaps: np.ndarray) -> tuple[Group, ...]:
+    """Many bins of one width are a lattice, whose sum can be shortened."""
+    width = np.quantile(gaps[:, 0], 0.5, method="lower")
+    equal = np.all(np.isclose(gaps, width, rtol=1e-7, atol=0), axis=1)
+    equal &= equal.sum() >= _FEWEST_EQUAL
+    if np.sum(~equal) > MOST_UNEQUAL_BINS:
+        raise InputError(
+            f"A histogram may have {MOST_UNEQUAL_BINS:,} filled bins of unequal widths, and this "
+            f"has {np.sum(~equal):,}. Merge bins, or pass the values themselves to ss.fit."
+        )
+    parts = [(equal, np.full(2, width)), (~equal, gaps[~equal])]
+    return tuple(Group(nodes[on], counts[None, on], 0, own) for on, own in parts if on.any())
 
 
 def _median(values: np.ndarray, counts: np.ndarray) -> float:
