@@ -359,3 +359,7 @@ def test_the_summary_keeps_few_values_exactly_and_follows_signed_ones(float64):
     signed = stats.t(2, loc=50).rvs(300_000, random_state=0)
     found = ss.summarise(signed).log_likelihood(dist.StudentT(2.0, 50.0))
     assert float(found) == pytest.approx(stats.t(2, loc=50).logpdf(signed).sum(), abs=0.01)
+    # A narrow peak far from 0, and one dropout.
+    far = np.append(stats.t(5, 50, 0.02).rvs(100_000, random_state=0), 0.0)
+    found = ss.summarise(far).log_likelihood(dist.StudentT(5.0, 50.0, 0.02))
+    assert float(found) == pytest.approx(stats.t(5, 50, 0.02).logpdf(far).sum(), abs=0.01)

@@ -17,6 +17,7 @@ WAITS = stats.lomax(3).rvs(400, random_state=0)
 RETURNS = stats.t(3).rvs(400, random_state=0)
 COUNTS = np.random.default_rng(0).poisson(3, 400)
 TIED = np.where(np.arange(400) % 2, RETURNS, 0.0)
+SPIKED = np.append(np.zeros(1000), stats.expon(0, 4).rvs(9000, random_state=0).round(1))
 PRIOR = dist.LogNormal()
 
 
@@ -60,6 +61,9 @@ def test_any_kind_of_column_gives_the_same_values(column):
         (TIED, {"local": "gaussian"}, r"200 of the 400 values \(50.0%\) are exactly 0"),
         (TIED.round(6), {"local": "gaussian"}, "ties would drive the fit"),
         (abs(TIED), {"resolution": 0}, "ties would drive the fit"),
+        (SPIKED, {}, "exactly 0.*ties would drive the fit"),
+        (WAITS, {"censored": WAITS > 1, "xmax": 3}, "may lie beyond xmax"),
+        (WAITS, {"priors": {"n": stats.gamma(3)}}, "prior of 'n'.*NumPyro distribution"),
         (WAITS, {"local": "lomax"}, 'local must be "exponential"'),
         (WAITS, {"local": ss.local.Gaussian(dim=3)}, "Maxwell"),
         (WAITS, {"local": ss.local.Pareto(1.0)}, "values >= 1"),

@@ -120,6 +120,9 @@ def test_a_free_mixing_density_finds_two_levels_and_covers_a_chi2_law():
         assert np.all(abs(peaks[name] - truths) < 4.5 * errors)
     assert "2 separate peaks" in repr(levels)
 
+    assert not levels.light_tails
+    assert ss.fit_mixing(rng.random(3000), "exponential").light_tails
+
     truth, widths = stats.gamma(3, scale=0.5), []
     for size in (20_000, 400):
         found = ss.fit_mixing(waits(size), "exponential")

@@ -1,5 +1,7 @@
 """Finding how values were recorded, and reducing them to nodes. Nothing here compiles."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -124,6 +126,13 @@ def test_a_cut_conditions_at_the_edge_of_the_first_cell_kept(xmin, rounding, edg
     record = prepared(np.float32(waits(5000).round(1)).astype(float), xmin=xmin).record
     record = type(record)(**vars(record) | {"rounding": rounding})
     assert record.window(0)[0, :2] == pytest.approx([edge, edge])
+
+
+def test_a_steep_law_on_a_lattice_is_not_taken_for_a_spike_of_zeros():
+    rng = np.random.default_rng(0)
+    for size, shape, scale in product([500, 50_000], [0.3, 0.5, 1], [0.3, 3, 30]):
+        values = np.floor(scale * rng.weibull(shape, size))
+        assert prepared(values, dependence=False).record.count == size
 
 
 def test_float_noise_loses_no_value_at_a_limit():

@@ -177,5 +177,7 @@ def _problems(fits: Mapping[str, Fitted], ranking: Ranking) -> list[str]:
                 if name in ranking.plausible
                 else "It is ruled out anyway, but do not quote its estimates."
             )
+            if one.model.free_loc and name in ranking.plausible:
+                advice += " If you know the centre, fix it, as in local=ss.local.Gaussian(loc=0)."
             notes.append(f"{name} did not converge. {problems[0].split('. ')[0]}. {advice}")
     return notes

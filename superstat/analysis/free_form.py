@@ -16,6 +16,7 @@ from superstat.analysis.free_result import MixingFit
 from superstat.analysis.likelihood import MAX_ERROR, Likelihood, table_of
 from superstat.analysis.model import Model
 from superstat.analysis.posterior import evenly
+from superstat.analysis.ranking import tails_are_light
 from superstat.analysis.setting import Setting
 from superstat.analysis.spans import choose_rule
 from superstat.data.record import Record
@@ -85,7 +86,9 @@ def fit_mixing(
         # A quick fit of two families settles the rounding rule, `loc` and the dependence.
         record, modes = setting.modes(setting.models(record), record, rounding, notes)
         mode = max(modes.values(), key=lambda one: one.log_likelihood)
-        scores = Variation.of(terms_at(mode, record)[1:], record.weights, is_dependent)
+        terms = terms_at(mode, record)
+        scores = Variation.of(terms[1:], record.weights, is_dependent)
+        is_light = tails_are_light(mode, terms, record, is_dependent)
         inflation = Widening.of(scores, mode.factor).inflation * scores.caution()
         model = replace(mode.likelihood.model, family=UNMIXED)
         if model.free_loc:
@@ -125,7 +128,7 @@ def fit_mixing(
         draws = replace(draws, sampler_problems=(problem,))
     beta = np.exp(model.scales.log_beta + grid)
     power = 1 if record.support.is_discrete else -1
-    result = MixingFit(beta, draws, record.count, record.count / inflation, notes, power)
+    result = MixingFit(beta, draws, record.count, record.count / inflation, notes, power, is_light)
     result.warn_if_unconverged()
     return result
 

@@ -30,6 +30,7 @@ class MixingFit:
         draws: Its site "mass" holds the probability of each point of the grid.
         power: Of β, whose mean gives a peak's place: 1 for counts, else −1. That mean sets the
             size of the peak's values, so smoothing does not move it.
+        light_tails: Whether the tails are lighter than the local law's, so that no f(β) fits.
     """
 
     beta: np.ndarray
@@ -38,6 +39,7 @@ class MixingFit:
     effective_count: float
     notes: list[str]
     power: int
+    light_tails: bool
 
     @property
     def converged(self) -> bool:
@@ -116,7 +118,8 @@ class MixingFit:
 
     def to_dict(self) -> dict[str, Any]:
         facts = {
-            name: getattr(self, name) for name in ("count", "effective_count", "converged", "notes")
+            name: getattr(self, name)
+            for name in ("count", "effective_count", "converged", "light_tails", "notes")
         }
         return facts | {
             "peaks": self.peaks.to_dict("records"),
@@ -127,6 +130,11 @@ class MixingFit:
         peaks = self._peak_draws()
         found = f"{len(peaks)} separate peaks" if len(peaks) > 1 else "no more than one sure peak"
         opening = "NOT CONVERGED: do not trust this fit. " * (not self.converged)
+        if self.light_tails:
+            opening += (
+                "The tails are lighter than the local law's, so no f(β) fits these values, and "
+                "what follows is only the nearest miss. "
+            )
         opening += f"From {self.count:,} values, f(β) shows {found}. Medians with 95% intervals:"
         lines = [textwrap.fill(opening, WIDTH), ""]
         if len(peaks) > 1:

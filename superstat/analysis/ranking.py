@@ -50,14 +50,14 @@ def rank(
         if (_allows_no_mixing if name == "unmixed" else _is_small)(gap)
     ]
     mixtures = [fits[name] for name in names if fits[name].model.family.has_mixing]
-    light = any(_tails_are_light(one, record, is_dependent) for one in mixtures)
+    light = any(tails_are_light(one.mode, one.terms, record, is_dependent) for one in mixtures)
     if "unmixed" in plausible:
         plausible.sort(key=lambda name: name != "unmixed")
         gaps = {name: gaps[name] for name in ["unmixed", *names]}
     if light or "unmixed" in plausible:
         return Ranking(gaps, plausible, False, light)
     if not mixtures or unmixed is None:
-        return Ranking(gaps, plausible, True if mixtures else None, light)
+        return Ranking(gaps, plausible, None, light)
 
     best = mixtures[0]
     if "unmixed" in fits:
@@ -76,15 +76,16 @@ def rank(
     return Ranking(gaps, plausible, bool(has_mixing), light)
 
 
-def _tails_are_light(fitted: Fitted, record: Record, is_dependent: bool) -> bool:
+def tails_are_light(mode: Mode, terms: np.ndarray, record: Record, is_dependent: bool) -> bool:
     """The score test: would the likelihood rise further if β's variance could be negative?"""
-    model, width = fitted.model, fitted.model.family.width
+    model = mode.likelihood.model
+    width = model.family.width
     if width is None or width.parameter in model.chosen:
         return False
-    values = model.parameters(fitted.mode.position[None])
+    values = model.parameters(mode.position[None])
     variance = width.variance(values[width.parameter][0])
     index, counts = model.names.index(width.parameter), record.weights.sum(axis=0)
-    own, others = fitted.terms[1 + index], np.delete(fitted.terms[1:], index, axis=0)
+    own, others = terms[1 + index], np.delete(terms[1:], index, axis=0)
     # Only what the other parameters cannot make up for counts.
     shared = np.linalg.lstsq((others * counts) @ others.T, (others * counts) @ own)[0] @ others
     terms = (own - shared) / (width.power * variance)

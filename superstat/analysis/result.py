@@ -39,7 +39,7 @@ class Fit(Mapping[str, Draws]):
         tail_check: For each family and `threshold`: the `observed` and `expected` numbers of values
             beyond it, the 99% band from `lower` to `upper`, their `ratio`, and whether it is a
             `miss`: outside the band, and off by more than a factor of 2.
-        has_mixing: Whether the data need a fluctuating β. None if no mixing family was fitted.
+        has_mixing: Whether the data need a fluctuating β. None if there was nothing to compare.
         light_tails: Whether the tails are lighter than the local law's, which no mixing can give.
         dependent: Whether the errors allow for dependence.
         effective_count: How many independent values would tell as much.
@@ -218,9 +218,15 @@ class Fit(Mapping[str, Draws]):
 
         if side not in SIDES:
             raise InputError(f"side must be one of {SIDES}, not {side!r}.")
-        names = [families] if isinstance(families, str) else list(families or self.plausible)
+        names = (
+            [families]
+            if isinstance(families, str)
+            else list(self.plausible if families is None else families)
+        )
         if unknown := [name for name in names if name not in self]:
             raise InputError(f"The family {unknown[0]!r} was not fitted. These were: {list(self)}.")
+        if not names:
+            raise InputError(f"families is empty. Name some of {list(self)}.")
         parts = []
         for name in names:
             model, positions = self.posteriors[name]

@@ -6,7 +6,6 @@ from numbers import Real
 from typing import Any, Self
 
 import numpy as np
-from numpyro import distributions as dist
 
 from superstat.analysis.families import (
     MIXTURES,
@@ -121,7 +120,9 @@ class Setting:
                 "the local law and the priors."
             )
         notes += [
-            f"{name} cannot give these values at all." for name in models if name not in modes
+            f"{name} is left out: no start was found at which it gives all the values."
+            for name in models
+            if name not in modes
         ]
         step = max((one.gaps.min() for one in record.groups if one.is_rounded), default=0.0)
         if not _is_auto(rounding) or step < _COARSE * record.spread:
@@ -197,7 +198,7 @@ def _by_family(priors: Any, parameters: dict[str, list[str]]) -> dict[str, dict[
             f'priors must be a dict such as {{"chi2": {{"n": dist.LogNormal(2, 1)}}}}: {priors!r}.'
         )
     for key, entry in sorted(priors.items(), key=lambda item: isinstance(item[1], Mapping)):
-        is_shared = isinstance(entry, dist.Distribution)
+        is_shared = not isinstance(entry, Mapping)
         own = {key: entry} if is_shared else entry
         takers = [k for k, names in parameters.items() if (key in names if is_shared else k == key)]
         check_priors(own, key)

@@ -67,7 +67,7 @@ def prepare_values(column: np.ndarray, kept: np.ndarray, reading: Reading) -> Pr
             "and xmax. The fit and its probabilities are conditional on that."
         )
     _require_enough(values, len(column), offered, reading)
-    sides = _sides(reading.censored, kept, notes)
+    sides = _sides(reading, kept, notes)
     batches = _batches(reading.cluster, kept, len(values))
 
     recordings, sources = _recordings(values, reading)
@@ -121,8 +121,8 @@ def require_sizes(spread: float, values: np.ndarray) -> None:
         )
 
 
-def _sides(censored: Any, kept: np.ndarray, notes: list[str]) -> np.ndarray | None:
-    if censored is None:
+def _sides(reading: Reading, kept: np.ndarray, notes: list[str]) -> np.ndarray | None:
+    if (censored := reading.censored) is None:
         return None
     flags = np.asarray(censored)
     is_boolean = flags.dtype == bool or (flags.dtype == object and bool in map(type, flags.flat))
@@ -143,8 +143,18 @@ def _sides(censored: Any, kept: np.ndarray, notes: list[str]) -> np.ndarray | No
             f"A fit needs at least {FEWEST_VALUES} values that are not censored, but there are "
             f"{np.count_nonzero(sides == 0)}. In censored=, True marks a value as censored."
         )
-    for side, word in [(1, "least"), (-1, "most")]:
+    limits = [
+        (1, "least", "xmax", reading.xmax < reading.support.high),
+        (-1, "most", "xmin", reading.xmin > reading.support.low),
+    ]
+    for side, word, limit, cuts in limits:
         if number := int(np.sum(sides == side)):
+            if cuts:
+                raise InputError(
+                    f"The truth behind a censored value may lie beyond {limit}, so the two cannot "
+                    f"be used together. Leave {limit} out, and instead set the values beyond it to "
+                    "that limit and mark them as censored too."
+                )
             notes.append(f"{counted(number, 'censored value')}: the truth is at {word} as large.")
     return sides
 
@@ -247,7 +257,7 @@ def _by_cell(
     if tie and recording.digits:
         tie = find_tie(values, tie.value, at_start, recording.gaps(np.array([tie.value])).max())
     if tie:
-        check_tie(tie, count, recording.lattice is None, at_start)
+        check_tie(tie, count, recording.lattice is None, at_start, reading.resolution is None)
     if recording.digits:
         yield from _by_decade(values, recording)
     elif recording.lattice or tie is None:

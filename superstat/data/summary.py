@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from superstat.data.bins import Axis, binned
+from superstat.data.bins import Axis, binned, middle
 from superstat.data.columns import as_column
 from superstat.data.gauss import rule_for_panels
 from superstat.data.lattice import thinned
 from superstat.errors import InputError
 
 _ORDER = 6
+_FAR = 5.0
+_CHUNK = 2**18
 _SIZES = (4 * _ORDER, 2**16)
 
 
@@ -27,7 +29,7 @@ class Summary:
     weights: np.ndarray
     count: int
     missing: int
-    _finer: tuple[np.ndarray, np.ndarray] = field(repr=False)
+    _values: np.ndarray = field(repr=False)
 
     def __repr__(self) -> str:
         left_out = f" ({self.missing:,} missing ones left out)" * bool(self.missing)
@@ -38,15 +40,13 @@ class Summary:
         return (self.weights * _log_prob(law, self.nodes)).sum()
 
     def error(self, law: Any) -> float:
-        """How far `log_likelihood(law)` lies from a sum over some thousands of nodes.
+        """How far `log_likelihood(law)` lies from the sum over the values themselves.
 
         It is meant for float64, as a float32 law has too few digits for so long a sum.
         """
-        rough, fine = (
-            weights @ np.asarray(_log_prob(law, nodes), float)
-            for nodes, weights in [(self.nodes, self.weights), self._finer]
-        )
-        return float(abs(rough - fine))
+        parts = (self._values[at : at + _CHUNK] for at in range(0, self.count, _CHUNK))
+        exact = sum(np.asarray(law.log_prob(part), float).sum() for part in parts)
+        return float(abs(self.weights @ np.asarray(_log_prob(law, self.nodes), float) - exact))
 
 
 def _log_prob(law: Any, nodes: np.ndarray) -> Any:
@@ -73,11 +73,13 @@ def summarise(values: Any, size: int = 256) -> Summary:
         raise InputError("There is nothing to summarise: the values are empty, or all missing.")
     is_few = len(np.unique(thinned(present, 2 * size))) <= size
     nodes, counts = np.unique(present, return_counts=True) if is_few else (present, present)
-    finer = nodes, weights = nodes, counts.astype(float)
+    weights = counts.astype(float)
     if len(nodes) > size:
-        axis = Axis.of(present, None if present.min() < 0 else 0.0)
+        # A law is smooth in the log of the distance from 0, or else from a peak far away from it.
+        centre, spread = middle(present)
+        axis = Axis.of(present, None if present.min() < 0 or centre > _FAR * spread else 0.0)
         nodes, by_batch = binned(present, np.zeros(len(present), np.int8), 1, axis)
-        finer = nodes, weights = nodes, by_batch[0]
+        weights = by_batch[0]
         width = np.ptp(axis.position(nodes)) / (size // _ORDER - 3)
         if len(nodes) > size:
             nodes, weights = short_rule(axis, nodes, weights, width)
@@ -86,7 +88,7 @@ def summarise(values: Any, size: int = 256) -> Summary:
         np.append(nodes, np.full(filling, nodes[weights.argmax()])),
         np.pad(weights, (0, filling)),
     )
-    return Summary(nodes, weights, len(present), len(column) - len(present), finer)
+    return Summary(nodes, weights, len(present), len(column) - len(present), present)
 
 
 def short_rule(

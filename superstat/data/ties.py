@@ -9,6 +9,7 @@ from superstat.errors import InputError
 
 _FEWEST = 5
 _NEXT_CELLS = 5.5
+_LEVEL = 1.5
 # How many times denser than their neighbours ties may be, in a guessed cell and in a known one.
 _CROWDED, _FAR_TOO_CROWDED = 5.0, 50.0
 _MOST_IN_GUESSED_CELL = 0.1
@@ -19,6 +20,7 @@ class Tie(NamedTuple):
     size: int
     gaps: np.ndarray  # Its cell reaches half of these down and up.
     crowding: float
+    excess: float  # On a lattice: how many more it holds than the cells beside it can explain.
 
 
 def find_tie(values: np.ndarray, peak: float | None, at_start: bool, step: float) -> Tie | None:
@@ -35,6 +37,7 @@ def find_tie(values: np.ndarray, peak: float | None, at_start: bool, step: float
     if size < (1 if at_start else 2) or not len(distances):
         return None
     neighbours = min(max(min(size, len(distances) // 8), 20), (len(distances) + 1) // 2)
+    excess = _excess(size, distances, step, at_start) if step else 0.0
     distances.partition(neighbours - 1)
     # A zero is less than anything else that was recorded.
     width = step or distances[:neighbours].min()
@@ -42,21 +45,41 @@ def find_tie(values: np.ndarray, peak: float | None, at_start: bool, step: float
     gaps = np.array([0.0, 2 * width] if at_start else [width, width])
     # On a coarse lattice the next cells hold the neighbours, and the first may hold any share.
     is_coarse = distances[neighbours - 1] <= _NEXT_CELLS * step
-    return Tie(peak, size, gaps, 0.0 if is_coarse else float(size / width * reach / neighbours))
+    crowding = 0.0 if is_coarse else float(size / width * reach / neighbours)
+    return Tie(peak, size, gaps, crowding, excess)
 
 
-def check_tie(tie: Tie, count: int, is_guessed: bool, at_start: bool) -> None:
-    """Stop where the ties would move the fit by more than its errors."""
-    share = tie.size / count
-    crowded = tie.crowding > (_CROWDED if is_guessed else _FAR_TOO_CROWDED)
-    drives = crowded and share > min(0.02, 3 / count**0.5)
-    if tie.size < _FEWEST or not (drives or (is_guessed and share > _MOST_IN_GUESSED_CELL)):
+def _excess(size: int, distances: np.ndarray, step: float, at_start: bool) -> float:
+    """A steep peak shows in the next four cells too. Where those are level, it is a spike."""
+    near = np.count_nonzero(distances < 2.5 * step)
+    far = np.count_nonzero(distances < 4.5 * step) - near
+    if far < 20 or near > _LEVEL * far:
+        return 0.0
+    steepest = max((near + 2 * near**0.5) / (far - 2 * far**0.5), 1.0)
+    beside = near / (2 if at_start else 4)
+    return float(size - beside) if size > 1.3 * steepest**3 * beside + 4 * size**0.5 else 0.0
+
+
+def check_tie(tie: Tie, count: int, is_guessed: bool, at_start: bool, is_auto: bool) -> None:
+    """Stop where the ties would move the fit by more than its errors.
+
+    A user who gives the resolution has the last word on a spike that is only some times too high.
+    """
+    share, many = tie.size / count, max(min(0.02 * count, 3 * count**0.5), _FEWEST - 1)
+    crowded = tie.crowding > (_CROWDED if is_guessed else _FAR_TOO_CROWDED) and tie.size > many
+    too_many = is_guessed and share > _MOST_IN_GUESSED_CELL and tie.size >= _FEWEST
+    if not (crowded or too_many or (is_auto and tie.excess > max(many, 0.02 * count))):
         return
-    leave = "with xmin= just above it" if at_start else f"as values[values != {tie.value:.12g}]"
+    if at_start:
+        cure = "If they are events of another kind, leave them out, with xmin just above them."
+    else:
+        cure = (
+            "For returns of prices that move in ticks, fit the differences of the prices, with "
+            'rounding="difference". Leave the ties out only if they are events of another kind: '
+            "the hole would lower q."
+        )
     raise InputError(
         f"{tie.size:,} of the {count:,} values ({share:.1%}) are exactly {tie.value:.12g}, and no "
-        "rounding of the others accounts for that. These ties would drive the fit. If they are "
-        f"events of another kind, leave them out, {leave}. If they come from rounding, give its "
-        "step as resolution=. For returns of prices that move in ticks, fit the differences of "
-        'the prices, with rounding="difference".'
+        f"rounding of the others accounts for that. These ties would drive the fit. {cure} If they "
+        "do come from rounding, give its step as resolution=."
     )
