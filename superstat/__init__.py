@@ -13,6 +13,10 @@ if TYPE_CHECKING:
     from superstat.analysis.free_form import fit_mixing
     from superstat.analysis.free_result import MixingFit
     from superstat.analysis.result import Fit
+    from superstat.analysis.series.fit import fit_series
+    from superstat.analysis.series.kurtosis import LocalKurtosis, local_kurtosis
+    from superstat.analysis.series.result import Series
+    from superstat.analysis.series.simulation import simulate
     from superstat.data.summary import Summary, summarise
     from superstat.errors import ConvergenceWarning, InputError, ModelError
     from superstat.laws import local, mixing
@@ -45,11 +49,13 @@ __all__ = [
     "Fit",
     "HMCKernel",
     "InputError",
+    "LocalKurtosis",
     "Metropolis",
     "MixingFit",
     "ModelError",
     "QExponential",
     "QGaussian",
+    "Series",
     "Summary",
     "Superstatistics",
     "compare_samplers",
@@ -59,14 +65,17 @@ __all__ = [
     "fit",
     "fit_binned",
     "fit_mixing",
+    "fit_series",
     "joint",
     "load",
     "local",
+    "local_kurtosis",
     "log_q",
     "markov",
     "mixing",
     "sample",
     "save",
+    "simulate",
     "summarise",
 ]
 
@@ -81,12 +90,14 @@ _MODULES = {
     "Fit": "analysis.result",
     "HMCKernel": "sampling.kernel",
     "InputError": "errors",
+    "LocalKurtosis": "analysis.series.kurtosis",
     "Metropolis": "sampling.metropolis",
     "MixingFit": "analysis.free_result",
     "ModelError": "errors",
     "QExponential": "laws.q_exponential",
     "QGaussian": "laws.q_gaussian",
     "Summary": "data.summary",
+    "Series": "analysis.series.result",
     "Superstatistics": "laws.marginal",
     "compare_samplers": "sampling.compare",
     "convert": "laws.conversions",
@@ -95,14 +106,17 @@ _MODULES = {
     "fit": "analysis.fit",
     "fit_binned": "analysis.fit",
     "fit_mixing": "analysis.free_form",
+    "fit_series": "analysis.series.fit",
     "joint": "laws.joint",
     "load": "report.store",
     "local": "laws",
+    "local_kurtosis": "analysis.series.kurtosis",
     "log_q": "laws.q_functions",
     "mixing": "laws",
     "sample": "sampling.sample",
     "save": "report.store",
     "summarise": "data.summary",
+    "simulate": "analysis.series.simulation",
 }
 
 

@@ -10,6 +10,7 @@ from superstat.markov.constructions import (
     cumulative_maximum,
     metropolis_hastings,
 )
+from superstat.markov.hidden import HiddenStates, hidden_states
 from superstat.markov.moves import Move, change_one, step_one
 from superstat.markov.states import sample_states
 from superstat.markov.walk import Average, Walk
@@ -18,11 +19,13 @@ __all__ = [
     "Average",
     "Chain",
     "CumulativeMaximum",
+    "HiddenStates",
     "MetropolisChain",
     "Move",
     "Walk",
     "change_one",
     "cumulative_maximum",
+    "hidden_states",
     "metropolis_hastings",
     "sample_states",
     "step_one",

@@ -48,7 +48,7 @@ def refuse_entries(name: str, values: np.ndarray, bad: np.ndarray, rule: str) ->
         raise InputError(f"{rule}, but {where} = {values[index]}.")
 
 
-def _array(name: str, values: Any) -> np.ndarray:
+def real_array(name: str, values: Any) -> np.ndarray:
     if callable(values):
         raise InputError(f"{name} must be an array with a value for each state, not a function.")
     try:
@@ -76,7 +76,7 @@ def transition_matrix(name: str, values: Any, by_rows: bool = False) -> np.ndarr
     if sparse.issparse(values):
         _limit_size(name, values.shape)
         values = values.toarray()
-    given = _array(name, values)
+    given = real_array(name, values)
     if given.ndim != 2 or given.shape[0] != given.shape[1] or not given.size:
         raise InputError(
             f"{name} must be a square matrix of one state or more, but its shape is {given.shape}."
@@ -111,7 +111,7 @@ def transition_matrix(name: str, values: Any, by_rows: bool = False) -> np.ndarr
 
 def vector(name: str, values: Any, size: int | None = None) -> np.ndarray:
     """A float64 copy with an entry for each state."""
-    array = _array(name, values)
+    array = real_array(name, values)
     if array.ndim != 1 or not array.size or size not in (None, len(array)):
         expected = "be a vector that is not empty" if size is None else f"have the shape ({size},)"
         raise InputError(
@@ -162,7 +162,7 @@ def count(name: str, value: Any, least: int = 0) -> int:
 
 
 def states(name: str, values: Any, size: int) -> np.ndarray:
-    array = _array(name, values)
+    array = real_array(name, values)
     rule = f"States are whole numbers from 0 to {size - 1}"
     if array.dtype.kind not in "iu":
         raise InputError(f"{rule}, but {name} has the type {array.dtype}.")

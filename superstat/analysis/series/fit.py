@@ -1,0 +1,260 @@
+"""`fit_series`: the hidden β(t) of a series, and its time scale."""
+
+import math
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from scipy import special
+
+from superstat.analysis.families import MIXTURES, Family, choose_families
+from superstat.analysis.series import forecast, sampler
+from superstat.analysis.series.check import check_memory
+from superstat.analysis.series.model import BATCH, Model
+from superstat.analysis.series.observations import LOCAL_LAWS, Observations, name_of_local, observe
+from superstat.analysis.series.refinement import LANES, Pair, Refinement, compile_usual_sizes
+from superstat.analysis.series.result import Series
+from superstat.analysis.series.track import track_beta
+from superstat.errors import ConvergenceWarning, InputError
+from superstat.laws.mixing_parts import check_mixing, levels_of, members, range_of
+from superstat.sampling.arguments import require_count
+from superstat.sampling.draws import Draws
+from superstat.sampling.progress import progress_bar
+
+_DECISIVE = 50.0  # Nats of lead, beyond which the Laplace fit of T = 1 is good enough.
+_CLEAR = 2.0  # Nats, and errors.
+_FEWEST_IN_FIRST_CELL = 20
+
+
+class Posterior(NamedTuple):
+    draws: Draws
+    points: np.ndarray  # Unconstrained, with the chains in turn.
+    log_evidence: float
+    error: float
+
+    def spread_out(self, count: int) -> np.ndarray:
+        return self.points[np.linspace(len(self.points) - 1, 0, count, endpoint=False).astype(int)]
+
+
+def fit_series(
+    x: Any,
+    local: Any = "gaussian",
+    families: Any = None,
+    seed: int = 0,
+    *,
+    trend: Any = None,
+    period: Any = None,
+    resolution: Any = "auto",
+    rounding: str = "auto",
+    drop_stuck: bool = True,
+    progress: bool | None = None,
+) -> Series:
+    """Fit a β that stays with the probability 1 − 1/T at each step, and else is redrawn from f(β).
+
+    Args:
+        x: Values at equal steps of time, with NaN for a gap.
+        local: "gaussian", which has a mean and AR(1) dynamics; "exponential"; or "poisson".
+        families: Some of "chi2", "inverse_chi2" and "lognormal", or `Family` records. The default
+            is all three.
+        seed: The same seed gives the same result on the same machine.
+        trend: "linear", or the degree of a polynomial, to take out first.
+        period: The length of a cycle in samples, or a list of them, to take out first.
+        resolution: The step that the values were rounded to, or 0 for continuous ones.
+        rounding: "nearest", "down" or "up". By default the data choose, where they can.
+        drop_stuck: Treat values as gaps where they repeat more than rounding can explain.
+        progress: Show a progress bar. The default shows one on long runs.
+
+    Raises:
+        InputError: For bad arguments, and for values that the local law cannot give.
+    """
+    import pandas as pd
+
+    name = name_of_local(local, LOCAL_LAWS, "fit_series")
+    chosen = choose_families(families, MIXTURES)
+    require_count("seed", seed, least=0, most=2**63 - 1)
+    observations = observe(x, name, resolution, rounding, drop_stuck, trend, period)
+    rng = np.random.default_rng(seed)
+
+    with jax.enable_x64(True), progress_bar("fit_series", progress) as report:
+        for family in chosen:
+            _require_smooth(observations, family)
+        refinement = _begin(observations, rounding, partial(Refinement, families=chosen, rng=rng, report=report))
+        observations = refinement.observations
+        posteriors = _posteriors(refinement, seed)
+        log_bayes_factor = _against_independence(refinement, posteriors)
+        ranking = pd.DataFrame(_ranking(refinement, posteriors), [each.name for each in chosen])
+        order = np.argsort(-ranking["log_evidence"].to_numpy(), kind="stable")
+        outlooks = {
+            chosen[i].name: forecast.outlook_of(
+                refinement, refinement.pairs[i].slow, posteriors[i].spread_out(forecast.DRAWS)
+            )
+            for i in order
+            if ranking["plausible"].iloc[i]
+        }
+        best = order[0]
+        beta = track_beta(refinement, refinement.pairs[best].slow, refinement.surveys[best])
+        report("checking the fit", 0, 0)
+        check = check_memory(observations, outlooks[chosen[best].name], rng)
+
+    lags = pd.RangeIndex(1, len(check.columns["observed"]) + 1, name="lag")
+    series = Series(
+        local=name,
+        count=int(observations.seen.sum()),
+        draws={chosen[i].name: posteriors[i].draws for i in order},
+        ranking=ranking.iloc[order].rename_axis("family"),
+        log_bayes_factor=log_bayes_factor,
+        beta=pd.DataFrame(beta, x.index if isinstance(x, pd.Series) else None),
+        autocorrelation=pd.DataFrame(check.columns, lags),
+        misfits=check.misfits,
+        notes=(*observations.notes, f"The grid in log β has {refinement.grid.size} nodes."),
+        baseline=observations.baseline,
+        resolution=observations.step,
+        origin=observations.origin,
+        rounding=observations.rounding,
+        outlooks=outlooks,
+        seed=int(seed),
+    )
+    series = replace(series, notes=(*_cautions(series), *series.notes))
+    if series.problems:
+        listed = "".join(f"\n- {problem}" for problem in series.problems)
+        warnings.warn(f"This fit cannot be trusted:{listed}", ConvergenceWarning, stacklevel=2)
+    return series
+
+
+def _require_smooth(observations: Observations, family: Family) -> None:
+    """A sum over a grid cannot follow an edge or a single level."""
+    if family.name in MIXTURES:
+        return
+    start = Model(observations, family, True).guess
+    try:
+        law = family.mixing(**start)
+    except TypeError as error:
+        raise InputError(f"The priors of {family.name!r} do not suit its law: {error}") from error
+    check_mixing(law)
+    low, high = range_of(law)
+    if any(map(levels_of, members(law))) or low or (high is not None and high < math.inf):
+        raise InputError(
+            f"fit_series needs a density that is smooth for all β > 0, and that of {family.name!r} "
+            "has edges or levels. For levels, see ss.markov.hidden_states."
+        )
+    if taken := {"T", "loc", "phi", "tau", "T_over_tau"} & set(start):
+        raise InputError(f"Rename the parameters {sorted(taken)} of {family.name!r}: they are taken.")
+
+
+def _begin(
+    observations: Observations, rounding: str, refine: Callable[[Observations], Refinement]
+) -> Refinement:
+    """Only the first cell of an exponential law shows which way its values were rounded."""
+    refinement = refine(observations)
+    compile_usual_sizes(refinement)
+    values, step = observations.values, observations.step
+    if rounding != "auto" or observations.local != "exponential" or not step or observations.origin:
+        return refinement
+    if np.count_nonzero(values <= 1.5 * step) < _FEWEST_IN_FIRST_CELL:
+        return refinement
+    rule = "down" if (values == 0).any() else "up"
+    notes = (*observations.notes, f"They fit best as rounded {rule}.")
+    other = refine(replace(observations, rounding=rule, notes=notes))
+    own, rival = (max(pair.slow_mode.height for pair in each.pairs) for each in (refinement, other))
+    return other if rival > own + _CLEAR else refinement
+
+
+def _posteriors(refinement: Refinement, seed: int) -> list[Posterior]:
+    """The grid is settled about the modes, and then tested at the draws themselves."""
+    refinement.settle()
+    for is_last in (False, False, True):
+        posteriors = [sample_family(refinement, pair, seed) for pair in refinement.pairs]
+        points = [
+            np.vstack([pair.slow_mode.mode, posterior.spread_out(LANES - 2)])
+            for pair, posterior in zip(refinement.pairs, posteriors, strict=True)
+        ]
+        was_settled = refinement.error <= 1
+        if refinement.holds_at(points):
+            return posteriors
+        if is_last or not was_settled:
+            break
+        refinement.settle(points)
+    problem = (
+        f"The likelihood still moves when the grid of {refinement.grid.size} nodes is refined. "
+        "Look for wild values or long runs of one value. Very large counts do this too."
+    )
+    return [
+        each._replace(draws=replace(each.draws, sampler_problems=(problem,))) for each in posteriors
+    ]
+
+
+def sample_family(refinement: Refinement, pair: Pair, seed: int) -> Posterior:
+    started, model = time.perf_counter(), pair.slow
+
+    def density(points: np.ndarray) -> np.ndarray:
+        parts = []
+        for part in np.split(points, range(BATCH, len(points), BATCH)):
+            refinement.report(f"sampling {model.family.name}", len(parts) * BATCH, len(points))
+            parts.append(model.log_density(part, refinement.grid))
+        return np.concatenate(parts)
+
+    def as_draws(chains: sampler.Chains) -> Draws:
+        points = chains.points.reshape(-1, chains.points.shape[2])
+        sites = {k: v.reshape(chains.points.shape[:2]) for k, v in model.sites(points).items()}
+        return Draws(
+            sites=sites,
+            stats=chains.stats,
+            sampler="metropolis",
+            settings="Independence Metropolis from the Laplace fit",
+            seed=int(seed),
+            warmup=(chains.evaluations - len(points)) // sampler.CHAINS,
+            gradients=chains.evaluations,
+            compile_seconds=0.0,
+            run_seconds=time.perf_counter() - started,
+            inverse_mass=np.cov(points.T),
+            unjudged=("q_mixing",),
+        )
+
+    draws, chains = sampler.run(density, pair.slow_mode, refinement.rng, as_draws)
+    points = chains.points.swapaxes(0, 1).reshape(-1, chains.points.shape[2])
+    return Posterior(draws, points, *chains.sample.evidence())
+
+
+def _against_independence(refinement: Refinement, posteriors: list[Posterior]) -> float:
+    slow, fast = special.logsumexp([each.log_evidence for each in posteriors]), []
+    for pair in refinement.pairs:
+        log_evidence = pair.fast_mode.log_evidence
+        if log_evidence > slow - _DECISIVE:
+            refinement.report("comparing with T = 1", 0, 0)
+            density = partial(pair.fast.log_density, grid=refinement.grid)
+            log_evidence = sampler.log_evidence(density, pair.fast_mode, refinement.rng)
+        fast.append(log_evidence)
+    return float(slow - special.logsumexp(fast))
+
+
+def _ranking(refinement: Refinement, posteriors: list[Posterior]) -> dict[str, np.ndarray]:
+    """The error of a lead is from its scatter over stretches of the series, and Monte Carlo."""
+    evidence, noise = np.transpose([(each.log_evidence, each.error) for each in posteriors])
+    best = np.argmax(evidence)
+    scores = np.array([survey.scores for survey in refinement.surveys])
+    scatter = np.var(scores - scores[best], axis=1, ddof=1) * scores.shape[1]
+    error = np.sqrt(scatter + noise**2 + noise[best] ** 2) * (np.arange(len(scores)) != best)
+    lag = evidence[best] - evidence
+    plausible = lag <= np.maximum(_CLEAR * error, _CLEAR)
+    return {"log_evidence": 0.0 - lag, "error": error, "plausible": plausible}
+
+
+def _cautions(series: Series) -> list[str]:
+    draws, cautions = series[series.best], []
+    if not series.has_time_scale:
+        return cautions
+    T = np.median(draws["T"])
+    short = max(np.median(draws["tau"]), 1) if "tau" in draws else 1
+    if T < 3 * short:
+        cautions.append(
+            "β changes about as fast as the values relax, so the two time scales are not apart as "
+            "superstatistics assumes."
+        )
+    if len(series.beta) < 20 * T:
+        cautions.append("The series holds fewer than 20 time scales, so the priors matter.")
+    return cautions

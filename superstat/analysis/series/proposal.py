@@ -1,0 +1,119 @@
+"""A proposal that imitates a posterior in a few dimensions, learnt from values of its density.
+
+It is a wide Student law, reweighted by a polynomial fit of the log density. The reweighting is
+bounded both ways, so the proposal keeps heavy tails and can be drawn exactly, by rejection.
+"""
+
+import itertools
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import linalg, special, stats
+
+_FREEDOM, _WIDENING = 5, 1.15
+_LOG_LEAST, _LOG_MOST = math.log(0.03), math.log(25.0)
+_NORMALISING_POINTS = 2**14
+_DEPTH = 13.0  # Nats below the top, down to which the polynomial follows the density.
+_DEGREES = range(2, 7)
+_POINTS_PER_TERM = 2.4
+_MOST_POINTS = 3000
+
+
+def _monomials(white: np.ndarray, degree: int) -> np.ndarray:
+    """(term, point), with lower degrees first."""
+    terms: dict[tuple[int, ...], np.ndarray] = {(): np.ones(len(white))}
+    columns = np.ascontiguousarray(white.T) / 3
+    for order in range(1, degree + 1):
+        for axes in itertools.combinations_with_replacement(range(len(columns)), order):
+            terms[axes] = terms[axes[:-1]] * columns[axes[-1]]
+    return np.array(list(terms.values()))
+
+
+@dataclass(frozen=True, eq=False)
+class Proposal:
+    centre: np.ndarray
+    factor: np.ndarray  # Of the posterior's covariance.
+    degree: int = 0
+    terms: np.ndarray | None = None
+    reach: float = math.inf  # Beyond this radius the polynomial has seen no points.
+    log_total: float = 0.0
+    misfit: float = math.inf  # Of the polynomial at points left out, as a root mean square in nats.
+
+    @property
+    def _base(self) -> Any:
+        return stats.multivariate_t(np.zeros(len(self.centre)), _WIDENING**2, _FREEDOM)
+
+    def _whiten(self, points: np.ndarray) -> np.ndarray:
+        return np.linalg.solve(self.factor, (points - self.centre).T).T
+
+    def _log_tilt(self, white: np.ndarray) -> np.ndarray:
+        if self.terms is None:
+            return np.zeros(len(white))
+        blocks = np.array_split(white, len(white) // 1024 + 1)
+        fitted = np.concatenate([self.terms @ _monomials(each, self.degree) for each in blocks])
+        tilt = np.clip(fitted - self._base.logpdf(white), _LOG_LEAST, _LOG_MOST)
+        return np.where(np.linalg.norm(white, axis=1) < self.reach, tilt, _LOG_LEAST)
+
+    def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        most, kept = 0.0 if self.terms is None else _LOG_MOST, np.zeros((0, len(self.centre)))
+        while len(kept) < count:
+            white = self._base.rvs(4096, rng).reshape(4096, -1)
+            accepted = rng.random(len(white)) < np.exp(self._log_tilt(white) - most)
+            kept = np.vstack([kept, white[accepted]])
+        return self.centre + kept[:count] @ self.factor.T
+
+    def log_prob(self, points: np.ndarray) -> np.ndarray:
+        """Exact but for the constant, which is good to about 0.02."""
+        white, log_volume = self._whiten(points), np.linalg.slogdet(self.factor)[1]
+        return self._base.logpdf(white) + self._log_tilt(white) - self.log_total - log_volume
+
+    def refitted(
+        self, points: np.ndarray, heights: np.ndarray, log_weights: np.ndarray, rng: np.random.Generator
+    ) -> "Proposal":
+        """From points, their log densities, and their weights, whose mean is the evidence."""
+        size = len(self.centre)
+        # A few heavy points would shrink the fit onto themselves, so the heaviest are levelled.
+        weights = special.softmax(np.minimum(log_weights, np.sort(log_weights)[-2 * size]))
+        share = 1 / (1 + size * np.sum(weights**2))
+        covariance = share * np.cov(points.T, aweights=weights)
+        covariance += (1 - share) * self.factor @ self.factor.T
+        plain = Proposal(weights @ points, np.linalg.cholesky(covariance))
+
+        log_evidence = special.logsumexp(log_weights) - math.log(len(points))
+        values = heights - log_evidence + np.linalg.slogdet(plain.factor)[1]
+        white, values = plain._whiten(points)[-_MOST_POINTS:], values[-_MOST_POINTS:]
+        radii, high = np.linalg.norm(white, axis=1), values > values.max() - _DEPTH
+        reach = 1.15 * radii[high].max()
+        fits = [
+            (*_polynomial(white[radii < reach], values[radii < reach], degree), degree)
+            for degree in _DEGREES
+            if _POINTS_PER_TERM * math.comb(size + degree, size) <= high.sum()
+        ]
+        if not fits:
+            return plain
+        misfit, terms, degree = min(fits, key=lambda fit: fit[0])
+        tilted = replace(plain, degree=degree, terms=terms, reach=reach, misfit=misfit)
+        tilts = tilted._log_tilt(tilted._base.rvs(_NORMALISING_POINTS, rng).reshape(-1, size))
+        return replace(tilted, log_total=special.logsumexp(tilts) - math.log(len(tilts)))
+
+
+def _polynomial(white: np.ndarray, values: np.ndarray, degree: int) -> tuple[float, np.ndarray]:
+    """Its leave-one-out error, and its terms. Points far down need only be predicted to be low."""
+    design, top = _monomials(white, degree).T, values.max()
+    targets = np.maximum(values, top - _DEPTH)
+    used = values >= targets
+    for _ in range(3):
+        weights = np.exp((targets[used] - top) / 8)
+        weighted, wanted = design[used] * weights[:, None], targets[used] * weights
+        gram = weighted.T @ weighted
+        lower = linalg.cholesky(gram + 1e-12 * np.trace(gram) * np.eye(len(gram)), lower=True)
+        terms = linalg.cho_solve((lower, True), weighted.T @ wanted)
+        too_high = ~used & (design @ terms > targets + 1)
+        if not too_high.any():
+            break
+        used = used | too_high
+    leverage = np.sum(linalg.solve_triangular(lower, weighted.T, lower=True) ** 2, axis=0)
+    misses = (weighted @ terms - wanted) / np.maximum(1 - leverage, 0.05)
+    return float(np.sqrt(np.sum(misses**2) / np.sum(weights**2))), terms

@@ -1,0 +1,206 @@
+"""`Series`: the result of `fit_series`."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from superstat.analysis.series import forecast
+from superstat.analysis.series.baseline import Baseline
+from superstat.analysis.series.observations import ROUNDINGS
+from superstat.analysis.series.track import LEVELS
+from superstat.data.columns import as_column, refuse
+from superstat.errors import InputError
+from superstat.sampling.arguments import require_count
+from superstat.sampling.draws import Draws
+from superstat.sampling.text import to_error
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# Under the rival with T = 1, odds this high arise at most once in 20 times.
+CONVINCING = math.log(20)
+MOST_STEPS = 10_000
+_SHOWN = ("T", "tau", "T_over_tau", "phi", "q", "q_mixing")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Series(Mapping[str, Draws]):
+    """A mapping from the families, best first, to their posterior `Draws`.
+
+    Attributes:
+        count: The values used. `beta` has a row for each gap as well.
+        ranking: For each family, its log evidence less the best one's, the error of that
+            difference, and whether it is plausible.
+        log_bayes_factor: For a free T against T = 1, over all the families.
+        beta: The median and the central 95% interval of β at each time, under the best family.
+        autocorrelation: Of |u| by lag: as observed, and the best model's median and 95% band.
+        misfits: What that check found. Empty where it passed.
+        notes: What was detected and done.
+        baseline: The trend and the cycles that were taken out. β is for what remains.
+        resolution, origin, rounding: The values were rounded to origin + k·resolution, by that
+            rule. The resolution is 0 for continuous values.
+        outlooks: What `exceedance` needs of each family.
+    """
+
+    local: str
+    count: int
+    draws: dict[str, Draws]
+    ranking: "pd.DataFrame"
+    log_bayes_factor: float
+    beta: "pd.DataFrame"
+    autocorrelation: "pd.DataFrame"
+    misfits: tuple[str, ...]
+    notes: tuple[str, ...]
+    baseline: Baseline
+    resolution: float
+    origin: float
+    rounding: str
+    outlooks: dict[str, forecast.Outlook]
+    seed: int
+
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    def __getitem__(self, family: str) -> Draws:
+        if family not in self.draws:
+            raise KeyError(f"There is no family {family!r}. The families are {list(self.draws)}.")
+        return self.draws[family]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.draws)
+
+    def __len__(self) -> int:
+        return len(self.draws)
+
+    @property
+    def best(self) -> str:
+        return str(self.ranking.index[0])
+
+    @property
+    def plausible(self) -> list[str]:
+        return list(self.ranking.index[self.ranking["plausible"]])
+
+    @property
+    def has_time_scale(self) -> bool:
+        """Whether the odds for a free T against T = 1 are above 20 to 1."""
+        return self.log_bayes_factor > CONVINCING
+
+    @property
+    def adequate(self) -> bool:
+        """Whether the best family reproduces the autocorrelation of |u|."""
+        return not self.misfits
+
+    @property
+    def problems(self) -> list[str]:
+        """Why some family's draws cannot be trusted. Empty for a good run."""
+        return [f"{name}: {problem}" for name, run in self.items() for problem in run.problems]
+
+    @property
+    def converged(self) -> bool:
+        return not self.problems
+
+    def exceedance(self, level: Any, steps: int = 1, side: str = "upper") -> "pd.DataFrame":
+        """The probability that at least one of the next `steps` values exceeds `level`.
+
+        There is a row for each plausible family and each level. `probability` is the forecast. The
+        other columns show how much it depends on the parameters.
+
+        Args:
+            level: A number or several, in the units of the series.
+            side: For Gaussian values, "lower" asks for a value below `level`, and "both" for one
+                whose size exceeds it.
+        """
+        import pandas as pd
+
+        levels = as_column(np.atleast_1d(level), "level")
+        refuse(levels, np.isnan(levels), "Levels must be numbers", "NaN", "Leave it out.", "level")
+        require_count("steps", steps, most=MOST_STEPS)
+        sides = ["upper", "lower", "both"] if self.local == "gaussian" else ["upper"]
+        if not (isinstance(side, str) and side in sides):
+            raise InputError(f"For {self.local} values, side is one of {sides}, not {side!r}.")
+        index = pd.MultiIndex.from_product([self.plausible, levels], names=["family", "level"])
+        chances = [self._chances(self.outlooks[name], each, steps, side) for name, each in index]
+        rows = [[each.mean(), *np.quantile(each, list(LEVELS.values()))] for each in chances]
+        return pd.DataFrame(rows, index, ["probability", *LEVELS])
+
+    def _edge(self, level: float, upward: bool) -> float:
+        """Where the values begin that are recorded as beyond `level`."""
+        if not self.resolution:
+            return level
+        cells = round((level - self.origin) / self.resolution, 6)
+        first = math.floor(cells) + 1 if upward else math.ceil(cells)
+        start = -0.5 if self.local == "gaussian" else ROUNDINGS[self.rounding]
+        return self.origin + self.resolution * (first + start)
+
+    def _chances(self, outlook: forecast.Outlook, level: float, steps: int, side: str) -> np.ndarray:
+        times = self.baseline.length + np.arange(steps)
+        factors = self.baseline.factor(times)
+        high = math.inf if side == "lower" else self._edge(level, True)
+        if self.local != "gaussian":
+            return forecast.independent_chances(outlook, self.local, high, factors)
+        low = -math.inf if side == "upper" else self._edge(level if side == "lower" else -level, False)
+        centres = self.baseline.shift(times)[:, None] + outlook.loc
+        bounds = forecast.Bounds(*((edge - centres) / factors[:, None] for edge in (low, high)))
+        return forecast.langevin_chances(outlook, bounds, np.random.default_rng(self.seed))
+
+    def to_dict(self) -> dict[str, Any]:
+        """The conclusions, and each family's parameters, as plain values."""
+        facts = ("local", "count", "has_time_scale", "log_bayes_factor", "best", "plausible")
+        checks = ("adequate", "converged", "problems", "resolution", "rounding")
+        return {name: getattr(self, name) for name in facts + checks} | {
+            "misfits": list(self.misfits),
+            "notes": list(self.notes),
+            "ranking": self.ranking.to_dict("index"),
+            "families": {
+                name: {site: _interval(values) for site, values in run.items()}
+                for name, run in self.items()
+            },
+        }
+
+    def _conclusion(self) -> str:
+        odds = f"(log Bayes factor against T = 1: {self.log_bayes_factor:,.1f})"
+        if self.has_time_scale:
+            return f"β changes on a time scale of T = {_text(self[self.best]['T'])} samples {odds}."
+        return f"No time scale found {odds}. The values fit as well with a β each, or with one β."
+
+    def __repr__(self) -> str:
+        import pandas as pd
+
+        # Without a time scale, T says nothing.
+        shown = [name for name in _SHOWN if self.has_time_scale or not name.startswith("T")]
+        table = pd.DataFrame(
+            {
+                family: {"log evidence": f"{row.log_evidence:,.1f} ± {row.error:,.1f}"}
+                | {name: _text(self[family][name]) for name in shown if name in self[family]}
+                for family, row in self.ranking.iterrows()
+            }
+        ).fillna("")
+        rivals = " or ".join(self.plausible[1:])
+        lines = [
+            self._conclusion(),
+            *(f"NOT CONVERGED, {problem}" for problem in self.problems),
+            f"For {self.count:,} {self.local} values the best family is {self.best}"
+            + (f", but {rivals} cannot be ruled out." if rivals else "."),
+            *(f"MISFIT: {misfit}" for misfit in self.misfits),
+            *["The autocorrelation of |u| agrees with the model."] * self.adequate,
+            "",
+            table.reindex([name for name in ["log evidence", *shown] if name in table.index]).to_string(),
+            "Medians, with central 95% intervals.",
+            *(f"- {note}" for note in self.notes),
+        ]
+        return "\n".join(lines)
+
+
+def _interval(values: np.ndarray) -> dict[str, float]:
+    # Nothing lies between two infinities, so no interpolation.
+    found = np.quantile(values, list(LEVELS.values()), method="nearest")
+    return dict(zip(LEVELS, found.tolist(), strict=True))
+
+
+def _text(values: np.ndarray) -> str:
+    median, lower, upper = _interval(values).values()
+    width = min(median - lower, upper - median) if math.isfinite(median) else math.inf
+    return "{} ({} to {})".format(*(to_error(each, width) for each in (median, lower, upper)))

@@ -1,0 +1,122 @@
+"""The filter and the smoother of a hidden renewal chain, at a cost linear in steps and states."""
+
+from collections.abc import Iterator, Sequence
+from numbers import Real
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from superstat.errors import InputError
+from superstat.markov import checks, renewal
+from superstat.markov.renewal import Emission, Piece, Renewal
+
+
+class HiddenStates(NamedTuple):
+    """What the observations say of a hidden chain.
+
+    Attributes:
+        filtered: (step, state): the law of the state, given the observations up to that step.
+        smoothed: The same, given all the observations.
+    """
+
+    log_likelihood: float
+    filtered: np.ndarray
+    smoothed: np.ndarray
+
+
+class _Table(NamedTuple):
+    """Each row holds its own log probabilities."""
+
+    def after(self, lag: Array) -> "_Table":
+        return self
+
+    def log_prob(self, row: Array) -> Array:
+        return row
+
+    def prob(self, row: Array) -> Array:
+        return jnp.exp(row)
+
+
+def hidden_states(log_emissions: Any, weights: Any, T: float) -> HiddenStates:
+    """Infer a state that stays with the probability 1 − 1/T, and else is redrawn from `weights`.
+
+    Args:
+        log_emissions: (step, state): the log probability of each step's observation in each state.
+            A row of zeros stands for no observation.
+        weights: The probabilities of the states at the first step, and after each renewal.
+        T: The mean number of steps between renewals, from 1 to infinity.
+    """
+    table, weights = _checked(log_emissions, weights, T)
+    with jax.enable_x64(True), np.errstate(divide="ignore"):
+        chain = Renewal(np.log(weights)[None], np.full((1, 1), 1 / T))
+        pieces = renewal.cut(table, np.ones(len(table), int))
+        states, scores = map(np.concatenate, zip(*filtered(_Table(), chain, pieces), strict=True))
+        if not np.isfinite(scores).all():
+            raise InputError(
+                f"The observation of step {np.argmin(np.isfinite(scores))} has no probability in "
+                "any state that the chain can be in. Check log_emissions and weights."
+            )
+        smooth = np.concatenate(list(smoothed(_Table(), chain, pieces))[::-1])
+    return HiddenStates(float(scores.sum()), states[:, 0], smooth)
+
+
+def _checked(log_emissions: Any, weights: Any, T: Any) -> tuple[np.ndarray, np.ndarray]:
+    weights = checks.distribution("weights", weights)
+    table = checks.real_array("log_emissions", log_emissions).astype(float, copy=False)
+    if table.ndim != 2 or table.shape[1] != len(weights) or not len(table):
+        raise InputError(
+            f"log_emissions needs a row for each step and a column for each of the {len(weights)} "
+            f"weights, but its shape is {table.shape}."
+        )
+    rule = "A log probability must be finite or −inf (a row of zeros marks a gap)"
+    checks.refuse_entries("log_emissions", table, ~(table < np.inf), rule)
+    if isinstance(T, bool) or not isinstance(T, Real) or not float(T) >= 1:
+        raise InputError(f"T counts steps, and must be a number of 1 or more, not {T!r}.")
+    return table, weights
+
+
+def log_likelihood(
+    emission: Emission, chain: Renewal, pieces: Sequence[Piece]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Of each model, and its last filtered state. Here and below, JAX must be in float64."""
+    emission, chain, state = jax.device_put((emission, chain, np.exp(chain.log_weights)))
+    total = np.zeros(len(state))
+    for piece in pieces:
+        after, value = renewal.quick(emission, chain, piece, state)
+        value = np.asarray(value)
+        if (np.isnan(value) & ~np.isnan(total)).any():
+            after, _, scores = renewal.careful(emission, chain, piece, state)
+            value = np.asarray(scores).sum(axis=0)
+        state, total = after, total + value
+    return np.where(np.isnan(total), -np.inf, total), np.asarray(state)
+
+
+def filtered(
+    emission: Emission, chain: Renewal, pieces: Sequence[Piece]
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For each piece, the states (step, model, state) and log probabilities (step, model)."""
+    emission, chain, state = jax.device_put((emission, chain, np.exp(chain.log_weights)))
+    for piece in pieces:
+        state, states, scores = renewal.careful(emission, chain, piece, state)
+        yield np.asarray(states)[: int(piece.size)], np.asarray(scores)[: int(piece.size)]
+
+
+def smoothed(emission: Emission, chain: Renewal, pieces: Sequence[Piece]) -> Iterator[np.ndarray]:
+    """For each piece from the last to the first, the states (step, state), averaged over models.
+
+    Each piece is filtered twice, so that only one piece's states are ever held.
+    """
+    weights = np.exp(chain.log_weights)
+    emission, on_device, *starts = jax.device_put((emission, chain, weights))
+    for piece in pieces:
+        starts.append(renewal.careful(emission, on_device, piece, starts[-1])[0])
+        starts[-1].block_until_ready()
+    # Nothing is observed after the end, so there the smoothed state is the predicted one.
+    later = jax.device_put((1 - chain.chance) * np.asarray(starts.pop()) + chain.chance * weights)
+    for piece in reversed(pieces):
+        states = renewal.careful(emission, on_device, piece, starts.pop())[1]
+        later, means = renewal.backward(on_device, states, piece.size, later)
+        yield np.asarray(means)[: int(piece.size)]
