@@ -84,7 +84,9 @@ def _degree(trend: Any) -> int:
     named = {None: 0, False: 0, True: 1, "linear": 1}
     if isinstance(trend, str | bool | None) and trend in named:
         return named[trend]
-    require_count('trend, if not "linear", is the degree of a polynomial and', trend, 0, _MAX_DEGREE)
+    require_count(
+        'trend, if not "linear", is the degree of a polynomial and', trend, 0, _MAX_DEGREE
+    )
     return int(trend)
 
 

@@ -95,7 +95,9 @@ def check_memory(observations: Observations, outlook: Outlook, rng: np.random.Ge
 
     correlations = np.array([each.correlations for each in (own, *copies)])
     band = np.quantile(correlations[1:], [0.5, 0.025, 0.975], axis=0)
-    columns = dict(zip(["observed", "median", "lower", "upper"], [own.correlations, *band], strict=True))
+    columns = dict(
+        zip(["observed", "median", "lower", "upper"], [own.correlations, *band], strict=True)
+    )
     misfits = _misfit_of_memory(correlations)
     if own.peak > max(each.peak for each in copies) and own.share > _TRIFLE / 4:
         misfits.append(

@@ -83,7 +83,9 @@ def fit_series(
     with jax.enable_x64(True), progress_bar("fit_series", progress) as report:
         for family in chosen:
             _require_smooth(observations, family)
-        refinement = _begin(observations, rounding, partial(Refinement, families=chosen, rng=rng, report=report))
+        refinement = _begin(
+            observations, rounding, partial(Refinement, families=chosen, rng=rng, report=report)
+        )
         observations = refinement.observations
         posteriors = _posteriors(refinement, seed)
         log_bayes_factor = _against_independence(refinement, posteriors)
@@ -143,7 +145,9 @@ def _require_smooth(observations: Observations, family: Family) -> None:
             "has edges or levels. For levels, see ss.markov.hidden_states."
         )
     if taken := {"T", "loc", "phi", "tau", "T_over_tau"} & set(start):
-        raise InputError(f"Rename the parameters {sorted(taken)} of {family.name!r}: they are taken.")
+        raise InputError(
+            f"Rename the parameters {sorted(taken)} of {family.name!r}: they are taken."
+        )
 
 
 def _begin(

@@ -72,7 +72,9 @@ def outlook_of(refinement: Refinement, model: Model, points: np.ndarray) -> Outl
     )
 
 
-def independent_chances(outlook: Outlook, local: str, level: float, factors: np.ndarray) -> np.ndarray:
+def independent_chances(
+    outlook: Outlook, local: str, level: float, factors: np.ndarray
+) -> np.ndarray:
     """For waits or counts, that some value exceeds `level`. It is exact."""
     chance, beta = 1 / outlook.T[:, None], np.exp(outlook.log_beta)
     state, total = outlook.now, np.zeros(len(outlook.T))

@@ -43,7 +43,9 @@ class LocalKurtosis:
     @property
     def shuffled_T(self) -> float:
         """The median over the shuffled copies. NaN if most of them have none."""
-        median = np.median(np.nan_to_num(self.shuffled, nan=np.inf)) if len(self.shuffled) else np.inf
+        median = (
+            np.median(np.nan_to_num(self.shuffled, nan=np.inf)) if len(self.shuffled) else np.inf
+        )
         return float(median) if median < np.inf else math.nan
 
     @property

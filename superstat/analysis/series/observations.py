@@ -152,7 +152,9 @@ def checked_series(x: Any, local: str) -> np.ndarray:
         )
     if local != "gaussian":
         cure = 'For signed data, pass local="gaussian". Mark faulty readings as missing with NaN.'
-        refuse(values, values < 0, f"The {local} local law needs values >= 0", "negative", cure, "x")
+        refuse(
+            values, values < 0, f"The {local} local law needs values >= 0", "negative", cure, "x"
+        )
     if local == "poisson":
         cure = 'For sizes or waiting times, pass local="exponential".'
         fractional = abs(values - np.rint(values)) > 1e-9

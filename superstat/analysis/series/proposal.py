@@ -70,7 +70,11 @@ class Proposal:
         return self._base.logpdf(white) + self._log_tilt(white) - self.log_total - log_volume
 
     def refitted(
-        self, points: np.ndarray, heights: np.ndarray, log_weights: np.ndarray, rng: np.random.Generator
+        self,
+        points: np.ndarray,
+        heights: np.ndarray,
+        log_weights: np.ndarray,
+        rng: np.random.Generator,
     ) -> "Proposal":
         """From points, their log densities, and their weights, whose mean is the evidence."""
         size = len(self.centre)

@@ -61,7 +61,9 @@ class Pair:
         )
         dynamics = self.slow.dynamics(points), self.fast.dynamics(self.fast_mode.mode[None])
         _, loc, phi, _ = np.hstack(dynamics)[..., None]
-        return Hidden(self.slow.observations.emission(log_beta, loc, phi), chain, log_beta, log_prior)
+        return Hidden(
+            self.slow.observations.emission(log_beta, loc, phi), chain, log_beta, log_prior
+        )
 
 
 def first_phi(observations: Observations) -> float:
@@ -180,7 +182,9 @@ class Refinement:
             return math.inf
         heights = np.array([survey.log_densities for survey in surveys])
         best = np.unravel_index(np.argmax(heights), heights.shape)
-        between = abs(errors - errors[best]) / (TOLERANCE + _SHARE_OF_GAP * (heights[best] - heights))
+        between = abs(errors - errors[best]) / (
+            TOLERANCE + _SHARE_OF_GAP * (heights[best] - heights)
+        )
         return max(np.ptp(errors[:, :-1], axis=1).max() / TOLERANCE, between.max())
 
     def _survey_all(self, points: Sequence[np.ndarray]) -> list[Survey]:

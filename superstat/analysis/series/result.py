@@ -135,13 +135,19 @@ class Series(Mapping[str, Draws]):
         start = -0.5 if self.local == "gaussian" else ROUNDINGS[self.rounding]
         return self.origin + self.resolution * (first + start)
 
-    def _chances(self, outlook: forecast.Outlook, level: float, steps: int, side: str) -> np.ndarray:
+    def _chances(
+        self, outlook: forecast.Outlook, level: float, steps: int, side: str
+    ) -> np.ndarray:
         times = self.baseline.length + np.arange(steps)
         factors = self.baseline.factor(times)
         high = math.inf if side == "lower" else self._edge(level, True)
         if self.local != "gaussian":
             return forecast.independent_chances(outlook, self.local, high, factors)
-        low = -math.inf if side == "upper" else self._edge(level if side == "lower" else -level, False)
+        low = (
+            -math.inf
+            if side == "upper"
+            else self._edge(level if side == "lower" else -level, False)
+        )
         centres = self.baseline.shift(times)[:, None] + outlook.loc
         bounds = forecast.Bounds(*((edge - centres) / factors[:, None] for edge in (low, high)))
         return forecast.langevin_chances(outlook, bounds, np.random.default_rng(self.seed))
@@ -187,7 +193,9 @@ class Series(Mapping[str, Draws]):
             *(f"MISFIT: {misfit}" for misfit in self.misfits),
             *["The autocorrelation of |u| agrees with the model."] * self.adequate,
             "",
-            table.reindex([name for name in ["log evidence", *shown] if name in table.index]).to_string(),
+            table.reindex(
+                [name for name in ["log evidence", *shown] if name in table.index]
+            ).to_string(),
             "Medians, with central 95% intervals.",
             *(f"- {note}" for note in self.notes),
         ]

@@ -1,0 +1,181 @@
+"""`ss.fit_series` beside NumPyro's NUTS on the same likelihood, and its growth with the length.
+
+    python benchmarks/series_speed.py [--parts nuts length]
+
+Run it with nothing else running. The series are Gaussian, with χ² mixing, n = 6, T = 50 and τ = 3,
+and only that family is fitted. Compilation is left out. Effective draws are the least bulk or tail
+ESS of any parameter.
+
+- Ours is the whole call: the modes, the grid, the draws, the rival with T = 1, β(t) and the check.
+- NUTS is handed our final grid, a start in the posterior, the posterior's covariance as its
+  metric and a step size, all for nothing. It needs no warm-up, and runs under `jax.jit` with the fastest of
+  several ways to take the gradient and to batch chains.
+"""
+
+import argparse
+import itertools
+import resource
+import subprocess
+import sys
+import time
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from numpyro.infer.hmc import hmc
+
+import superstat as ss
+from superstat.analysis.families import CHI2
+from superstat.analysis.series.observations import observe
+from superstat.analysis.series.refinement import Refinement
+from superstat.markov.renewal import WIDE_VECTORS, quick_exp
+from superstat.sampling import diagnostics
+
+LAW = ss.Superstatistics(ss.local.Gaussian(), ss.mixing.ChiSquare(6, 1))
+SITES = ("n", "beta0", "T", "loc", "phi")
+STEP_SIZE = 0.9  # About the best for a standard normal law in five dimensions.
+jit = partial(jax.jit, compiler_options=WIDE_VECTORS)
+
+
+def series(length, seed=0):
+    return ss.simulate(LAW, length, T=50, tau=3, seed=seed).x
+
+
+def timed_fit(x, seed=0):
+    started = time.perf_counter()
+    fit = ss.fit_series(x, families=["chi2"], seed=seed, progress=False)
+    return fit["chi2"], time.perf_counter() - started
+
+
+def potential_of(x, exp):
+    """Minus the log posterior of (log n, log beta0, log(T − 1), loc, atanh φ)."""
+    observations = observe(x, "gaussian", 0, "auto", True, None, None)
+    refinement = Refinement(observations, [CHI2], np.random.default_rng(0), lambda *_: None)
+    refinement.settle()
+    grid, priors = refinement.grid, CHI2.priors_for(observations.scales)
+
+    def potential(point):
+        n, beta0, excess = jnp.exp(point[:3])
+        T, loc, phi = 1 + excess, point[3], jnp.tanh(point[4])
+        log_prior = priors["n"].log_prob(n) + priors["beta0"].log_prob(beta0) + point[:3].sum()
+        log_prior += jnp.log((1 - phi**2) / T) - 10 * T / len(x)
+        log_prior -= ((loc - observations.centre) / (10 * observations.spread)) ** 2 / 2
+
+        precision = jnp.exp(grid.nodes + observations.log_beta_unit)
+        beta = precision * (1 - phi**2)
+        logs = ss.mixing.ChiSquare(n, beta0).log_prob(beta) + jnp.log(beta) + grid.log_widths
+        weights = jax.nn.softmax(logs)[grid.live]
+        precision, beta = precision[grid.live], beta[grid.live]
+        first = weights * jnp.sqrt(beta) * jnp.exp(-beta * (x[0] - loc) ** 2 / 2)
+        peak, fresh = jnp.sqrt(precision), weights / T
+
+        def step(carry, energy):
+            state, total = carry
+            state = (state * ((1 - 1 / T) / total) + fresh) * peak * exp(-precision * energy)
+            return (state, state.sum()), state.sum()
+
+        energies = (x[1:] - loc - phi * (x[:-1] - loc)) ** 2 / 2
+        totals = lax.scan(step, (first, first.sum()), energies)[1]
+        return -log_prior - jnp.log(first.sum()) - jnp.log(totals).sum()
+
+    return potential
+
+
+def gradient_seconds(potential, forward, points):
+    gradient = jit(jax.vmap((jax.jacfwd if forward else jax.grad)(potential)))
+    seconds = []
+    for _ in range(4):
+        started = time.perf_counter()
+        gradient(points).block_until_ready()
+        seconds.append((time.perf_counter() - started) / len(points))
+    return min(seconds)
+
+
+def nuts(potential, forward, points, chains, draws):
+    """Its draws (parameter, chain, draw), and their seconds. It is whitened by our `points`."""
+    centre, factor = points.mean(axis=0), np.linalg.cholesky(np.cov(points.T))
+    starts = np.linalg.solve(factor, (points[:: len(points) // chains][:chains] - centre).T).T
+    initial, advance = hmc(lambda white: potential(centre + factor @ white), algo="NUTS")
+    begin = partial(
+        initial,
+        num_warmup=0,
+        step_size=STEP_SIZE,
+        adapt_step_size=False,
+        adapt_mass_matrix=False,
+        forward_mode_differentiation=forward,
+    )
+    keys = jax.random.split(jax.random.key(0), chains)
+    state = jax.vmap(lambda start, key: begin(start, rng_key=key))(starts, keys)
+    step = jit(jax.vmap(advance)).lower(state).compile()
+    kept, started = [], time.perf_counter()
+    for _ in range(draws // chains):
+        state = step(state)
+        kept.append(centre + np.asarray(state.z) @ factor.T)
+        print(
+            state.num_steps, state.accept_prob.mean(), time.perf_counter() - started
+        ) if _ < 6 else 0  # DEBUG
+    return np.array(kept).transpose(2, 1, 0), time.perf_counter() - started
+
+
+def race():
+    x = series(20_000)
+    timed_fit(x)
+    runs = [timed_fit(x, seed) for seed in range(5)]
+    ours = np.median([draws.effective_draws / seconds for draws, seconds in runs])
+    alone = np.median([draws.effective_draws / draws.run_seconds for draws, _ in runs])
+    print(f"ours: {np.median([seconds for _, seconds in runs]):.2f} s a fit")
+    n, beta0, T, loc, phi = (runs[0][0][site].ravel() for site in SITES)
+    points = np.column_stack([np.log(n), np.log(beta0), np.log(T - 1), loc, np.arctanh(phi)])
+
+    with jax.enable_x64(True):
+        potentials = {exp.__name__: potential_of(x, exp) for exp in (jnp.exp, quick_exp)}
+        costs = {
+            (exp, forward, chains): gradient_seconds(potentials[exp], forward, points[:chains])
+            for exp, forward, chains in itertools.product(potentials, (True, False), (1, 4, 8))
+        }
+        print(costs)  # DEBUG
+        exp, forward, chains = best = min(costs, key=costs.get)
+        kept, seconds = nuts(potentials[exp], forward, points, chains, 800)
+    health = diagnostics.mixing(kept)
+    theirs = np.minimum(health["ess_bulk"], health["ess_tail"]).min() / seconds
+    print(health, seconds)  # DEBUG
+    apart = abs(kept.mean(axis=(1, 2)) - points.mean(axis=0)) / points.std(axis=0)
+    print(
+        f"NUTS, {chains} chains, {exp}, {'forward' if forward else 'reverse'} mode: "
+        f"{1e3 * costs[best]:.1f} ms a gradient, {theirs:.1f} effective draws a second; its means "
+        f"are within {apart.max():.2f} standard deviations of ours"
+    )
+    print(f"whole call: {ours:.0f} effective draws a second, {ours / theirs:.1f} times NUTS")
+    print(f"sampler alone, with its tuning: {alone:.0f}, {alone / theirs:.1f} times NUTS")
+
+
+def growth():
+    """In a process of its own, so that the peak of memory is that of the longest fit."""
+    timed_fit(series(10_000))
+    last = None
+    for length in (10**4, 10**5, 10**6):
+        seconds = np.median(
+            [timed_fit(series(length, s))[1] for s in range(1 + 2 * (length < 10**6))]
+        )
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2 ** (
+            20 + 10 * (sys.platform == "darwin")
+        )
+        ratio = f", {seconds / last:.1f} times the last" if last else ""
+        print(f"{length:,} values: {seconds:.1f} s{ratio}; peak memory {peak:.2f} GiB", flush=True)
+        last = seconds
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument(
+        "--parts", nargs="+", choices=["nuts", "length"], default=["nuts", "length"]
+    )
+    parts = parser.parse_args().parts
+    if parts == ["length"]:
+        growth()
+    else:
+        if "length" in parts:
+            subprocess.run([sys.executable, __file__, "--parts", "length"], check=True)
+        race()
