@@ -7,13 +7,12 @@ and only that family is fitted. Compilation is left out. Effective draws are the
 ESS of any parameter.
 
 - Ours is the whole call: the modes, the grid, the draws, the rival with T = 1, β(t) and the check.
-- NUTS is handed our final grid, a start in the posterior, the posterior's covariance as its
-  metric and a step size, all for nothing. It needs no warm-up, and runs under `jax.jit` with the fastest of
-  several ways to take the gradient and to batch chains.
+- NUTS is handed our final grid, starts in the posterior, the posterior's covariance as its metric
+  and a step size, all for nothing, so it needs no warm-up. It runs under `jax.jit`, with
+  forward-mode gradients (reverse mode takes 3 times as long), at the best of `SETTINGS`.
 """
 
 import argparse
-import itertools
 import resource
 import subprocess
 import sys
@@ -30,12 +29,14 @@ import superstat as ss
 from superstat.analysis.families import CHI2
 from superstat.analysis.series.observations import observe
 from superstat.analysis.series.refinement import Refinement
-from superstat.markov.renewal import WIDE_VECTORS, quick_exp
+from superstat.markov.renewal import WIDE_VECTORS
 from superstat.sampling import diagnostics
 
 LAW = ss.Superstatistics(ss.local.Gaussian(), ss.mixing.ChiSquare(6, 1))
 SITES = ("n", "beta0", "T", "loc", "phi")
-STEP_SIZE = 0.9  # About the best for a standard normal law in five dimensions.
+# Chains, step size and depth of the tree. Vectorised chains all wait for the deepest tree.
+SETTINGS = [(8, 0.9, 3), (8, 0.7, 2), (16, 0.7, 2)]
+DRAWS = 640
 jit = partial(jax.jit, compiler_options=WIDE_VECTORS)
 
 
@@ -49,7 +50,7 @@ def timed_fit(x, seed=0):
     return fit["chi2"], time.perf_counter() - started
 
 
-def potential_of(x, exp):
+def potential_of(x):
     """Minus the log posterior of (log n, log beta0, log(T − 1), loc, atanh φ)."""
     observations = observe(x, "gaussian", 0, "auto", True, None, None)
     refinement = Refinement(observations, [CHI2], np.random.default_rng(0), lambda *_: None)
@@ -73,7 +74,7 @@ def potential_of(x, exp):
 
         def step(carry, energy):
             state, total = carry
-            state = (state * ((1 - 1 / T) / total) + fresh) * peak * exp(-precision * energy)
+            state = (state * ((1 - 1 / T) / total) + fresh) * peak * jnp.exp(-precision * energy)
             return (state, state.sum()), state.sum()
 
         energies = (x[1:] - loc - phi * (x[:-1] - loc)) ** 2 / 2
@@ -83,17 +84,7 @@ def potential_of(x, exp):
     return potential
 
 
-def gradient_seconds(potential, forward, points):
-    gradient = jit(jax.vmap((jax.jacfwd if forward else jax.grad)(potential)))
-    seconds = []
-    for _ in range(4):
-        started = time.perf_counter()
-        gradient(points).block_until_ready()
-        seconds.append((time.perf_counter() - started) / len(points))
-    return min(seconds)
-
-
-def nuts(potential, forward, points, chains, draws):
+def nuts(potential, points, chains, step_size, depth):
     """Its draws (parameter, chain, draw), and their seconds. It is whitened by our `points`."""
     centre, factor = points.mean(axis=0), np.linalg.cholesky(np.cov(points.T))
     starts = np.linalg.solve(factor, (points[:: len(points) // chains][:chains] - centre).T).T
@@ -101,21 +92,19 @@ def nuts(potential, forward, points, chains, draws):
     begin = partial(
         initial,
         num_warmup=0,
-        step_size=STEP_SIZE,
+        step_size=step_size,
         adapt_step_size=False,
         adapt_mass_matrix=False,
-        forward_mode_differentiation=forward,
+        max_tree_depth=depth,
+        forward_mode_differentiation=True,
     )
     keys = jax.random.split(jax.random.key(0), chains)
-    state = jax.vmap(lambda start, key: begin(start, rng_key=key))(starts, keys)
+    state = jit(jax.vmap(lambda start, key: begin(start, rng_key=key)))(starts, keys)
     step = jit(jax.vmap(advance)).lower(state).compile()
     kept, started = [], time.perf_counter()
-    for _ in range(draws // chains):
+    for _ in range(DRAWS // chains):
         state = step(state)
         kept.append(centre + np.asarray(state.z) @ factor.T)
-        print(
-            state.num_steps, state.accept_prob.mean(), time.perf_counter() - started
-        ) if _ < 6 else 0  # DEBUG
     return np.array(kept).transpose(2, 1, 0), time.perf_counter() - started
 
 
@@ -129,24 +118,19 @@ def race():
     n, beta0, T, loc, phi = (runs[0][0][site].ravel() for site in SITES)
     points = np.column_stack([np.log(n), np.log(beta0), np.log(T - 1), loc, np.arctanh(phi)])
 
+    theirs = 0.0
     with jax.enable_x64(True):
-        potentials = {exp.__name__: potential_of(x, exp) for exp in (jnp.exp, quick_exp)}
-        costs = {
-            (exp, forward, chains): gradient_seconds(potentials[exp], forward, points[:chains])
-            for exp, forward, chains in itertools.product(potentials, (True, False), (1, 4, 8))
-        }
-        print(costs)  # DEBUG
-        exp, forward, chains = best = min(costs, key=costs.get)
-        kept, seconds = nuts(potentials[exp], forward, points, chains, 800)
-    health = diagnostics.mixing(kept)
-    theirs = np.minimum(health["ess_bulk"], health["ess_tail"]).min() / seconds
-    print(health, seconds)  # DEBUG
-    apart = abs(kept.mean(axis=(1, 2)) - points.mean(axis=0)) / points.std(axis=0)
-    print(
-        f"NUTS, {chains} chains, {exp}, {'forward' if forward else 'reverse'} mode: "
-        f"{1e3 * costs[best]:.1f} ms a gradient, {theirs:.1f} effective draws a second; its means "
-        f"are within {apart.max():.2f} standard deviations of ours"
-    )
+        potential = potential_of(x)
+        for setting in SETTINGS:
+            kept, seconds = nuts(potential, points, *setting)
+            health = diagnostics.mixing(kept)
+            rate = np.minimum(health["ess_bulk"], health["ess_tail"]).min() / seconds
+            apart = abs(kept.mean(axis=(1, 2)) - points.mean(axis=0)) / points.std(axis=0)
+            print(
+                f"NUTS at {setting}: {rate:.1f} effective draws a second; its means are within "
+                f"{apart.max():.2f} standard deviations of ours"
+            )
+            theirs = max(theirs, rate)
     print(f"whole call: {ours:.0f} effective draws a second, {ours / theirs:.1f} times NUTS")
     print(f"sampler alone, with its tuning: {alone:.0f}, {alone / theirs:.1f} times NUTS")
 

@@ -201,7 +201,7 @@ def test_forecasts_of_waits_and_counts_equal_the_filter():
         ("poisson", stats.poisson(beta)),
     ]:
         stays = ss.markov.hidden_states(np.tile(law.logcdf(2.5), (6, 1)), [0.3, 0.7], 4)
-        found = forecast.independent_chances(outlook, local, 2.5, np.ones(6))
+        found = forecast.independent_chances(outlook, local, (-np.inf, 2.5), np.ones(6))
         assert found[0] == pytest.approx(-np.expm1(stays.log_likelihood))
 
 
@@ -259,10 +259,10 @@ def test_bad_questions_are_named(langevin):
     for options, message in [
         ({"steps": 0}, "steps"),
         ({"side": "up"}, "side"),
-        ({"level": np.nan}, "NaN"),
+        ({"x": np.nan}, "finite"),
     ]:
         with pytest.raises(ss.InputError, match=message):
-            langevin[2].exceedance(**{"level": 1.0} | options)
+            langevin[2].exceedance(**{"x": 1.0} | options)
 
 
 @pytest.mark.slow
@@ -287,7 +287,7 @@ def test_rounded_waits_tell_how_they_were_rounded(record, rule):
     series = chi2_fit(record(x), "exponential")
     assert series.rounding == rule
     assert_finds(series["chi2"], T=30, q=10 / 8, beta0=1)
-    assert series.exceedance(2).to_numpy() == pytest.approx(series.exceedance(2.9).to_numpy())
+    assert np.ptp(series.exceedance([2, 2.9])["probability"]) == 0
 
 
 @pytest.mark.slow

@@ -52,8 +52,8 @@ def cut(rows: np.ndarray, lags: np.ndarray) -> list[Piece]:
         changes = np.flatnonzero(np.diff(own, append=-1)) + 1
         ends = np.repeat(changes, np.diff(changes, prepend=0))
         room = (0, CAPACITY - len(own))
-        padded = (np.pad(each, room).astype(np.int32) for each in (own, ends))
-        pieces.append(Piece(np.pad(part, (room, (0, 0))), *padded, np.int32(len(own))))
+        lag, end = (np.pad(each, room).astype(np.int32) for each in (own, ends))
+        pieces.append(Piece(np.pad(part, (room, (0, 0))), lag, end, np.int32(len(own))))
     return jax.device_put(pieces)
 
 

@@ -17,7 +17,9 @@ _MAX_PERIODS = 4
 _FEWEST_CYCLES = 3
 _VALUES_PER_TERM = 20
 _BLOCK = 2**15
-_NEWTON_STEPS = 50
+_NEWTON_STEPS, _ROBUST_STEPS = 50, 5
+_HUBER = 3.0  # Median sizes.
+_WILD = 2.0  # Times the size that one value in 100 exceeds.
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,8 +73,13 @@ def fit_baseline(values: np.ndarray, signed: bool, trend: Any, period: Any) -> B
     if not signed:
         return replace(blank, factor_terms=_log_linear(blank, times, seen))
 
-    terms = _least_squares(blank, times, seen - seen.mean(), np.ones(len(seen)))
-    sizes = abs(seen - seen.mean() - blank.combine(terms, times))
+    centred = seen - np.median(seen)
+    sizes = abs(centred)
+    for _ in range(_ROBUST_STEPS):
+        # Huber's weights, or one outlier would come back in every cycle.
+        limit = _HUBER * (np.median(sizes) or sizes.mean() or 1.0)
+        terms = _least_squares(blank, times, centred, limit / np.maximum(sizes, limit))
+        sizes = abs(centred - blank.combine(terms, times))
     if sizes.mean() < 1e-9 * seen.std():
         raise InputError("The trend and the cycles are all that there is in x. Nothing is left.")
     cycles = _log_linear(replace(blank, degree=0), times, sizes)
@@ -127,6 +134,7 @@ def _least_squares(
 
 def _log_linear(basis: Baseline, times: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """Terms for the logarithm of the mean size, by Poisson regression, which allows for zeros."""
+    sizes = np.minimum(sizes, _WILD * np.quantile(sizes[sizes > 0], 0.99))
     # The small addition keeps the factor finite at a phase where every value is 0.
     sizes = sizes / sizes.mean() + 1e-3
     terms = np.zeros(basis.design(times[:1]).shape[1])

@@ -20,7 +20,7 @@ _NEIGHBOURS = 101  # Frequencies that set the level about a peak.
 
 class Check(NamedTuple):
     columns: dict[str, np.ndarray]  # By lag, from 1.
-    misfits: tuple[str, ...]
+    misfits: list[str]
 
 
 class _Memory(NamedTuple):
@@ -68,8 +68,7 @@ def _copy(
     else:
         values = factor * rng.exponential(size=len(beta)) / beta
     if step := observations.step:
-        start = -0.5 if observations.signed else ROUNDINGS[observations.rounding]
-        origin = observations.origin
+        origin, start = observations.origin, ROUNDINGS[observations.rounding]
         values = origin + step * np.floor((values - origin) / step - start)
     return values
 
@@ -89,7 +88,7 @@ def check_memory(observations: Observations, outlook: Outlook, rng: np.random.Ge
     measure = _measurer(seen, int(min(wanted, len(seen) // 4)))
     own = measure(_sizes(observations, observations.values[part], loc, part))
     copies = []
-    for draw in np.arange(_COPIES) % len(outlook.T):
+    for draw in (i % len(outlook.T) for i in range(_COPIES)):
         values = _copy(observations, outlook, draw, part, rng)
         copies.append(measure(_sizes(observations, values, outlook.loc[draw], part)))
 
@@ -103,11 +102,11 @@ def check_memory(observations: Observations, outlook: Outlook, rng: np.random.Ge
         misfits.append(
             f"|u| has a cycle of about {own.period:.4g} samples. Remove it with period=."
         )
-    return Check(columns, tuple(misfits))
+    return Check(columns, misfits)
 
 
 def _misfit_of_memory(correlations: np.ndarray) -> list[str]:
-    """The first row is the series. Octaves of lags are pooled, since long memory is weak and wide."""
+    """The first row is the series. Lags are pooled by octave, as long memory is weak and wide."""
     starts = 2 ** np.arange(int(np.log2(correlations.shape[1])) + 1) - 1
     widths = np.diff(starts, append=correlations.shape[1])
     octaves = np.add.reduceat(correlations, starts, axis=1) / widths

@@ -113,7 +113,7 @@ def fit_series(
         beta=pd.DataFrame(beta, x.index if isinstance(x, pd.Series) else None),
         autocorrelation=pd.DataFrame(check.columns, lags),
         misfits=check.misfits,
-        notes=(*observations.notes, f"The grid in log β has {refinement.grid.size} nodes."),
+        notes=[*observations.notes, f"The grid in log β has {refinement.grid.size} nodes."],
         baseline=observations.baseline,
         resolution=observations.step,
         origin=observations.origin,
@@ -121,7 +121,7 @@ def fit_series(
         outlooks=outlooks,
         seed=int(seed),
     )
-    series = replace(series, notes=(*_cautions(series), *series.notes))
+    series = replace(series, notes=[*_cautions(series), *series.notes])
     if series.problems:
         listed = "".join(f"\n- {problem}" for problem in series.problems)
         warnings.warn(f"This fit cannot be trusted:{listed}", ConvergenceWarning, stacklevel=2)
@@ -196,7 +196,7 @@ def sample_family(refinement: Refinement, pair: Pair, seed: int) -> Posterior:
     started, model = time.perf_counter(), pair.slow
 
     def density(points: np.ndarray) -> np.ndarray:
-        parts = []
+        parts: list[np.ndarray] = []
         for part in np.split(points, range(BATCH, len(points), BATCH)):
             refinement.report(f"sampling {model.family.name}", len(parts) * BATCH, len(points))
             parts.append(model.log_density(part, refinement.grid))
@@ -249,12 +249,12 @@ def _ranking(refinement: Refinement, posteriors: list[Posterior]) -> dict[str, n
 
 
 def _cautions(series: Series) -> list[str]:
-    draws, cautions = series[series.best], []
     if not series.has_time_scale:
-        return cautions
+        return []
+    draws, cautions = series[series.best], []
     T = np.median(draws["T"])
     short = max(np.median(draws["tau"]), 1) if "tau" in draws else 1
-    if T < 3 * short:
+    if T / short < 3:
         cautions.append(
             "β changes about as fast as the values relax, so the two time scales are not apart as "
             "superstatistics assumes."

@@ -1,11 +1,10 @@
 """The chance that coming values pass a level, given the series so far."""
 
-import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+from scipy import special, stats
 
 from superstat.analysis.series.model import BATCH, Model, batches
 from superstat.analysis.series.refinement import Refinement
@@ -73,15 +72,15 @@ def outlook_of(refinement: Refinement, model: Model, points: np.ndarray) -> Outl
 
 
 def independent_chances(
-    outlook: Outlook, local: str, level: float, factors: np.ndarray
+    outlook: Outlook, local: str, edges: tuple[float, float], factors: np.ndarray
 ) -> np.ndarray:
-    """For waits or counts, that some value exceeds `level`. It is exact."""
+    """For waits or counts, that some value falls outside `edges`. It is exact."""
     chance, beta = 1 / outlook.T[:, None], np.exp(outlook.log_beta)
     state, total = outlook.now, np.zeros(len(outlook.T))
     tail, known = np.zeros(len(beta)), None
     for factor in factors:
         if factor != known:
-            tail, known = _tail(local, level, factor, beta), factor
+            tail, known = _beyond(local, *edges, factor, beta), factor
         # `state` is joint with there having been no exceedance yet.
         state = (1 - chance) * state + chance * state.sum(axis=1, keepdims=True) * outlook.fresh
         total += state @ tail
@@ -89,12 +88,11 @@ def independent_chances(
     return np.minimum(total, 1.0)
 
 
-def _tail(local: str, level: float, factor: float, beta: np.ndarray) -> np.ndarray:
-    if level < 0:
-        return np.ones(len(beta))
+def _beyond(local: str, low: float, high: float, factor: float, beta: np.ndarray) -> np.ndarray:
     if local == "poisson":
-        return special.gammainc(math.floor(level) + 1, factor * beta)
-    return np.exp(-beta * level / factor)
+        law = stats.poisson(factor * beta)
+        return np.minimum(law.cdf(low) + law.sf(high), 1.0)
+    return np.exp(-beta * max(high, 0) / factor) - np.expm1(-beta * max(low, 0) / factor)
 
 
 class Bounds(NamedTuple):

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -54,7 +54,7 @@ def _factor(hessian: np.ndarray) -> np.ndarray:
 def climb(density: LogDensity, starts: np.ndarray) -> Laplace:
     """By Newton's method in a trust region, from the best of `starts`."""
 
-    @lru_cache(maxsize=None)
+    @cache
     def at(*point: float) -> tuple[float, np.ndarray, np.ndarray]:
         return _differences(density, np.array(point))
 

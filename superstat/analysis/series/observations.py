@@ -66,14 +66,18 @@ class Observations:
     def shift(self) -> np.ndarray:
         return self.baseline.shift(np.arange(len(self.values)))
 
+    @property
+    def _midpoints(self) -> np.ndarray:
+        return self.values + self.signed * self.step * (ROUNDINGS[self.rounding] + 0.5)
+
     @cached_property
     def centre(self) -> float:
-        return float(np.nanmedian(self.values - self.shift)) if self.signed else 0.0
+        return float(np.nanmedian(self._midpoints - self.shift)) if self.signed else 0.0
 
     @cached_property
     def adjusted(self) -> np.ndarray:
         """The values without their baseline, about their centre."""
-        return (self.values - self.shift - self.centre) / self.factor
+        return (self._midpoints - self.shift - self.centre) / self.factor
 
     @cached_property
     def spread(self) -> float:
@@ -152,9 +156,8 @@ def checked_series(x: Any, local: str) -> np.ndarray:
         )
     if local != "gaussian":
         cure = 'For signed data, pass local="gaussian". Mark faulty readings as missing with NaN.'
-        refuse(
-            values, values < 0, f"The {local} local law needs values >= 0", "negative", cure, "x"
-        )
+        need = f"The {local} local law needs values >= 0"
+        refuse(values, values < 0, need, "negative", cure, "x")
     if local == "poisson":
         cure = 'For sizes or waiting times, pass local="exponential".'
         fractional = abs(values - np.rint(values)) > 1e-9
@@ -186,6 +189,7 @@ def observe(
         raise InputError(f"drop_stuck must be True or False, not {drop_stuck!r}.")
     signed, seen = local == "gaussian", ~np.isnan(values)
     notes = [f"{np.count_nonzero(~seen):,} values are missing."] * (not seen.all())
+    notes += _notes_on_times(x)
     step = _step(values, seen, resolution, local, notes)
 
     if drop_stuck and local != "poisson":
@@ -201,14 +205,26 @@ def observe(
     if rounding == "up" and local == "exponential" and step:
         cure = 'Pass rounding="nearest" or "down".'
         refuse(values, values == 0, "Values that were rounded up exceed 0", "0", cure, "x")
-    if signed and rounding in ("down", "up"):
-        values += step * (ROUNDINGS[rounding] + 0.5)
 
     baseline = fit_baseline(values, signed, trend, period)
-    rule = "nearest" if rounding == "auto" else rounding
+    rule = "nearest" if rounding == "auto" or not step else rounding
     observations = Observations(local, values, step, rule, baseline, tuple(notes))
     _require_reach(observations)
     return observations
+
+
+def _notes_on_times(x: Any) -> list[str]:
+    """Uneven times are no error: trading days are steps too."""
+    times = getattr(x, "index", None)
+    if getattr(times, "inferred_type", "") not in ("datetime64", "timedelta64"):
+        return []
+    gaps = np.diff(x.index.asi8)
+    if gaps.min() > 0 and gaps.max() < 1.5 * gaps.min():
+        return []
+    return [
+        "The times of x do not rise in even steps, and each row was taken as one step. If rows are "
+        "missing or out of order, use x.sort_index().asfreq(...)."
+    ]
 
 
 def _step(

@@ -166,7 +166,7 @@ class Refinement:
             steps.append(scores[:, 0].copy())
         information = _information(self.observations, grid.nodes[grid.live])
         lanes = zip(visits, at.chain.log_weights, at.chain.chance, strict=True)
-        demands = [demand_of(grid, *lane, information / chance) for *lane, chance in lanes]
+        demands = [demand_of(grid, own, logs, information / chance) for own, logs, chance in lanes]
         stretches = np.array_split(np.concatenate(steps)[self.observations.seen], _STRETCHES)
         return Survey(points, totals, demands, np.array([each.sum() for each in stretches]))
 

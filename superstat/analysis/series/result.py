@@ -1,5 +1,6 @@
 """`Series`: the result of `fit_series`."""
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -7,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from superstat.analysis.risk import SIDES
 from superstat.analysis.series import forecast
 from superstat.analysis.series.baseline import Baseline
 from superstat.analysis.series.observations import ROUNDINGS
 from superstat.analysis.series.track import LEVELS
 from superstat.data.columns import as_column, refuse
 from superstat.errors import InputError
-from superstat.sampling.arguments import require_count
+from superstat.sampling.arguments import require_between, require_count
 from superstat.sampling.draws import Draws
 from superstat.sampling.text import to_error
 
@@ -52,8 +54,8 @@ class Series(Mapping[str, Draws]):
     log_bayes_factor: float
     beta: "pd.DataFrame"
     autocorrelation: "pd.DataFrame"
-    misfits: tuple[str, ...]
-    notes: tuple[str, ...]
+    misfits: list[str]
+    notes: list[str]
     baseline: Baseline
     resolution: float
     origin: float
@@ -102,63 +104,76 @@ class Series(Mapping[str, Draws]):
     def converged(self) -> bool:
         return not self.problems
 
-    def exceedance(self, level: Any, steps: int = 1, side: str = "upper") -> "pd.DataFrame":
-        """The probability that at least one of the next `steps` values exceeds `level`.
+    def summary(self, interval: float = 0.95) -> "pd.DataFrame":
+        """The `median`, `lower` and `upper` of each parameter, by family."""
+        import pandas as pd
 
-        There is a row for each plausible family and each level. `probability` is the forecast. The
-        other columns show how much it depends on the parameters.
+        tables = {
+            family: pd.DataFrame({name: _interval(site, interval) for name, site in run.items()}).T
+            for family, run in self.items()
+        }
+        return pd.concat(tables, names=["family", "parameter"])
+
+    def exceedance(
+        self, x: Any, steps: int = 1, side: str = "upper", interval: float = 0.95
+    ) -> "pd.DataFrame":
+        """The probability that at least one of the next `steps` values exceeds x, as recorded.
+
+        There is a row for each plausible family and each level. `probability` is the forecast, and
+        `median`, `lower` and `upper` show how much it depends on the parameters.
 
         Args:
-            level: A number or several, in the units of the series.
-            side: For Gaussian values, "lower" asks for a value below `level`, and "both" for one
-                whose size exceeds it.
+            x: A level, or several.
+            side: "lower" asks for a value below x, and "both" for one whose size exceeds x.
         """
         import pandas as pd
 
-        levels = as_column(np.atleast_1d(level), "level")
-        refuse(levels, np.isnan(levels), "Levels must be numbers", "NaN", "Leave it out.", "level")
+        levels = as_column(np.atleast_1d(x), "x", finite=False)
+        refuse(levels, ~np.isfinite(levels), "x must be finite", "not", "Give numbers.", "x")
+        require_count("the number of levels", len(levels), most=MOST_STEPS)
         require_count("steps", steps, most=MOST_STEPS)
-        sides = ["upper", "lower", "both"] if self.local == "gaussian" else ["upper"]
-        if not (isinstance(side, str) and side in sides):
-            raise InputError(f"For {self.local} values, side is one of {sides}, not {side!r}.")
-        index = pd.MultiIndex.from_product([self.plausible, levels], names=["family", "level"])
-        chances = [self._chances(self.outlooks[name], each, steps, side) for name, each in index]
-        rows = [[each.mean(), *np.quantile(each, list(LEVELS.values()))] for each in chances]
-        return pd.DataFrame(rows, index, ["probability", *LEVELS])
+        require_between("interval", interval, 0, 1)
+        if not (isinstance(side, str) and side in SIDES):
+            raise InputError(f"side must be one of {SIDES}, not {side!r}.")
+        rows = []
+        for family, level in itertools.product(self.plausible, levels):
+            chances = self._chances(self.outlooks[family], *self._edges(level, side), steps)
+            asked = {"family": family, "x": level, "steps": steps, "probability": chances.mean()}
+            rows.append(asked | _interval(chances, interval) | {"adequate": self.adequate})
+        return pd.DataFrame(rows).set_index("family")
 
-    def _edge(self, level: float, upward: bool) -> float:
-        """Where the values begin that are recorded as beyond `level`."""
-        if not self.resolution:
-            return level
-        cells = round((level - self.origin) / self.resolution, 6)
-        first = math.floor(cells) + 1 if upward else math.ceil(cells)
-        start = -0.5 if self.local == "gaussian" else ROUNDINGS[self.rounding]
-        return self.origin + self.resolution * (first + start)
+    def _edges(self, level: float, side: str) -> tuple[float, float]:
+        """Between these, a true value is recorded as not passing the level."""
+        low = {"upper": -math.inf, "lower": level, "both": -level}[side]
+        high = math.inf if side == "lower" else level
+        step = 1.0 if self.local == "poisson" else self.resolution
+        if not step:
+            return low, high
+        cells = (np.array([low, high]) - self.origin) / step
+        first, last = np.ceil(cells[0] - 1e-6), np.floor(cells[1] + 1e-6)
+        start = self.origin + step * ROUNDINGS[self.rounding]
+        return start + step * first, start + step * (last + 1)
 
     def _chances(
-        self, outlook: forecast.Outlook, level: float, steps: int, side: str
+        self, outlook: forecast.Outlook, low: float, high: float, steps: int
     ) -> np.ndarray:
+        if low >= high:
+            return np.ones(len(outlook.T))
         times = self.baseline.length + np.arange(steps)
         factors = self.baseline.factor(times)
-        high = math.inf if side == "lower" else self._edge(level, True)
         if self.local != "gaussian":
-            return forecast.independent_chances(outlook, self.local, high, factors)
-        low = (
-            -math.inf
-            if side == "upper"
-            else self._edge(level if side == "lower" else -level, False)
-        )
+            return forecast.independent_chances(outlook, self.local, (low, high), factors)
         centres = self.baseline.shift(times)[:, None] + outlook.loc
         bounds = forecast.Bounds(*((edge - centres) / factors[:, None] for edge in (low, high)))
         return forecast.langevin_chances(outlook, bounds, np.random.default_rng(self.seed))
 
     def to_dict(self) -> dict[str, Any]:
         """The conclusions, and each family's parameters, as plain values."""
-        facts = ("local", "count", "has_time_scale", "log_bayes_factor", "best", "plausible")
-        checks = ("adequate", "converged", "problems", "resolution", "rounding")
-        return {name: getattr(self, name) for name in facts + checks} | {
-            "misfits": list(self.misfits),
-            "notes": list(self.notes),
+        recording = ("local", "count", "resolution", "rounding")
+        facts = ("has_time_scale", "log_bayes_factor", "best", "plausible")
+        checks = ("adequate", "converged", "problems", "misfits", "notes", "seed")
+        return {name: getattr(self, name) for name in recording + facts + checks} | {
+            "conclusion": self._conclusion(),
             "ranking": self.ranking.to_dict("index"),
             "families": {
                 name: {site: _interval(values) for site, values in run.items()}
@@ -193,18 +208,17 @@ class Series(Mapping[str, Draws]):
             *(f"MISFIT: {misfit}" for misfit in self.misfits),
             *["The autocorrelation of |u| agrees with the model."] * self.adequate,
             "",
-            table.reindex(
-                [name for name in ["log evidence", *shown] if name in table.index]
-            ).to_string(),
+            table.reindex(["log evidence", *shown]).dropna().to_string(),
             "Medians, with central 95% intervals.",
             *(f"- {note}" for note in self.notes),
         ]
         return "\n".join(lines)
 
 
-def _interval(values: np.ndarray) -> dict[str, float]:
+def _interval(values: np.ndarray, interval: float = 0.95) -> dict[str, float]:
+    require_between("interval", interval, 0, 1)
     # Nothing lies between two infinities, so no interpolation.
-    found = np.quantile(values, list(LEVELS.values()), method="nearest")
+    found = np.quantile(values, [0.5, (1 - interval) / 2, (1 + interval) / 2], method="nearest")
     return dict(zip(LEVELS, found.tolist(), strict=True))
 
 

@@ -73,7 +73,8 @@ def _learn(
     density: LogDensity, fit: Laplace, rng: np.random.Generator
 ) -> tuple[Proposal, list[Sample]]:
     """A proposal that is fit for use, and the samples that it was learnt from."""
-    proposal, samples = Proposal(fit.mode, fit.factor), []
+    proposal = Proposal(fit.mode, fit.factor)
+    samples: list[Sample] = []
     while proposal.misfit > _GOOD_FIT and len(samples) < _MOST_ROUNDS:
         samples.append(_take(density, proposal, rng, _ROUND if samples else _PILOT))
         proposal = _refit(samples, rng)

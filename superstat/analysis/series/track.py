@@ -17,7 +17,7 @@ def track_beta(refinement: Refinement, model: Model, survey: Survey) -> dict[str
     layout = Layout([each.shifted(by) for each, by in zip(survey.demands, shifts, strict=False)])
     grid = layout.grid(refinement.survey_size)
     at = model.hidden(points, grid, follow_phi=False)
-    parts = []
+    parts: list[np.ndarray] = []
     for states in hidden.smoothed(at.emission, at.chain, model.observations.pieces):
         refinement.report("following β", len(parts), len(model.observations.pieces))
         parts.append(_quantiles(states, grid))
