@@ -79,7 +79,7 @@ def test_a_million_steps_do_not_underflow():
 @pytest.mark.parametrize("outlier", [0.0, 30.0, 1000.0])
 def test_both_passes_survive_an_outlier_and_weights_that_underflow(outlier, float64):
     x = np.random.default_rng(3).normal(size=1100)
-    x[1000] = outlier
+    x[renewal.CAPACITY] = outlier
     log_beta = np.linspace(-14, 3, 32)
     laws = [stats.gamma(3, scale=1 / 3), stats.invgamma(4, scale=3)]
     log_weights = special.log_softmax([law.logpdf(np.exp(log_beta)) for law in laws], axis=1)
@@ -89,7 +89,7 @@ def test_both_passes_survive_an_outlier_and_weights_that_underflow(outlier, floa
     emission = Langevin(np.tile(log_beta, (2, 1)), *np.zeros((2, 2, 1)), np.float64(0))
     chain = renewal.Renewal(log_weights, np.full((2, 1), 1 / 50))
     pieces = renewal.cut(np.column_stack([x, x]), np.ones(len(x), int))
-    careful = sum(scores.sum(axis=0) for _, scores in hidden.filtered(emission, chain, pieces))
+    careful = sum(part.scores.sum(axis=0) for part in hidden.filtered(emission, chain, pieces))
     np.testing.assert_allclose(careful, expected, atol=1e-6)
     np.testing.assert_allclose(
         hidden.log_likelihood(emission, chain, pieces)[0], expected, atol=1e-6

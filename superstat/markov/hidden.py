@@ -11,7 +11,7 @@ from jax import Array
 
 from superstat.errors import InputError
 from superstat.markov import checks, renewal
-from superstat.markov.renewal import Emission, Piece, Renewal
+from superstat.markov.renewal import Emission, Filtered, Piece, Renewal
 
 
 class HiddenStates(NamedTuple):
@@ -53,14 +53,16 @@ def hidden_states(log_emissions: Any, weights: Any, T: float) -> HiddenStates:
     with jax.enable_x64(True), np.errstate(divide="ignore"):
         chain = Renewal(np.log(weights)[None], np.full((1, 1), 1 / T))
         pieces = renewal.cut(table, np.ones(len(table), int))
-        states, scores = map(np.concatenate, zip(*filtered(_Table(), chain, pieces), strict=True))
+        parts = list(filtered(_Table(), chain, pieces))
+        scores = np.concatenate([part.scores for part in parts])
         if not np.isfinite(scores).all():
             raise InputError(
                 f"The observation of step {np.argmin(np.isfinite(scores))} has no probability in "
                 "any state that the chain can be in. Check log_emissions and weights."
             )
         smooth = np.concatenate(list(smoothed(_Table(), chain, pieces))[::-1])
-    return HiddenStates(float(scores.sum()), states[:, 0], smooth)
+    states = np.exp(np.concatenate([part.log_states[:, 0] for part in parts]))
+    return HiddenStates(float(scores.sum()), states, smooth)
 
 
 def _checked(log_emissions: Any, weights: Any, T: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -84,24 +86,32 @@ def log_likelihood(
     """Of each model, and its last filtered state. Here and below, JAX must be in float64."""
     emission, chain, state = jax.device_put((emission, chain, np.exp(chain.log_weights)))
     total = np.zeros(len(state))
+    earlier: list[tuple[Piece, Array, np.ndarray]] = []
     for piece in pieces:
-        after, value = renewal.quick(emission, chain, piece, state)
-        value = np.asarray(value)
-        if (np.isnan(value) & ~np.isnan(total)).any():
-            after, _, scores = renewal.careful(emission, chain, piece, state)
-            value = np.asarray(scores).sum(axis=0)
-        state, total = after, total + value
+        earlier = [*earlier[-1:], (piece, state, total)]
+        state, value = renewal.quick(emission, chain, piece, state)
+        if not (np.isnan(value) & ~np.isnan(total)).any():
+            total = total + np.asarray(value)
+            continue
+        # The state that explains an outlier may have underflowed in the piece before it.
+        with np.errstate(divide="ignore"):
+            log_state, total = jax.device_put(np.log(earlier[0][1])), earlier[0][2]
+        for again, *_ in earlier:
+            log_state, _, scores, _ = renewal.careful(emission, chain, again, log_state)
+            total = total + np.asarray(scores).sum(axis=0)
+        state = jax.device_put(np.exp(log_state))
     return np.where(np.isnan(total), -np.inf, total), np.asarray(state)
 
 
-def filtered(
-    emission: Emission, chain: Renewal, pieces: Sequence[Piece]
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """For each piece, the states (step, model, state) and log probabilities (step, model)."""
-    emission, chain, state = jax.device_put((emission, chain, np.exp(chain.log_weights)))
+def filtered(emission: Emission, chain: Renewal, pieces: Sequence[Piece]) -> Iterator[Filtered]:
+    """For each piece in turn, in NumPy."""
+    emission, chain = jax.device_put((emission, chain))
+    log_state = chain.log_weights
     for piece in pieces:
-        state, states, scores = renewal.careful(emission, chain, piece, state)
-        yield np.asarray(states)[: int(piece.size)], np.asarray(scores)[: int(piece.size)]
+        log_state, *rest = renewal.careful(emission, chain, piece, log_state)
+        log_states, scores, visits = map(np.asarray, rest)
+        size = int(piece.size)
+        yield Filtered(np.asarray(log_state), log_states[:size], scores[:size], visits)
 
 
 def smoothed(emission: Emission, chain: Renewal, pieces: Sequence[Piece]) -> Iterator[np.ndarray]:
@@ -109,14 +119,11 @@ def smoothed(emission: Emission, chain: Renewal, pieces: Sequence[Piece]) -> Ite
 
     Each piece is filtered twice, so that only one piece's states are ever held.
     """
-    weights = np.exp(chain.log_weights)
-    emission, on_device, *starts = jax.device_put((emission, chain, weights))
-    for piece in pieces:
-        starts.append(renewal.careful(emission, on_device, piece, starts[-1])[0])
-        starts[-1].block_until_ready()
+    starts = [chain.log_weights, *(each.log_state for each in filtered(emission, chain, pieces))]
     # Nothing is observed after the end, so there the smoothed state is the predicted one.
-    later = jax.device_put((1 - chain.chance) * np.asarray(starts.pop()) + chain.chance * weights)
+    later = (1 - chain.chance) * np.exp(starts.pop()) + chain.chance * np.exp(chain.log_weights)
+    emission, chain, later = jax.device_put((emission, chain, later))
     for piece in reversed(pieces):
-        states = renewal.careful(emission, on_device, piece, starts.pop())[1]
-        later, means = renewal.backward(on_device, states, piece.size, later)
+        again = renewal.careful(emission, chain, piece, jax.device_put(starts.pop()))
+        later, means = renewal.backward(chain, again.log_states, piece.size, later)
         yield np.asarray(means)[: int(piece.size)]

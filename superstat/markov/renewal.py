@@ -79,10 +79,16 @@ def quick_exp(x: Array) -> Array:
     return series * lax.bitcast_convert_type(bits << _MANTISSA_BITS, jnp.float64)
 
 
-def _rough_log(x: Array) -> Array:
-    """Within log 2 of log x, from its exponent alone."""
-    exponent = (lax.bitcast_convert_type(x, jnp.int64) >> _MANTISSA_BITS).astype(jnp.int32)
-    return jnp.where(x > 0, (exponent - _BIAS).astype(x.dtype) * math.log(2), -jnp.inf)
+def _log_add(first: Array, second: Array) -> Array:
+    """As `jnp.logaddexp`, whose logarithm is not vectorised on the CPU."""
+    larger = jnp.maximum(first, second)
+    ratio = quick_exp(jnp.minimum(first, second) - larger)
+    # log(1 + r) is 2·atanh(r/(2 + r)).
+    z = ratio / (2 + ratio)
+    series: Any = 0.0
+    for order in range(21, 0, -2):
+        series = series * z**2 + 2 / order
+    return jnp.where(larger > -jnp.inf, larger + z * series, -jnp.inf)
 
 
 def _walk(emission: Emission, piece: Piece, step: Callable, carry: Any) -> Any:
@@ -126,50 +132,56 @@ def _quick(emission: Emission, chain: Renewal, piece: Piece, state: Array) -> tu
     return state / total[:, None], jnp.where(is_safe, value, jnp.nan)
 
 
-def _careful(
-    emission: Emission, chain: Renewal, piece: Piece, state: Array
-) -> tuple[Array, Array, Array]:
-    """The last filtered state, all of them, and each step's log probability.
+class Filtered(NamedTuple):
+    log_state: Any  # At the last step.
+    log_states: Any  # (step, model, state)
+    scores: Any  # (step, model): the log probability of each observation, given the earlier ones.
+    visits: Any  # The sum of the states over the steps.
 
-    Every step is scaled by its largest term, so nothing that matters can underflow.
-    """
+
+def _careful(emission: Emission, chain: Renewal, piece: Piece, log_state: Array) -> Filtered:
+    """In logarithms, so that nothing can underflow."""
     log_fresh, log_stay = jnp.log(chain.chance) + chain.log_weights, jnp.log1p(-chain.chance)
 
-    def step(law: Emission, seen: Array, t: Array, carry: tuple) -> tuple:
-        state, states, scores = carry
-        log_prob = jnp.where(seen, law.log_prob(piece.rows[t]), 0.0)
-        terms = log_prob + jnp.maximum(log_fresh, log_stay + _rough_log(state))
-        top = terms.max(axis=1, keepdims=True)
-        stayed = state * quick_exp(jnp.minimum(log_prob + log_stay - top, 700.0))
-        state = jnp.where(terms > -jnp.inf, stayed + quick_exp(log_prob + log_fresh - top), 0.0)
-        total = _row_sums(state)
-        state /= total[:, None]
-        score = jnp.where(seen, top[:, 0] + jnp.log(total), 0.0)
+    def step(law: Emission, seen: Array, t: Array, past: Filtered) -> Filtered:
+        joint = _log_add(past.log_state + log_stay, log_fresh)
+        joint += jnp.where(seen, law.log_prob(piece.rows[t]), 0.0)
+        top = joint.max(axis=1, keepdims=True)
+        scaled = quick_exp(joint - top)
+        total = _row_sums(scaled)[:, None]
+        score = top + jnp.log(total)
         write = lax.dynamic_update_index_in_dim
-        return state, write(states, state, t, 0), write(scores, score, t, 0)
+        return Filtered(
+            joint - score,
+            write(past.log_states, joint - score, t, 0),
+            write(past.scores, jnp.where(seen, score[:, 0], 0.0), t, 0),
+            past.visits + scaled * (1 / total),
+        )
 
-    blank = jnp.zeros((CAPACITY, *state.shape)), jnp.zeros((CAPACITY, len(state)))
-    return _walk(emission, piece, step, (state, *blank))
+    shapes = (CAPACITY, *log_state.shape), (CAPACITY, len(log_state)), log_state.shape
+    return _walk(emission, piece, step, Filtered(log_state, *map(jnp.zeros, shapes)))
 
 
-def _backward(chain: Renewal, filtered: Array, size: Array, later: Array) -> tuple[Array, Array]:
+def _backward(chain: Renewal, log_states: Array, size: Array, later: Array) -> tuple[Array, Array]:
     """The smoothed state of the piece's first step, and of all, averaged over the models.
 
     `later` is the smoothed state of the step that follows the piece. Only shares of a probability
     are carried back, and those cannot overflow.
     """
-    fresh = chain.chance * jnp.exp(chain.log_weights)
+    log_odds = jnp.log(chain.chance) + chain.log_weights - jnp.log1p(-chain.chance)
 
     def step(done: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         later, states = carry
         t = size - 1 - done
-        stayed = (1 - chain.chance) * filtered[t]
-        share = jnp.where(stayed > 0, stayed / (stayed + fresh), 0.0)
-        state = later * share + filtered[t] * _row_sums(later * (1 - share))[:, None]
+        renewed = quick_exp(jnp.minimum(log_odds - log_states[t], 700.0))
+        stayed = jnp.where((log_states[t] > -jnp.inf) & (chain.chance < 1), 1 / (1 + renewed), 0.0)
+        kept = later * stayed
+        state = kept + quick_exp(log_states[t]) * _row_sums(later - kept)[:, None]
         mean = jnp.ones(len(state)) @ state / len(state)
         return state, lax.dynamic_update_index_in_dim(states, mean, t, 0)
 
-    return lax.fori_loop(0, size, step, (later, jnp.zeros(filtered.shape[::2])))
+    later /= _row_sums(later)[:, None]  # Or rounding errors would add up along the series.
+    return lax.fori_loop(0, size, step, (later, jnp.zeros(log_states.shape[::2])))
 
 
 # XLA keeps to 256 bits unless told, even on processors that have wider vectors.

@@ -121,7 +121,7 @@ def _misfit_of_memory(correlations: np.ndarray) -> list[str]:
     lags = f"lags {first} to {last}" if last > first else f"lag {first}"
     cause = (
         "β has more than one time scale, or there is a trend or a cycle (see trend= and period=)."
-        if misses[0, worst] > 0
+        if misses[0, worst] > 0 or middle[worst] < _TRIFLE
         else "β may change smoothly, or the values have dynamics that the local law lacks."
     )
     return [

@@ -6,7 +6,7 @@ integrand, whose error falls faster than any power of the number of nodes.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import integrate, interpolate, ndimage, optimize
@@ -57,15 +57,18 @@ class Demand(NamedTuple):
         return self.low < self.nodes[0] or self.high > self.nodes[-1]
 
 
-def demand_of(grid: Grid, visits: np.ndarray, log_weights: np.ndarray, sharpness: Any) -> Demand:
+def demand_of(
+    grid: Grid, visits: np.ndarray, log_weights: np.ndarray, information: np.ndarray, T: float
+) -> Demand:
     """From the expected `visits` to each live node.
 
-    `sharpness` is the curvature in log β of the log likelihood between two renewals.
+    `information` is that of one value on log β, at each of them.
     """
     nodes, log_widths = grid.nodes[grid.live], grid.log_widths[grid.live]
     log_density = np.maximum(log_weights - log_widths, -1e12)
     bend = -np.gradient(np.gradient(log_density, nodes), nodes)
-    resolution = np.sqrt(sharpness + np.maximum(bend, 0))
+    # A law that is narrower than the whole series can resolve needs no more nodes for that.
+    resolution = np.sqrt(information * T + np.clip(bend, 0, information * visits.sum()))
     # The error of a sum falls exponentially with the density, so a logarithm of the stake will do.
     stake = np.log1p(visits / np.exp(log_widths) / resolution / _NEGLIGIBLE)
     density = ndimage.maximum_filter1d(resolution * stake, 3)

@@ -160,13 +160,13 @@ class Refinement:
         at = pair.hidden(points, grid)
         visits, totals = np.zeros(at.log_beta.shape), at.log_prior.copy()
         steps = []
-        for states, scores in hidden.filtered(at.emission, at.chain, self.observations.pieces):
-            visits += states.sum(axis=0)
-            totals += scores.sum(axis=0)
-            steps.append(scores[:, 0].copy())
+        for part in hidden.filtered(at.emission, at.chain, self.observations.pieces):
+            visits += part.visits
+            totals += part.scores.sum(axis=0)
+            steps.append(part.scores[:, 0].copy())
         information = _information(self.observations, grid.nodes[grid.live])
-        lanes = zip(visits, at.chain.log_weights, at.chain.chance, strict=True)
-        demands = [demand_of(grid, own, logs, information / chance) for own, logs, chance in lanes]
+        lanes = zip(visits, at.chain.log_weights, 1 / at.chain.chance[:, 0], strict=True)
+        demands = [demand_of(grid, own, logs, information, T) for own, logs, T in lanes]
         stretches = np.array_split(np.concatenate(steps)[self.observations.seen], _STRETCHES)
         return Survey(points, totals, demands, np.array([each.sum() for each in stretches]))
 
@@ -194,12 +194,13 @@ class Refinement:
         return surveys
 
     def settle(self, points: Sequence[np.ndarray] | None = None) -> None:
-        """Find the smallest grid that is good at `points`, or else about each mode."""
-        failures = 0
+        """Find the smallest grid that is good about each mode, or a finer one for `points`."""
+        failures, failed_size = 0, self.grid.size if points else 0
         for _ in range(_MOST_SURVEYS):
             surveys = self._survey_all(points or [self._probes(pair) for pair in self.pairs])
             spills = any(demand.spills for demand in self.layout.demands)
-            for size in LADDER[self.survey_size][-1 if spills else 0 :]:
+            sizes = LADDER[self.survey_size]
+            for size in [each for each in sizes if each > failed_size and not spills] or sizes[-1:]:
                 self.grid = self.layout.grid(size)
                 self.error = math.inf if spills else self._error_of(self.grid, surveys)
                 if self.error <= 1:
