@@ -232,6 +232,8 @@ NOISE = np.random.default_rng(0).normal(size=200)
         (np.full(100, 7.0), {}, "are 7"),
         (with_values(NOISE, 3, np.inf), {}, r"x\[3\]"),
         (with_values(NOISE, 3, 1e38), {}, "code for a missing value"),
+        (1.0 * (NOISE > 0), {}, "only the two values"),
+        (np.arange(100.0), {}, "column of times"),
         (NOISE * 1e-200, {}, "Rescale"),
         (NOISE.reshape(-1, 2), {}, "one column"),
         (np.broadcast_to(1.0, 10**7 + 1), {}, "the limit is"),

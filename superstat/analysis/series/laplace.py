@@ -12,6 +12,7 @@ LogDensity = Callable[[np.ndarray], np.ndarray]
 """From points (point, dimension) to their log densities."""
 
 _STEP = 2e-3  # Of the differences. Coordinates are free of units.
+_MOST_BEND = 9.0  # Nats, over a step each way.
 _WIDEST = 1.5
 _CLOSE_ENOUGH = 0.05  # Nats below the top.
 _MOST_STEPS = 60
@@ -34,16 +35,23 @@ class Laplace(NamedTuple):
 def _differences(density: LogDensity, point: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
     """The value, the gradient and the Hessian of minus the density, from one batch."""
     size = len(point)
-    steps, pairs = _STEP * np.eye(size), list(itertools.combinations(range(size), 2))
-    offsets = np.vstack([np.zeros(size), steps, -steps, *(steps[i] + steps[j] for i, j in pairs)])
-    values = -density(point + offsets)
-    if not np.isfinite(values).all():
-        return np.inf, np.zeros(size), np.eye(size)
-    here, (up, down, both) = values[0], np.split(values[1:] - values[0], [size, 2 * size])
+    pairs, lengths = list(itertools.combinations(range(size), 2)), np.full(size, _STEP)
+    for shortenings_left in reversed(range(4)):
+        steps = np.diag(lengths)
+        offsets = [np.zeros(size), steps, -steps, *(steps[i] + steps[j] for i, j in pairs)]
+        values = -density(point + np.vstack(offsets))
+        if not np.isfinite(values).all():
+            return np.inf, np.zeros(size), np.eye(size)
+        here, (up, down, both) = values[0], np.split(values[1:] - values[0], [size, 2 * size])
+        # Very quiet stretches fix loc and φ more finely than the usual step.
+        too_long = up + down > _MOST_BEND
+        if not (too_long.any() and shortenings_left):
+            break
+        lengths[too_long] /= 3 * np.sqrt((up + down)[too_long])
     hessian = np.diag(up + down)
     for (i, j), value in zip(pairs, both, strict=True):
         hessian[i, j] = hessian[j, i] = value - up[i] - up[j]
-    return here, (up - down) / (2 * _STEP), hessian / _STEP**2
+    return here, (up - down) / (2 * lengths), hessian / np.outer(lengths, lengths)
 
 
 def _factor(hessian: np.ndarray) -> np.ndarray:

@@ -210,6 +210,7 @@ def observe(
     rule = "nearest" if rounding == "auto" or not step else rounding
     observations = Observations(local, values, step, rule, baseline, tuple(notes))
     _require_reach(observations)
+    _require_noise(observations)
     return observations
 
 
@@ -247,6 +248,26 @@ def _step(
         # Returns of prices keep their zeros, but not their lattice.
         return float(abs(others).min())
     return 0.0
+
+
+def _require_noise(observations: Observations) -> None:
+    """Without it the best β is infinite."""
+    if not observations.signed:
+        return
+    values = observations.values[observations.seen]
+    if np.all((values == values.min()) | (values == values.max())):
+        raise InputError(
+            f"x has only the two values {values.min():.12g} and {values.max():.12g}, which show no "
+            'width. If they count events, pass local="poisson".'
+        )
+    values = observations.adjusted[observations.seen] / observations.spread
+    values = np.clip(values, -1e3, 1e3)
+    design = np.column_stack([np.ones(len(values) - 1), values[:-1]])
+    if abs(design @ np.linalg.lstsq(design, values[1:])[0] - values[1:]).max() < 1e-9:
+        raise InputError(
+            "Each value of x follows exactly from the last, so there is no noise to fit. Is it "
+            "the column of times?"
+        )
 
 
 def _require_reach(observations: Observations) -> None:

@@ -7,6 +7,7 @@ bounded both ways, so the proposal keeps heavy tails and can be drawn exactly, b
 import itertools
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ _DEPTH = 13.0  # Nats below the top, down to which the polynomial follows the de
 _DEGREES = range(2, 7)
 _POINTS_PER_TERM = 2.4
 _MOST_POINTS = 3000
+_POINTS_PER_CLUSTER, _MOST_CLUSTERS, _CLUSTER_STEPS = 50, 6, 30
+_SMOOTH_SHARE = 0.3
 
 
 def _monomials(white: np.ndarray, degree: int) -> np.ndarray:
@@ -41,7 +44,7 @@ class Proposal:
     log_total: float = 0.0
     misfit: float = math.inf  # Of the polynomial at points left out, as a root mean square in nats.
 
-    @property
+    @cached_property
     def _base(self) -> Any:
         return stats.multivariate_t(np.zeros(len(self.centre)), _WIDENING**2, _FREEDOM)
 
@@ -78,8 +81,7 @@ class Proposal:
     ) -> "Proposal":
         """From points, their log densities, and their weights, whose mean is the evidence."""
         size = len(self.centre)
-        # A few heavy points would shrink the fit onto themselves, so the heaviest are levelled.
-        weights = special.softmax(np.minimum(log_weights, np.sort(log_weights)[-2 * size]))
+        weights = _levelled(log_weights, size)
         share = 1 / (1 + size * np.sum(weights**2))
         covariance = share * np.cov(points.T, aweights=weights)
         covariance += (1 - share) * self.factor @ self.factor.T
@@ -121,3 +123,53 @@ def _polynomial(white: np.ndarray, values: np.ndarray, degree: int) -> tuple[flo
     leverage = np.sum(linalg.solve_triangular(lower, weighted.T, lower=True) ** 2, axis=0)
     misses = (weighted @ terms - wanted) / np.maximum(1 - leverage, 0.05)
     return float(np.sqrt(np.sum(misses**2) / np.sum(weights**2))), terms
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    """For a posterior that no polynomial follows, such as a spike on a wide base."""
+
+    shares: np.ndarray
+    parts: list[Proposal]
+
+    def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        counts = rng.multinomial(count, self.shares)
+        drawn = [part.draw(rng, own) for part, own in zip(self.parts, counts, strict=True)]
+        return rng.permutation(np.vstack(drawn))
+
+    def log_prob(self, points: np.ndarray) -> np.ndarray:
+        logs = [part.log_prob(points) for part in self.parts]
+        return special.logsumexp(logs, axis=0, b=self.shares[:, None])
+
+
+def with_clusters(
+    smooth: Proposal, points: np.ndarray, log_weights: np.ndarray, rng: np.random.Generator
+) -> Mixture:
+    """Beside `smooth`, Student laws fitted to the weighted points by expectation–maximisation."""
+    weights, size = _levelled(log_weights, points.shape[1]), points.shape[1]
+    effective = 1 / np.sum(weights**2)
+    count = int(np.clip(effective // _POINTS_PER_CLUSTER, 2, _MOST_CLUSTERS))
+    # Half of the clusters start where `smooth` falls shortest.
+    missed = special.softmax(np.log(weights + 1e-300) * 2)
+    seeds = [rng.choice(len(points), p=missed if i % 2 else weights) for i in range(count)]
+    parts = [Proposal(points[seed], smooth.factor) for seed in seeds]
+    shares = np.full(count, 1 / count)
+    for _ in range(_CLUSTER_STEPS):
+        fits = np.array([part.log_prob(points) for part in parts]) + np.log(shares)[:, None]
+        owned = special.softmax(fits, axis=0) * weights + 1e-300
+        shares = owned.sum(axis=1)
+        for i, (own, share) in enumerate(zip(owned, shares, strict=True)):
+            # As if a few more points had its last shape, so that it cannot collapse.
+            inertia, centre = size / effective, own @ points / share
+            scatter = (points - centre).T * own @ (points - centre)
+            covariance = (scatter + inertia * parts[i].factor @ parts[i].factor.T) / (
+                share + inertia
+            )
+            parts[i] = Proposal(centre, np.linalg.cholesky(covariance))
+    shares = np.append((1 - _SMOOTH_SHARE) * shares / shares.sum(), _SMOOTH_SHARE)
+    return Mixture(shares, [*parts, smooth])
+
+
+def _levelled(log_weights: np.ndarray, size: int) -> np.ndarray:
+    """A few heavy points would shrink a fit onto themselves, so the heaviest are made equal."""
+    return special.softmax(np.minimum(log_weights, np.sort(log_weights)[-2 * size]))

@@ -12,18 +12,19 @@ import numpy as np
 from scipy import special
 
 from superstat.analysis.series.laplace import Laplace, LogDensity
-from superstat.analysis.series.proposal import Proposal
+from superstat.analysis.series.proposal import Mixture, Proposal, with_clusters
 from superstat.sampling.draws import Draws
 
 CHAINS = 4
 _PILOT, _ROUND, _MOST_ROUNDS = 192, 192, 7
-_GOOD_FIT = 0.22  # Nats.
-_GOOD_EFFICIENCY = 0.85
+_FAIR_TRIAL = 4  # Samples, before a polynomial is given up.
+_GOOD_FIT, _POOR_FIT = 0.22, 0.3  # Nats.
+_GOOD_EFFICIENCY, _HOPELESS = 0.85, 0.003
 _FIRST_DRAWS, _MOST_RUNS = 216, 5  # For each chain.
 
 
 class Sample(NamedTuple):
-    proposal: Proposal
+    proposal: Proposal | Mixture
     points: np.ndarray
     log_densities: np.ndarray
 
@@ -51,7 +52,9 @@ def _effective(log_weights: np.ndarray) -> float:
     return float(1 / np.sum(special.softmax(log_weights) ** 2))
 
 
-def _take(density: LogDensity, proposal: Proposal, rng: np.random.Generator, count: int) -> Sample:
+def _take(
+    density: LogDensity, proposal: Proposal | Mixture, rng: np.random.Generator, count: int
+) -> Sample:
     points = proposal.draw(rng, count)
     return Sample(proposal, points, density(points))
 
@@ -65,17 +68,24 @@ def _pooled(samples: list[Sample]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return points, heights, heights - special.logsumexp(logs, axis=0, b=shares)
 
 
-def _refit(samples: list[Sample], rng: np.random.Generator) -> Proposal:
-    return samples[-1].proposal.refitted(*_pooled(samples), rng)
+def _refit(samples: list[Sample], rng: np.random.Generator) -> Proposal | Mixture:
+    points, heights, logs = _pooled(samples)
+    smooth = _smooth_part(samples[-1].proposal).refitted(points, heights, logs, rng)
+    is_rough = smooth.misfit > _POOR_FIT and len(samples) >= _FAIR_TRIAL
+    return with_clusters(smooth, points, logs, rng) if is_rough else smooth
+
+
+def _smooth_part(proposal: Proposal | Mixture) -> Proposal:
+    return proposal.parts[-1] if isinstance(proposal, Mixture) else proposal
 
 
 def _learn(
     density: LogDensity, fit: Laplace, rng: np.random.Generator
-) -> tuple[Proposal, list[Sample]]:
+) -> tuple[Proposal | Mixture, list[Sample]]:
     """A proposal that is fit for use, and the samples that it was learnt from."""
-    proposal = Proposal(fit.mode, fit.factor)
+    proposal: Proposal | Mixture = Proposal(fit.mode, fit.factor)
     samples: list[Sample] = []
-    while proposal.misfit > _GOOD_FIT and len(samples) < _MOST_ROUNDS:
+    while _smooth_part(proposal).misfit > _GOOD_FIT and len(samples) < _MOST_ROUNDS:
         samples.append(_take(density, proposal, rng, _ROUND if samples else _PILOT))
         proposal = _refit(samples, rng)
         if _effective(samples[-1].log_weights) > _GOOD_EFFICIENCY * len(samples[-1].points):
@@ -111,7 +121,7 @@ def run(
 ) -> tuple[Draws, Chains]:
     """Chains that grow until they converge. If that is slow, they start afresh, better tuned."""
     (proposal, samples), draws = _learn(density, fit, rng), _FIRST_DRAWS
-    for _ in range(_MOST_RUNS):
+    for attempt in range(_MOST_RUNS):
         points, heights, logs = _pooled(samples)
         chosen = rng.choice(len(points), CHAINS, p=special.softmax(logs))
         start = Sample(proposal, points[chosen], heights[chosen])
@@ -124,6 +134,8 @@ def run(
             chains = Chains(*_metropolis(start, sample, uniforms), sample, evaluations)
             if (result := as_draws(chains)).converged:
                 return result, chains
+        if attempt and _effective(sample.log_weights) < _HOPELESS * len(sample.points):
+            break
         samples.append(sample)
         proposal, draws = _refit(samples, rng), draws * 3 // 2
     return result, chains
