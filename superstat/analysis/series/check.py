@@ -47,6 +47,10 @@ def _measurer(seen: np.ndarray, lags: int) -> Callable[[np.ndarray], _Memory]:
 
 
 def _sizes(observations: Observations, values: np.ndarray, loc: float, part: slice) -> np.ndarray:
+    if observations.local == "poisson":
+        # Dividing by the factor would blow up the rare count where it is near 0.
+        factor, seen = observations.factor[part], observations.seen[part]
+        return values - factor * values[seen].sum() / factor[seen].sum()
     centre = observations.shift[part] + loc
     return abs(values - centre) / observations.factor[part] / observations.spread
 

@@ -202,6 +202,8 @@ def observe(
             )
             values[places] = np.nan
             _require_variety(values, "beside those that merely repeat")
+    if signed and not (np.diff(np.flatnonzero(~np.isnan(values))) % 2).any():
+        notes.append("The values are all an even number of steps apart, so φ may have either sign.")
     if rounding == "up" and local == "exponential" and step:
         cure = 'Pass rounding="nearest" or "down".'
         refuse(values, values == 0, "Values that were rounded up exceed 0", "0", cure, "x")
