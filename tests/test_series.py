@@ -13,7 +13,6 @@ from scipy import special, stats
 from support import FALSE_ALARM_RATE, ROOT, chi2_law
 
 import superstat as ss
-from superstat.analysis.families import Family
 from superstat.analysis.series import forecast
 from superstat.analysis.series.observations import observe
 
@@ -78,8 +77,8 @@ def test_deep_in_a_gap_beta_has_the_mixing_law():
     draws = series["chi2"]
     law = stats.gamma(draws["n"] / 2, scale=2 * draws["beta0"] / draws["n"])
     levels = [law.cdf(series.beta[name][1300]).mean() for name in ("median", "lower", "upper")]
-    # The band averages over 8 points of the posterior, in which the level varies by 0.04 or less.
-    np.testing.assert_allclose(levels, [0.5, 0.025, 0.975], atol=SIGMAS * 0.04 / 8**0.5)
+    # The band averages over 7 points of the posterior, in which the level varies by 0.04 or less.
+    np.testing.assert_allclose(levels, [0.5, 0.025, 0.975], atol=SIGMAS * 0.04 / 7**0.5)
     assert 0.005 < levels[1] < 0.06
 
 
@@ -150,6 +149,32 @@ def test_a_stuck_sensor_is_a_gap_and_rounding_alone_is_not(step, value):
     assert observe(stuck, "gaussian", "auto", "auto", False, None, None).seen.all()
 
 
+def test_scattered_zeros_are_gaps_unless_a_tick_explains_them():
+    x = with_values(gaussian(), np.random.default_rng(0).random(LENGTH) < 0.3, 0.0)
+    assert (observe(x, "gaussian", "auto", "auto", True, None, None).seen == (x != 0)).all()
+    returns = np.diff(np.log(np.round(100 * np.exp(np.cumsum(gaussian()) * 1e-4), 2)))
+    recorded = observe(returns, "gaussian", "auto", "auto", True, None, None)
+    assert recorded.seen.all()
+    assert recorded.step == pytest.approx(1e-4, rel=0.05)
+
+
+def test_an_outlier_does_not_come_back_in_every_cycle():
+    x = np.sin(2 * np.pi * TIMES / 24) + 0.1 * np.random.default_rng(0).normal(size=LENGTH)
+    clean, spoilt = (
+        observe(each, "gaussian", 0, "auto", True, None, 24) for each in (x, with_values(x, 7, 1e4))
+    )
+    # Least squares would move that phase by 10⁴ over the 167 cycles.
+    assert abs(spoilt.shift - clean.shift).max() < 0.01
+    assert abs(spoilt.factor / clean.factor - 1).max() < 0.1
+
+
+def test_uneven_times_are_noted():
+    x = pd.Series(gaussian(), pd.date_range("2020", periods=LENGTH, freq="h"))
+    assert not observe(x, "gaussian", 0, "auto", True, None, None).notes
+    notes = observe(x.drop(x.index[5:9]), "gaussian", 0, "auto", True, None, None).notes
+    assert "asfreq" in notes[0]
+
+
 def test_long_runs_of_zeros_from_coarse_rounding_are_kept():
     x = np.round(gaussian(T=200) / 3)
     assert np.diff(np.flatnonzero(x)).max() > 50
@@ -161,7 +186,7 @@ def outlook_with(phi, T=4.0):
     rows = np.ones(forecast.DRAWS)
     now, fresh = np.outer(rows, [1e-7, 1 - 1e-7]), np.outer(rows, [1e-6, 1 - 1e-6])
     return forecast.Outlook(
-        np.log([0.01, 1.0]), 0 * rows, now, fresh, T * rows, 0 * rows, phi * rows, 0.5, 0
+        np.log([0.01, 1.0]), 0 * rows, now, fresh, T * rows, 0 * rows, phi * rows, 0.5, 0, 0.0
     )
 
 
@@ -304,9 +329,11 @@ def test_counts_small_and_large(mean):
 @pytest.mark.slow
 def test_a_family_of_ones_own():
     priors = {"shape": dist.LogNormal(1.0, 1.0), "rate": dist.LogNormal(1.0, 2.0)}
-    own = Family("gamma", lambda shape, rate: dist.Gamma(shape, rate), priors)
+    own = ss.Family("gamma", lambda shape, rate: dist.Gamma(shape, rate), priors)
     assert_finds(ss.fit_series(gaussian(), families=[own])["gamma"], T=30, shape=3, rate=3)
-    edged = Family("box", lambda high: ss.mixing.Uniform(0.1, high), {"high": dist.Uniform(1, 3)})
+    edged = ss.Family(
+        "box", lambda high: ss.mixing.Uniform(0.1, high), {"high": dist.Uniform(1, 3)}
+    )
     with pytest.raises(ss.InputError, match="edges or levels"):
         ss.fit_series(gaussian(), families=[edged])
 

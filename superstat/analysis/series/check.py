@@ -51,8 +51,8 @@ def _sizes(observations: Observations, values: np.ndarray, loc: float, part: sli
         # Dividing by the factor would blow up the rare count where it is near 0.
         factor, seen = observations.factor[part], observations.seen[part]
         return values - factor * values[seen].sum() / factor[seen].sum()
-    centre = observations.shift[part] + loc
-    return abs(values - centre) / observations.factor[part] / observations.spread
+    adjusted = (values - observations.shift[part] - observations.centre) / observations.factor[part]
+    return abs(adjusted - loc) / observations.spread
 
 
 def _copy(
@@ -67,8 +67,8 @@ def _copy(
         return rng.poisson(np.minimum(beta * factor, 1e18)).astype(float)
     if observations.signed:
         noise = rng.normal(size=len(beta)) / np.sqrt(beta)
-        values = factor * autoregression(noise, outlook.phi[draw])
-        values += outlook.loc[draw] + observations.shift[part]
+        values = factor * (outlook.loc[draw] + autoregression(noise, outlook.phi[draw]))
+        values += outlook.centre + observations.shift[part]
     else:
         values = factor * rng.exponential(size=len(beta)) / beta
     if step := observations.step:

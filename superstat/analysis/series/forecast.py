@@ -23,7 +23,7 @@ class Outlook:
         log_beta: A grid in log β, to which each draw adds its `offset`.
         now: The probabilities of its nodes at the end of the series.
         fresh: The same after a renewal.
-        last: The last value that was observed, without its baseline.
+        loc, last: The mean, and the last value observed. Both are less the baseline and `centre`.
         idle: The steps from that value to the end of the series.
     """
 
@@ -36,6 +36,7 @@ class Outlook:
     phi: np.ndarray
     last: float
     idle: int
+    centre: float
 
     @property
     def beta(self) -> np.ndarray:
@@ -64,10 +65,11 @@ def outlook_of(refinement: Refinement, model: Model, points: np.ndarray) -> Outl
         kept * now + (1 - kept) * renewed,
         renewed,
         dynamics.T,
-        observations.centre + observations.unit * dynamics.loc,
+        observations.unit * dynamics.loc,
         dynamics.phi,
-        float(observations.adjusted[last] + observations.centre),
+        float(observations.adjusted[last]),
         idle,
+        observations.centre,
     )
 
 

@@ -163,8 +163,9 @@ class Series(Mapping[str, Draws]):
         factors = self.baseline.factor(times)
         if self.local != "gaussian":
             return forecast.independent_chances(outlook, self.local, (low, high), factors)
-        centres = self.baseline.shift(times)[:, None] + outlook.loc
-        bounds = forecast.Bounds(*((edge - centres) / factors[:, None] for edge in (low, high)))
+        centres = self.baseline.shift(times) + outlook.centre
+        edges = ((edge - centres) / factors for edge in (low, high))
+        bounds = forecast.Bounds(*(edge[:, None] - outlook.loc for edge in edges))
         return forecast.langevin_chances(outlook, bounds, np.random.default_rng(self.seed))
 
     def to_dict(self) -> dict[str, Any]:
