@@ -26,6 +26,7 @@ benchmark: $(VENV)/installed
 	$(BIN)/python benchmarks/fit_speed.py
 	$(BIN)/python benchmarks/marginals.py
 	$(BIN)/python benchmarks/markov.py
+	$(BIN)/python benchmarks/series_speed.py
 	$(BIN)/python benchmarks/speed.py
 
 notebooks: $(VENV)/installed
