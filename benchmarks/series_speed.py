@@ -6,7 +6,8 @@ Run it with nothing else running. The series are Gaussian, with χ² mixing, n =
 and only that family is fitted. Compilation is left out. Effective draws are the least bulk or tail
 ESS of any parameter.
 
-- Ours is the whole call: the modes, the grid, the draws, the rival with T = 1, β(t) and the check.
+- Our sampler is timed from the mode and the grid on, with its tuning and its diagnostics. The whole
+  call adds those two, the rival with T = 1, β(t), the forecasts and the check.
 - NUTS is handed our final grid, starts in the posterior, the posterior's covariance as its metric
   and a step size, all for nothing, so it needs no warm-up. It runs under `jax.jit`, with
   forward-mode gradients (reverse mode takes 3 times as long), at the best of `SETTINGS`.
@@ -35,8 +36,8 @@ from superstat.sampling import diagnostics
 LAW = ss.Superstatistics(ss.local.Gaussian(), ss.mixing.ChiSquare(6, 1))
 SITES = ("n", "beta0", "T", "loc", "phi")
 # Chains, step size and depth of the tree. Vectorised chains all wait for the deepest tree.
-SETTINGS = [(8, 0.9, 3), (8, 0.7, 2), (16, 0.7, 2)]
-DRAWS = 640
+SETTINGS = [(8, 0.9, 3), (16, 0.7, 2), (32, 0.7, 2)]
+DRAWS = 50  # For each chain.
 jit = partial(jax.jit, compiler_options=WIDE_VECTORS)
 
 
@@ -102,7 +103,7 @@ def nuts(potential, points, chains, step_size, depth):
     state = jit(jax.vmap(lambda start, key: begin(start, rng_key=key)))(starts, keys)
     step = jit(jax.vmap(advance)).lower(state).compile()
     kept, started = [], time.perf_counter()
-    for _ in range(DRAWS // chains):
+    for _ in range(DRAWS):
         state = step(state)
         kept.append(centre + np.asarray(state.z) @ factor.T)
     return np.array(kept).transpose(2, 1, 0), time.perf_counter() - started

@@ -3,7 +3,7 @@
     python benchmarks/series_study.py [--replicates 12] [--independent 20] [--smooth 4]
 
 Every series has 20,000 Gaussian values under χ² mixing with n = 6, so q = 9/7. Each has its own
-seed, and is fitted with the defaults. It takes about a quarter of an hour on one core.
+seed, and is fitted with the defaults. It takes about 20 minutes on one core.
 """
 
 import argparse

@@ -188,7 +188,7 @@ def observe(
     if not isinstance(drop_stuck, bool | np.bool_):
         raise InputError(f"drop_stuck must be True or False, not {drop_stuck!r}.")
     signed, seen = local == "gaussian", ~np.isnan(values)
-    notes = [f"{np.count_nonzero(~seen):,} values are missing."] * (not seen.all())
+    notes = [f"Missing values: {np.count_nonzero(~seen):,}."] * (not seen.all())
     notes += _notes_on_times(x)
     step = _step(values, seen, resolution, local, notes)
 
