@@ -72,6 +72,7 @@ def test_a_fit_finds_the_parameters_and_follows_beta(langevin):
     assert np.median(series.beta["upper"] / series.beta["lower"]) < stats.chi2(6).ppf(0.975) / 2
 
 
+@pytest.mark.slow
 def test_deep_in_a_gap_beta_has_the_mixing_law():
     series = chi2_fit(with_values(gaussian(), slice(1000, 1600), np.nan))
     draws = series["chi2"]
@@ -116,6 +117,7 @@ def test_no_time_scale_is_found_where_there_is_none(T):
     assert "tau" not in series["chi2"]
 
 
+@pytest.mark.slow
 def test_a_cycle_shows_as_a_misfit_and_can_be_removed():
     wave = np.sin(2 * np.pi * TIMES / 96)
     x = gaussian() * np.exp(0.5 * wave)
@@ -129,6 +131,7 @@ def test_a_cycle_shows_as_a_misfit_and_can_be_removed():
     assert low < 0.5 < high
 
 
+@pytest.mark.slow
 def test_a_second_time_scale_shows_as_a_misfit():
     slow = np.repeat(np.tile([1.0, 2.0], 4), 1000)
     fast = ss.simulate(chi2_law(ss.local.Gaussian(), 5, 1), len(slow), T=5).x

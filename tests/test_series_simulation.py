@@ -24,6 +24,7 @@ def test_beta_is_renewed_at_the_given_rate_and_the_values_follow_langevin():
     assert stats.pearsonr(shocks[1:], shocks[:-1]).pvalue > FALSE_ALARM_RATE
 
 
+@pytest.mark.slow
 def test_a_smooth_beta_has_normal_scores_that_are_an_autoregression():
     beta = ss.simulate(GAUSSIAN, 50_000, T=20, dynamics="smooth").beta
     scores = stats.norm.ppf(BETA_LAW.cdf(beta))
