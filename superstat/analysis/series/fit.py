@@ -29,6 +29,8 @@ from superstat.sampling.progress import progress_bar
 _DECISIVE = 50.0  # Nats of lead, beyond which the Laplace fit of T = 1 is good enough.
 _CLEAR = 2.0  # Nats, and errors.
 _FEWEST_IN_FIRST_CELL = 20
+# With more memory than this, rounding is only handled down to changes of so many steps.
+_STRONG_PHI, _SMALLEST_CHANGE = 0.5, 0.3
 
 
 class Posterior(NamedTuple):
@@ -121,7 +123,8 @@ def fit_series(
         outlooks=outlooks,
         seed=int(seed),
     )
-    series = replace(series, notes=[*_cautions(series), *series.notes])
+    misfits = [*_too_coarse(series), *series.misfits]
+    series = replace(series, notes=[*_cautions(series), *series.notes], misfits=misfits)
     if series.problems:
         listed = "".join(f"\n- {problem}" for problem in series.problems)
         warnings.warn(f"This fit cannot be trusted:{listed}", ConvergenceWarning, stacklevel=2)
@@ -246,6 +249,20 @@ def _ranking(refinement: Refinement, posteriors: list[Posterior]) -> dict[str, n
     lag = evidence[best] - evidence
     plausible = lag <= np.maximum(_CLEAR * error, _CLEAR)
     return {"log_evidence": 0.0 - lag, "error": error, "plausible": plausible}
+
+
+def _too_coarse(series: Series) -> list[str]:
+    """A slow value then flickers at a cell's edge and rests inside it, as if β had changed."""
+    if series.local != "gaussian" or not series.resolution:
+        return []
+    phi = np.median(series[series.best]["phi"])
+    change = math.sqrt((1 - phi**2) / series.beta["median"].median()) / series.resolution
+    if abs(phi) < _STRONG_PHI or change > _SMALLEST_CHANGE:
+        return []
+    return [
+        f"The values move by only {change:.2g} of their rounding step at a time, which fakes a "
+        "changing β. Do not trust T or q. Fit every k-th value, x[::k], with k about tau."
+    ]
 
 
 def _cautions(series: Series) -> list[str]:

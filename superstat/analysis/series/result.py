@@ -92,7 +92,7 @@ class Series(Mapping[str, Draws]):
 
     @property
     def adequate(self) -> bool:
-        """Whether the best family reproduces the autocorrelation of |u|."""
+        """Whether no misfit was found, such as in the autocorrelation of |u|."""
         return not self.misfits
 
     @property
