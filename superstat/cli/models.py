@@ -1,25 +1,14 @@
-"""The command line. Nothing heavy is imported until a command runs."""
+"""The commands that sample models."""
 
-import json
-import math
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import superstat as ss
+from superstat.cli.shared import Json, Seed, plain_errors, print_json
 from superstat.errors import InputError
-
-app = typer.Typer(
-    help="Bayesian type-B superstatistics. Exit status: 0; 1 where samplers do not agree or did "
-    "not converge; 2 for bad input.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
 
 SAMPLERS = {"hmc": "HMC", "nuts": "NUTS", "metropolis": "Metropolis"}
 PLOT_SUFFIXES = (".png", ".pdf", ".svg")
@@ -32,22 +21,11 @@ File = Annotated[
         help="A Python file that defines `model`, and maybe `data`, `exact` and `proposal`.",
     ),
 ]
-Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same result.")]
-Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Device = Annotated[str | None, typer.Option(help="cpu or gpu. The default is JAX's.")]
 TargetAccept = Annotated[
     float | None,
     typer.Option(help="Raise it for smaller steps. By default 0.8, and 0.23 to 0.44 for a walk."),
 ]
-
-
-@contextmanager
-def _plain_errors() -> Iterator[None]:
-    try:
-        yield
-    except (InputError, OSError) as error:
-        typer.echo(f"Error: {error}", err=True)
-        raise typer.Exit(2) from None
 
 
 def _sampler_name(name: str) -> str:
@@ -72,21 +50,9 @@ def _check_output(option: str, path: Path | None, suffixes: tuple[str, ...]) -> 
         raise InputError(f"{option} {path}: the folder {path.parent} is missing or not writable.")
 
 
-def _without_nan(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_nan(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_without_nan(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def _print_json(value: dict[str, Any]) -> None:
-    typer.echo(json.dumps(_without_nan(value), indent=2))
-
-
 def _show(result: Any, as_json: bool) -> None:
     if as_json:
-        _print_json(result.to_dict())
+        print_json(result.to_dict())
     else:
         typer.echo(result)
 
@@ -96,7 +62,6 @@ def _plot(comparison: Any, path: Path) -> None:
     typer.echo(f"The tails are plotted in {path}", err=True)
 
 
-@app.command()
 def sample(
     file: File,
     sampler: Annotated[str, typer.Option(help="hmc, nuts (NumPyro's) or metropolis.")] = "hmc",
@@ -112,7 +77,7 @@ def sample(
     """Sample a NumPyro model, and summarise the draws."""
     from superstat.model_file import open_model
 
-    with _plain_errors():
+    with plain_errors():
         _check_output("--out", out, (".nc",))
         name = _sampler_name(sampler)
         with open_model(file) as (model, data, _, proposal):
@@ -126,7 +91,6 @@ def sample(
     raise typer.Exit(0 if result.converged else 1)
 
 
-@app.command()
 def compare(
     file: File,
     samplers: Annotated[
@@ -147,7 +111,7 @@ def compare(
     """Check samplers against each other and the exact law, and see which is faster."""
     from superstat.model_file import open_model
 
-    with _plain_errors():
+    with plain_errors():
         _check_output("--plot", plot, PLOT_SUFFIXES)
         names = [_sampler_name(name) for name in samplers.split(",")]
         with open_model(file) as (model, data, exact, proposal):
@@ -161,7 +125,6 @@ def compare(
     raise typer.Exit(0 if result.agree else 1)
 
 
-@app.command()
 def demo(
     plots: Annotated[
         Path | None, typer.Option(file_okay=False, help="A folder for plots of the tails.")
@@ -179,7 +142,7 @@ def demo(
     )
 
     results = {}
-    with _plain_errors():
+    with plain_errors():
         if plots:
             plots.mkdir(parents=True, exist_ok=True)
         for number, example in enumerate(examples(), 1):
@@ -201,7 +164,7 @@ def demo(
         if as_json:
             report = {name: result.to_dict() for name, result in results.items()}
             report["flights"] |= {"posterior": posterior, "fit": fit.to_dict()}
-            _print_json(report)
+            print_json(report)
         else:
             typer.echo(describe_fit(fit))
     raise typer.Exit(0 if fit.converged and all(one.agree for one in results.values()) else 1)

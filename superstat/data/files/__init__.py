@@ -1,0 +1,1 @@
+"""Reading columns from the files that people really save. DuckDB does the parsing."""

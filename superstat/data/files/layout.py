@@ -1,0 +1,71 @@
+"""Which of a file's first rows are titles, the header, units and data."""
+
+import re
+from typing import NamedTuple
+
+MISSING = ("", "na", "n/a", "n.a.", "nan", "null", "none", "#n/a", "<na>", "-", "--", "–", "—", ".")
+# A number, a date or a time, however it is spelt.
+_VALUE = re.compile(r"[-+−]?[.,]?\d[\d.,:/ '\u00a0\u202fTZ+-]*([eEdD][-+]?\d+)?( ?([AP]M|UTC))?")
+_LOOK_AHEAD = 100
+
+Row = tuple[str, ...]
+
+
+class Layout(NamedTuple):
+    names: list[str] | None
+    start: int  # The first row of data.
+    titles: int
+    units: int
+    valued: list[int]  # The columns that hold numbers or times.
+
+
+def is_value(cell: str) -> bool:
+    return _VALUE.fullmatch(cell) is not None
+
+
+def is_word(cell: str) -> bool:
+    return cell.lower() not in MISSING and not is_value(cell)
+
+
+def filled(row: Row) -> int:
+    return sum(map(bool, row))
+
+
+def find_layout(rows: list[Row], wanted: str | None) -> Layout | None:
+    """`wanted` is a column's name. None means that no column holds numbers."""
+    bulk = [row for row in rows[len(rows) // 2 :] if not row[0].startswith("#")]
+    valued = [
+        i
+        for i, cells in enumerate(zip(*bulk, strict=True))
+        if sum(map(is_value, cells)) > sum(map(is_word, cells))
+    ]
+
+    def has_value(row: Row) -> bool:
+        return not row[0].startswith("#") and any(is_value(row[i]) for i in valued)
+
+    def has_word(row: Row) -> bool:
+        return any(is_word(row[i]) for i in valued)
+
+    def is_title(at: int) -> bool:
+        """A line such as "Year, 2013" has a value too, but a wider header follows it."""
+        later = rows[at + 1 : at + _LOOK_AHEAD]
+        return any(
+            filled(row) > filled(rows[at]) and not has_value(row) and has_word(row) for row in later
+        )
+
+    data = (at for at, row in enumerate(rows) if has_value(row) and not has_word(row))
+    start = next((at for at in data if not is_title(at)), None)
+    if start is None:
+        return None
+    names = [[row[0].lstrip("#% "), *row[1:]] for row in rows[:start]]
+    wide = [at for at in range(start) if all(names[at][i] for i in valued[1:] or valued)]
+    named = [at for at in wide if wanted and wanted.casefold() in map(str.casefold, names[at])]
+    if not wide:
+        return Layout(None, start, sum(map(any, rows[:start])), 0, valued)
+    # Units follow the names, and titles are seldom as wide.
+    header = named[0] if named else max(wide, key=lambda at: filled(rows[at]))
+    if filled(rows[header]) == 1 and not named:
+        header = wide[-1]
+    start = next(at for at in range(header + 1, start + 1) if has_value(rows[at]))
+    titles, units = (sum(map(any, part)) for part in (rows[:header], rows[header + 1 : start]))
+    return Layout(names[header], start, titles, units, valued)

@@ -1,0 +1,249 @@
+"""A file's named columns, as numbers, times or labels. Nothing is dropped without being counted."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import numpy as np
+
+from superstat.data.files.cells import Cells, Format
+from superstat.data.files.layout import MISSING, Layout, filled, find_layout, is_word
+from superstat.data.prepare import counted
+from superstat.errors import InputError
+
+_SAMPLE = 200
+_SUMS = re.compile(r"(grand )?total\b.*|sum|mean|average", re.IGNORECASE)
+_GROUPED = r"[-+]?[1-9]\d{{0,2}}(\{0}\d{{3}})+"
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+class Table:
+    def __init__(
+        self, path: Path, form: Format, wanted: str | None, missing: Sequence[str]
+    ) -> None:
+        """`wanted` names a column, and `missing` holds words and numbers that mean no value."""
+        self.cells = cells = Cells(path, form)
+        self.sql, self.notes, self.form = cells.sql, list[str](), form
+        self.missing = [*MISSING, *(word.strip().lower() for word in missing)]
+        width = len(cells.is_numeric)
+        if cells.names is None:
+            layout = self._trim(wanted)
+        else:
+            layout = Layout(cells.names, 0, 0, 0, [i for i in range(width) if cells.is_numeric[i]])
+        self.names = list(layout.names or [""] * width)
+        self.valued, self.head = layout.valued, cells.head()[:_SAMPLE]
+        [(self.length,)] = self.sql("SELECT count(*) FROM cells").fetchall()
+
+    def _trim(self, wanted: str | None) -> Layout:
+        """Leave only the rows of data in `cells`."""
+        rows, skip = self.cells.head(), self.form.skip
+        layout = find_layout(rows[skip:], wanted) if rows[skip:] else None
+        if layout is None:
+            shown = [cell for cell in rows[len(rows) // 2] if cell][:4] if rows else "nothing"
+            raise InputError(
+                f"No column holds numbers or times. A row reads {shown}. If the columns were not "
+                "told apart, set --separator; if the numbers carry units, remove those."
+            )
+        self._delete(f"place < {skip + layout.start}")
+        width = len(rows[0])
+        empty = " AND ".join(f"c{i} = ''" for i in range(width))
+        # In a single column, an empty row is a missing value.
+        is_single = (
+            max(map(filled, rows[skip + layout.start :])) == 1 == filled(tuple(layout.names or "x"))
+        )
+        skipped = {"title line": layout.titles + skip, "unit row": layout.units}
+        skipped["empty row"] = 0 if is_single else self._delete(empty)
+        if 0 in layout.valued or width > 1:
+            rest = " AND ".join(["true", *(f"c{i} = ''" for i in layout.valued if i)])
+            is_comment = "true" if 0 in layout.valued else rest
+            skipped["comment"] = self._delete(
+                f"c0 LIKE '#%' AND lower(c0) != '#n/a' AND {is_comment}"
+            )
+        parts = [counted(number, noun) for noun, number in skipped.items() if number]
+        if parts:
+            self.notes.append(f"Passed over: {', '.join(parts)}.")
+        self._check_ends(layout, rows[skip + layout.start :])
+        return layout
+
+    def _delete(self, condition: str) -> int:
+        return self.sql(f"DELETE FROM cells WHERE {condition}").fetchall()[0][0]
+
+    def _check_ends(self, layout: Layout, data: list) -> None:
+        """A row that is too long has its cells out of place, and a last one may hold sums."""
+        width = len(data[0])
+        if self.cells.is_aligned:
+            size = len(list(filter(None, layout.names or data[0])))
+            query = f"SELECT place, c0 FROM cells WHERE c{size - 1} = '' ORDER BY place LIMIT 1"
+            for place, cell in self.sql(query).fetchall():
+                raise InputError(
+                    f"There are {size} columns, but {self.cells.where_is(place, cell)} has fewer "
+                    "cells, and blanks cannot show which is empty. Write NA there. If names hold "
+                    "blanks, pass over the header with --skip and give the column's number."
+                )
+        lengths = [max((i + 1 for i, cell in enumerate(row) if cell), default=0) for row in data]
+        usual = int(np.median(lengths))
+        if layout.names:
+            named = max(i + 1 for i, name in enumerate(layout.names) if name)
+            if usual > named and self.cells.is_text:
+                raise InputError(
+                    f"The header has {counted(named, 'name')}, but the rows have {usual} cells. "
+                    "Name every column, or pass over the header with --skip and give the column's "
+                    "number."
+                )
+            usual = named
+        if self.cells.is_text and usual < width and (layout.names or min(lengths) == usual):
+            extra = f"concat_ws('', {', '.join(f'c{i}' for i in range(usual, width))})"
+            query = f"SELECT place, c{usual} FROM cells WHERE {extra} != '' ORDER BY place LIMIT 1"
+            for place, cell in self.sql(query).fetchall():
+                raise InputError(
+                    f"The other rows have {usual} cells, but {self.cells.where_is(place, cell)} "
+                    "has more, so its values may be out of place. Mend that line."
+                )
+        place, *last = self.sql(
+            "SELECT place, * EXCLUDE place FROM cells ORDER BY place DESC LIMIT 1"
+        ).fetchall()[0]
+        if (sums := next(filter(_SUMS.fullmatch, last), None)) and filled(last) > 1:
+            raise InputError(
+                f"The last row, {self.cells.where_is(place, sums)}, is marked {sums!r}, so it is "
+                "no observation. Remove it."
+            )
+
+    def label(self, index: int) -> str:
+        return repr(self.names[index]) if self.names[index] else str(index + 1)
+
+    def index_of(self, wanted: str | None, option: str, candidates: Sequence[int] = ()) -> int:
+        """By name in any letter case, or by number from 1. Without either, the only candidate."""
+        if wanted is None:
+            found = list(candidates)
+        else:
+            forms = [str, lambda name: " ".join(name.casefold().split())]
+            matches = (
+                [i for i, name in enumerate(self.names) if f(name) == f(wanted)] for f in forms
+            )
+            found = next(filter(None, matches), [])
+            if not found and wanted.isdecimal() and 0 < int(wanted) <= len(self.names):
+                found = [int(wanted) - 1]
+        if len(found) == 1:
+            return found[0]
+        shown = [self.label(i) for i, name in enumerate(self.names) if name or i in self.valued]
+        if wanted is None:
+            fault = f"Pick a column with {option}."
+        elif found:
+            fault = (
+                f"The columns {[i + 1 for i in found]} are all {wanted!r}. Give {option} a number."
+            )
+        else:
+            fault = f"There is no column {wanted!r} for {option}."
+        raise InputError(f"{fault} The columns are {', '.join(shown)}.")
+
+    def _first(self, index: int, condition: str, *given: Any) -> tuple[str, str] | None:
+        query = f"SELECT place, c{index} FROM cells WHERE {condition} ORDER BY place LIMIT 1"
+        found = self.sql(query, given).fetchall()
+        return (self.cells.where_is(*found[0]), found[0][1]) if found else None
+
+    def _decimal_mark(self, index: int) -> str:
+        def holds(pattern: str, unless: str = "") -> tuple[str, str] | None:
+            condition = f"regexp_matches(c{index}, ?) AND NOT regexp_full_match(c{index}, ?)"
+            return self._first(index, condition, pattern, unless)
+
+        if self.form.decimal:
+            return self.form.decimal
+        if not (comma := holds(r"^[-+−]?[\d. ]*,\d")):
+            # Where another column has decimal commas, a point may group thousands.
+            others = [row[i] for row in self.head for i in self.valued]
+            european = any(re.fullmatch(r"-?\d+,(\d\d?|\d{4,})", cell) for cell in others)
+            if not european or holds(r"\.", _GROUPED.format(".")) or not (comma := holds(r"\.\d")):
+                return "."
+        elif holds(r",\d+\.\d|,\d{3},\d{3}"):
+            return "."
+        elif holds(r",\d", _GROUPED.format(",")):
+            return ","
+        elif holds(r"\.\d", _GROUPED.format(".")):
+            return "."
+        raise InputError(
+            f"In {comma[1]} ({comma[0]}), the mark may be a decimal one or may group thousands. "
+            "Name the decimal mark with --decimal , or --decimal ."
+        )
+
+    def _number(self, index: int) -> str:
+        """SQL for the column's numbers, once it is known to hold nothing else."""
+        if self.cells.is_numeric[index]:
+            return f"c{index}::DOUBLE"
+        mark = self._decimal_mark(index)
+        group = r"[\x27 \x{a0}\x{202f}" + ("," if mark == "." else ".") + "]"
+        digits = rf"(\d*|[1-9]\d{{0,2}}({group}\d{{3}})+)(\{mark}\d*)?([eEdD][-+]?\d+)?"
+        plain = f"translate(regexp_replace(c{index}, '{group}', '', 'g'), '−,dD', '-.ee')"
+        valid = f"regexp_full_match(c{index}, '[-+−]?{digits}')"
+        number = f"CASE WHEN {valid} THEN TRY_CAST({plain} AS DOUBLE) END"
+        is_stray = f"({number}) IS NULL AND NOT list_contains(?, lower(c{index}))"
+        if stray := self._first(index, is_stray, self.missing):
+            line, cell = stray
+            cure = f"If it marks a missing value, pass --missing {cell!r}."
+            if not is_word(cell):
+                cure = "For times, pass --waiting-times; for another decimal mark, --decimal."
+            raise InputError(
+                f"The column {self.label(index)} has {cell!r} in {line}, which is no number. {cure}"
+            )
+        return number
+
+    def _fetch(self, expression: str, *given: Any) -> np.ndarray:
+        return self.sql(f"SELECT {expression} AS x FROM cells ORDER BY place", given).fetchnumpy()[
+            "x"
+        ]
+
+    def numbers(self, index: int) -> np.ndarray:
+        return np.ma.filled(self._fetch(self._number(index)), np.nan)
+
+    def texts(self, index: int) -> np.ndarray:
+        """None where one is missing."""
+        text = f"c{index}::VARCHAR"
+        found = self._fetch(
+            f"CASE WHEN NOT list_contains(?, lower({text})) THEN {text} END", self.missing
+        )
+        return np.where(np.ma.getmaskarray(found), np.array(None), np.ma.getdata(found))
+
+    def labels(self, index: int) -> np.ndarray:
+        """None only where one is empty, as NA may well be a name."""
+        found = self._fetch(f"coalesce(c{index}::VARCHAR, '')")
+        return np.where(found == "", np.array(None), found)
+
+    def where_is(self, row: int, index: int) -> str:
+        query = f"SELECT place, c{index}::VARCHAR FROM cells ORDER BY place LIMIT 1 OFFSET ?"
+        return self.cells.where_is(*self.sql(query, [int(row)]).fetchall()[0])
+
+    def holds_times(self, index: int) -> bool:
+        cells = [row[index] for row in self.head if row[index]]
+        dated = (
+            re.match(r"\d{1,4}([-/.])\d\d?\1\d{2,4}\b|\d{4}[-/]\d\d?[-/]\d", one) for one in cells
+        )
+        return 2 * sum(map(bool, dated)) > len(cells)
+
+    def matching(self, condition: str, codes: Sequence[float]) -> np.ndarray:
+        """Where a condition in SQL holds. A missing value meets none."""
+        parts = ["place AS __place"]
+        for i, name in enumerate(self.names):
+            pattern = rf"(?<!\w){re.escape(name.replace(chr(34), 2 * chr(34)))}(?!\w)"
+            if name and re.search(pattern, condition, re.IGNORECASE):
+                typed = f"nullif(c{i}, '')" if not self.cells.is_numeric[i] else ""
+                if i in self.valued and not self.holds_times(i):
+                    typed = self._number(i)
+                    for code in codes:
+                        typed = f"nullif({typed}, {code!r}::DOUBLE)"
+                elif self.holds_times(i) and not re.match(r"\d{4}-", str(self.texts(i)[0])):
+                    raise InputError(f"--where needs the dates of {name!r} as year-month-day.")
+                parts.append(f"{typed} AS {quoted(name)}")
+        try:
+            rows = self.cells.connection.sql(f"SELECT {', '.join(parts)} FROM cells")
+            places = rows.filter(duckdb.SQLExpression(condition)).project("__place").fetchnumpy()
+        except duckdb.Error as error:
+            raise InputError(
+                f"--where {condition!r} fails: {str(error).splitlines()[0]} Write text in single "
+                "quotes, and names with blanks in double ones. The columns are "
+                f"{', '.join(map(repr, filter(None, self.names)))}."
+            ) from error
+        return np.isin(self._fetch("place"), places["__place"])

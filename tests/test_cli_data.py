@@ -1,0 +1,84 @@
+"""The commands `fit` and `series`."""
+
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from fits import waits
+from support import ROOT
+from typer.testing import CliRunner
+
+from superstat.cli import app
+
+DATA = ROOT.parent / "shared/data"
+EXPONENTIAL = ["--local", "exponential", "--families", "chi2"]
+GAUSSIAN = ["--local", "gaussian", "--families", "chi2"]
+
+
+@pytest.fixture
+def run(monkeypatch):
+    # The cache would outlast the test, for the whole process.
+    monkeypatch.setattr("superstat.cli.data.keep_compiled_programs", lambda: None)
+    return lambda *words: CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+
+
+def test_a_mistake_gets_a_message_in_the_terms_of_the_command(run, tmp_path):
+    np.savetxt(path := tmp_path / "returns.txt", waits(50) - 1)
+    result = run("fit", path, *EXPONENTIAL)
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert "set --xmin" in result.stderr
+    assert "--local gaussian" in result.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not DATA.is_dir(), reason="The public data sets are not at hand.")
+def test_published_files_give_their_reference_fits(run):
+    quakes = ["--waiting-times", "--where", "mag >= 4.5", "--column", "time"]
+    for name, options, count, q, error in [
+        ("nyc*", [*EXPONENTIAL, "--column", "arr_delay", "--xmin", 1], 133_004, 1.2516, 0.0023),
+        ("birm*", [*EXPONENTIAL, "--column", "dep_delay_min", "--xmin", 1], 25_469, 1.2635, 0.0045),
+        ("knmi*", [*EXPONENTIAL, "--column", "RH", "--xmin", 1], 6254, 1.256, 0.011),
+        ("usgs*", [*EXPONENTIAL, *quakes], 7591, 1.361, 0.010),
+        ("danish*", [*EXPONENTIAL, "--xmin", 1], 2167, 1.379, 0.013),
+        ("mary*", [*GAUSSIAN, "--column", "nox", "--diff", 1], 62_861, 1.614, 0.005),
+        ("TOA5*", [*GAUSSIAN, "--column", "Ux", "--diff", 1], 17_999, 1.526, 0.010),
+    ]:
+        report = json.loads(run("fit", *DATA.glob(name), *options, "--json").stdout)
+        assert report["count"] == count
+        assert report["families"]["chi2"]["q"]["median"] == pytest.approx(q, abs=error)
+    london = run("fit", *DATA.glob("laqn*"), *EXPONENTIAL, "--xmin", 0)
+    assert london.exit_code == 0
+    assert "35,040 rows read, 1,407 with no value" in london.stdout
+
+
+@pytest.mark.slow
+def test_a_series_keeps_its_gaps(run, tmp_path):
+    rng = np.random.default_rng(0)
+    values = rng.exponential(1 / rng.gamma(2, size=60).repeat(50))
+    values[100:130] = np.nan
+    np.savetxt(path := tmp_path / "waits.txt", values)
+    report = json.loads(run("series", path, *EXPONENTIAL, "--json").stdout)
+    assert report["has_time_scale"]
+    assert (report["count"], report["rows"]["missing"]) == (2970, 30)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="It sets the cache folder as Linux does.")
+def test_a_second_run_on_other_data_compiles_nothing(tmp_path):
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("JAX_")}
+
+    def fit(values, cache):
+        command = [sys.executable, "-m", "superstat", "fit", "-", *EXPONENTIAL]
+        text, env = "\n".join(map(str, values)), environment | {"XDG_CACHE_HOME": str(cache)}
+        result = subprocess.run(command, input=text, env=env, capture_output=True, text=True)
+        assert (result.returncode, result.stderr) == (0, "")
+        return set(tmp_path.rglob("*-cache"))
+
+    first = fit(waits(500), tmp_path)
+    assert first
+    assert fit(np.rint(9 * waits(3000, seed=1)), tmp_path) == first
+    (tmp_path / "file").touch()
+    assert fit(waits(500), tmp_path / "file") == first

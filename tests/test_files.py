@@ -1,0 +1,162 @@
+"""Files as people save them give the values of a clean one, or a message that names the cause."""
+
+import gzip
+import io
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from superstat.data.files.cells import Format
+from superstat.data.files.codes import likely_code
+from superstat.data.files.selection import Selection, select
+from superstat.errors import InputError
+
+WAITS = (np.arange(1, 41) * 1.37 % 9).round(2)
+
+
+def lines(style, values=WAITS):
+    return "".join(style.format(i=i, x=x) + "\n" for i, x in enumerate(values))
+
+
+CLEAN = "id,wait\n" + lines("{i},{x}")
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="data.csv", column="wait", form=None, **options):
+        path = tmp_path / name
+        if content is not None:
+            path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return select([path], Selection(column, form=Format(**form or {}), **options))
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        (CLEAN, {"column": " WAIT"}),
+        (CLEAN, {"name": "a [1]*'.csv"}),
+        (gzip.compress(CLEAN.encode()), {"name": "data.csv.gz"}),
+        (CLEAN.replace(",", "\t"), {}),
+        ("\ufeff" + CLEAN.replace(",", ";").replace(".", ",").replace("\n", "\r\n"), {}),
+        ("Delays\nSource: x, y\n\nid,wait\n-,min\n" + lines("{i},{x}\n"), {}),
+        ("Delays,,\nYear,2013,\nid,wait,note\n" + lines("{i},{x},a") + ",,\n", {}),
+        ("# id,   wait\n" + lines(" {i:4},{x:7}\n# a comment"), {}),
+        ("# A title, here\n#  id   wait\n" + lines("{i:4} {x:7}"), {}),
+        ("time wait\n" + lines("2020-01-01 00:{i:02}  {x}"), {}),
+        ('"id","wait"\n' + lines('"{i}","{x}"').replace(".", ","), {}),
+        (lines("{i},{x}"), {"column": "2"}),
+        (lines("{x:e}"), {"column": None}),
+        ("wait\n" + lines("{x}").replace(".", ","), {"column": None}),
+        (lines("{x}").replace(".", ","), {"column": None, "form": {"decimal": ","}}),
+        (
+            "µ,wait\n".encode("latin-1") + lines("{i},{x}").encode(),
+            {"form": {"encoding": "latin-1"}},
+        ),
+        ('a,"x""; DROP"\n' + lines("{i},{x}"), {"column": 'x"; DROP', "where": '"x""; DROP" >= 0'}),
+    ],
+)
+def test_a_file_as_it_is_saved_gives_the_clean_values(read, content, options):
+    np.testing.assert_array_equal(read(content, **options).values, WAITS)
+
+
+def test_other_formats_and_standard_input_give_them_too(read, tmp_path, monkeypatch):
+    frame = pd.DataFrame({"id": range(len(WAITS)), "wait": WAITS})
+    frame.to_excel(tmp_path / "a.xlsx", index=False, startrow=2, startcol=1)
+    duckdb.from_df(frame).to_parquet(str(tmp_path / "a.parquet"))
+    np.save(tmp_path / "a.npy", frame.to_numpy())
+    for name, column in [("a.xlsx", "wait"), ("a.parquet", "Wait"), ("a.npy", "2")]:
+        np.testing.assert_array_equal(read(None, name, column).values, WAITS)
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(CLEAN.encode())))
+    np.testing.assert_array_equal(select([Path("-")], Selection("wait")).values, WAITS)
+
+
+def test_whole_numbers_and_then_a_fraction_are_all_numbers(read):
+    values = read("wait\n" + lines("{x}", [*range(50_000), 2.5])).values
+    assert (len(values), values[-1]) == (50_001, 2.5)
+
+
+def test_thousands_are_read_where_the_column_shows_its_decimal_mark(read):
+    for cells in (['"1,234.5"', '"2,000"', "3"], ["1.234,5", "2 000", "3"]):
+        found = read("id;wait\n" + lines("{i};{x}", cells * 5))
+        assert found.values[:3].tolist() == [1234.5, 2000, 3]
+
+
+def test_every_row_is_accounted_for(read):
+    cells = ["NA", "", "-999", "calm", *WAITS]
+    content = "Title\nid,wait\n-,min\n" + lines("{i},{x}", cells) + ",\n"
+    found = read(content, missing=["-999", "Calm"], where="id != 10")
+    assert found.rows == {"read": 44, "filtered": 1, "missing": 4}
+    assert found.notes[1] == "Passed over: 1 title line, 1 unit row, 1 empty row."
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        (None, {}, "no such file"),
+        ("", {}, "empty"),
+        (CLEAN, {"column": "delay"}, "no column 'delay'.*are 'id', 'wait'"),
+        (CLEAN, {"column": None}, "Pick a column"),
+        ("T\n\n" + CLEAN.replace("\n5,", "\n\n5,oops"), {}, "'oops8.22' in line 10"),
+        (CLEAN.replace("0,1.37", "0,oops"), {}, "'oops' in line 2"),
+        (CLEAN + "40,-999\n", {}, "-999 looks like a code.*line 42.*--missing -999"),
+        (CLEAN + "40,3,5\n", {}, "line 42 has more"),
+        (CLEAN + "Total,180\n", {}, "line 42, is marked 'Total'"),
+        ("id wait n\n" + lines("{i} {x} 1") + "40      1\n", {}, "line 42 has fewer"),
+        (lines("{x}").replace(".", ","), {}, "--decimal"),
+        ("id;wait\n" + lines("{i};1,{i:03}"), {}, "--decimal"),
+        ("µ,wait\n".encode("latin-1") + lines("{i},{x}").encode(), {}, "--encoding latin-1"),
+        (CLEAN, {"name": "a.xlsx"}, "no xlsx workbook"),
+        (CLEAN, {"name": "a.npy"}, "no NumPy array"),
+        (CLEAN, {"where": "size > 1"}, "fails.*'id', 'wait'"),
+        (CLEAN, {"where": "id > 100"}, "None of its 40 rows"),
+        (CLEAN, {"diff": 1, "log_returns": True}, "only one of"),
+        (CLEAN + "40,0\n", {"log_returns": True}, "line 42 has 0"),
+        ("t,wait\n" + lines("2020-01-01,{x}"), {"diff": 1}, "repeats a time in line 3"),
+        ("t,wait\n" + lines("0{x}/02/2020,1", range(1, 9)), {"diff": 1}, "day or the month"),
+    ],
+)
+def test_what_is_ambiguous_or_wrong_is_named(read, content, options, message):
+    with pytest.raises(InputError, match=message):
+        read(content, **options)
+
+
+def test_codes_are_told_from_heavy_tails():
+    for seed in range(100):
+        delays = np.rint(stats.lomax(1.5, scale=10).rvs(5000, random_state=seed))
+        assert likely_code(delays) is likely_code(-delays) is None
+    for code, count in [(-999, 1), (-200, 30), (999, 30), (-9999.9, 2), (9.96921e36, 1)]:
+        assert likely_code(np.append(delays, [code] * count)) == code
+
+
+def test_no_difference_bridges_a_gap(read, tmp_path):
+    hours = [0, 1, 2, 3, 5, 6, 7, 8, 9]
+    rows = [f"2020-01-01 0{hour}:00,{'' if hour == 7 else hour**2}\n" for hour in hours]
+    for ordered in (rows, rows[::-1]):
+        found = read("t,wait\n" + "".join(ordered), diff=1)
+        assert found.values.tolist() == [1, 3, 5, 11, 17]
+        assert found.are_rounded_differences
+    assert read(None, diff=2).values.tolist() == [4, 8]
+    series = read(None, keep_gaps=True).values
+    np.testing.assert_array_equal(series, [0, 1, 4, 9, np.nan, 25, 36, np.nan, 64, 81])
+    twice = select([tmp_path / "data.csv"] * 2, Selection("wait", diff=1))
+    assert len(twice.values) == 10
+    assert len(read(CLEAN, diff=1, where="id != 9").values) == 37
+    assert len(read(CLEAN, diff=1, where="id % 2 = 0").values) == 19
+
+
+def test_a_weekend_is_no_gap_in_prices(read):
+    days = pd.bdate_range("2021-01-04", periods=20).strftime("%d.%m.%Y")
+    content = "day,wait\n" + "".join(f"{day},{2.0**i}\n" for i, day in enumerate(days))
+    np.testing.assert_allclose(read(content, log_returns=True).values, [np.log(2)] * 19)
+
+
+def test_waiting_times_come_from_times_in_any_order_and_zone(read):
+    times = ["2020-01-01T03:00:00Z", "2020-01-01T01:00:00+01:00", "", "2020-01-01T00:30:00Z"]
+    found = read("t,mag\n" + lines("{x},5", times), column=None, waiting_times=True, unit="minutes")
+    assert found.values.tolist() == [30, 150]
