@@ -307,15 +307,14 @@ def test_an_outlier_of_a_thousand_standard_deviations_is_fitted():
 def test_coarse_rounding_does_not_collapse_the_fit():
     x = np.round(gaussian(tau=3) / 2)
     assert np.mean(x == 0) > 0.5
-    series = chi2_fit(x)
-    assert_finds(series["chi2"], T=30, n=6, beta0=4, tau=3)
-    assert not any("rounding step" in misfit for misfit in series.misfits)
+    assert_finds(chi2_fit(x)["chi2"], T=30, n=6, beta0=4, tau=3)
 
 
 @pytest.mark.slow
-def test_rounding_far_coarser_than_the_changes_is_reported():
+def test_rounding_far_coarser_than_the_changes_is_refused():
     x, beta = ss.simulate(GAUSSIAN, 2000, T=np.inf, tau=10)
-    assert "rounding step" in chi2_fit(np.round(x * beta**0.5 / 2)).misfits[0]
+    with pytest.raises(ss.InputError, match="rounding step"):
+        chi2_fit(np.round(x * beta**0.5 / 2))
 
 
 @pytest.mark.slow

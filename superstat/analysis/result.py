@@ -1,6 +1,5 @@
 """`Fit`: what a fit found, and the questions that it can answer."""
 
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -9,6 +8,7 @@ import jax
 import numpy as np
 
 from superstat.analysis import wording
+from superstat.analysis.by_family import ByFamily
 from superstat.analysis.model import Model
 from superstat.analysis.posterior import evenly
 from superstat.analysis.risk import SIDES, Tails
@@ -30,7 +30,7 @@ _CENTRES = ["median", "lower", "upper"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(Mapping[str, Draws]):
+class Fit(ByFamily):
     """A mapping from the names of the families, best first, to their posterior `Draws`.
 
     Attributes:
@@ -60,21 +60,6 @@ class Fit(Mapping[str, Draws]):
     seed: int
     record: Record
     posteriors: dict[str, tuple[Model, np.ndarray]]
-
-    # A mapping's own equality would compare arrays for a single truth value.
-    __eq__ = object.__eq__
-    __hash__ = object.__hash__
-
-    def __getitem__(self, name: str) -> Draws:
-        if name not in self.draws:
-            raise KeyError(f"The family {name!r} was not fitted. These were: {list(self.draws)}.")
-        return self.draws[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.draws)
-
-    def __len__(self) -> int:
-        return len(self.draws)
 
     def __repr__(self) -> str:
         return wording.describe(self)

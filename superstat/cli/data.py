@@ -124,8 +124,8 @@ def series(
     """Find the hidden β of a column of a file, and its time scale."""
 
     def analyse(data: "Selected", **shared: Any) -> Any:
-        removed = {"trend": trend, "period": period or None}
-        return ss.fit_series(data.values, local, rounding=rounding, **removed, **shared)
+        shared |= {"trend": trend, "period": period or None, "rounding": rounding}
+        return ss.fit_series(data.values, local, **shared)
 
     _run([file], locals() | {"keep_gaps": True}, analyse)
 

@@ -123,8 +123,8 @@ def fit_series(
         outlooks=outlooks,
         seed=int(seed),
     )
-    misfits = [*_too_coarse(series), *series.misfits]
-    series = replace(series, notes=[*_cautions(series), *series.notes], misfits=misfits)
+    _refuse_if_too_coarse(series)
+    series = replace(series, notes=[*_cautions(series), *series.notes])
     if series.problems:
         listed = "".join(f"\n- {problem}" for problem in series.problems)
         warnings.warn(f"This fit cannot be trusted:{listed}", ConvergenceWarning, stacklevel=2)
@@ -251,18 +251,18 @@ def _ranking(refinement: Refinement, posteriors: list[Posterior]) -> dict[str, n
     return {"log_evidence": 0.0 - lag, "error": error, "plausible": plausible}
 
 
-def _too_coarse(series: Series) -> list[str]:
+def _refuse_if_too_coarse(series: Series) -> None:
     """A slow value then flickers at a cell's edge and rests inside it, as if β had changed."""
     if series.local != "gaussian" or not series.resolution:
-        return []
+        return
     phi = np.median(series[series.best]["phi"])
     change = math.sqrt((1 - phi**2) / series.beta["median"].median()) / series.resolution
-    if abs(phi) < _STRONG_PHI or change > _SMALLEST_CHANGE:
-        return []
-    return [
-        f"The values move by only {change:.2g} of their rounding step at a time, which fakes a "
-        "changing β. Do not trust T or q. Fit every k-th value, x[::k], with k about tau."
-    ]
+    if abs(phi) >= _STRONG_PHI and change <= _SMALLEST_CHANGE:
+        lag = max(math.ceil(-1 / math.log(abs(phi))), 2)
+        raise InputError(
+            f"The values move by only {change:.2g} of their rounding step at a time, which would "
+            f"fake a changing β. Fit fewer of them, as in x[::{lag}]."
+        )
 
 
 def _cautions(series: Series) -> list[str]:

@@ -2,12 +2,12 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from superstat.analysis.by_family import ByFamily
 from superstat.analysis.risk import SIDES
 from superstat.analysis.series import forecast
 from superstat.analysis.series.baseline import Baseline
@@ -29,7 +29,7 @@ _SHOWN = ("T", "tau", "T_over_tau", "phi", "q", "q_mixing")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Series(Mapping[str, Draws]):
+class Series(ByFamily):
     """A mapping from the families, best first, to their posterior `Draws`.
 
     Attributes:
@@ -63,20 +63,6 @@ class Series(Mapping[str, Draws]):
     outlooks: dict[str, forecast.Outlook]
     seed: int
 
-    __eq__ = object.__eq__
-    __hash__ = object.__hash__
-
-    def __getitem__(self, family: str) -> Draws:
-        if family not in self.draws:
-            raise KeyError(f"There is no family {family!r}. The families are {list(self.draws)}.")
-        return self.draws[family]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.draws)
-
-    def __len__(self) -> int:
-        return len(self.draws)
-
     @property
     def best(self) -> str:
         return str(self.ranking.index[0])
@@ -92,7 +78,7 @@ class Series(Mapping[str, Draws]):
 
     @property
     def adequate(self) -> bool:
-        """Whether no misfit was found, such as in the autocorrelation of |u|."""
+        """Whether the best family reproduces the autocorrelation of |u|."""
         return not self.misfits
 
     @property

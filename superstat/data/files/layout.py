@@ -1,6 +1,7 @@
 """Which of a file's first rows are titles, the header, units and data."""
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 MISSING = ("", "na", "n/a", "n.a.", "nan", "null", "none", "#n/a", "<na>", "-", "--", "–", "—", ".")
@@ -27,7 +28,7 @@ def is_word(cell: str) -> bool:
     return cell.lower() not in MISSING and not is_value(cell)
 
 
-def filled(row: Row) -> int:
+def filled(row: Sequence[str]) -> int:
     return sum(map(bool, row))
 
 
