@@ -51,6 +51,10 @@ def read(tmp_path):
         ("time wait\n" + lines("2020-01-01 00:{i:02}  {x}"), {}),
         ('"id","wait"\n' + lines('"{i}","{x}"').replace(".", ","), {}),
         (lines("{i},{x}"), {"column": "2"}),
+        (pd.Series(WAITS).to_csv(index=False), {"column": None}),
+        (pd.Series(WAITS).to_csv(), {"column": "2"}),
+        ('"wait" "y"\n' + lines('"{i}" {x} 2.5'), {}),
+        ('"wait"\t"y"\n' + lines('"{i}"\t{x}\t2.5'), {}),
         (lines("{x:e}"), {"column": None}),
         ("wait\n" + lines("{x}").replace(".", ","), {"column": None}),
         (lines("{x}").replace(".", ","), {"column": None, "form": {"decimal": ","}}),
@@ -105,6 +109,7 @@ def test_every_row_is_accounted_for(read):
         ("T\n\n" + CLEAN.replace("\n5,", "\n\n5,oops"), {}, "'oops8.22' in line 10"),
         (CLEAN.replace("0,1.37", "0,oops"), {}, "'oops' in line 2"),
         (CLEAN + "40,-999\n", {}, "-999 looks like a code.*line 42.*--missing -999"),
+        ("wait,y\n" + lines("{x},1") + "#DIV/0!,1\n", {}, "'#DIV/0!' in line 42"),
         (CLEAN + "40,3,5\n", {}, "line 42 has more"),
         (CLEAN + "Total,180\n", {}, "line 42, is marked 'Total'"),
         ("id wait n\n" + lines("{i} {x} 1") + "40      1\n", {}, "line 42 has fewer"),
@@ -150,9 +155,13 @@ def test_no_difference_bridges_a_gap(read, tmp_path):
     assert len(read(CLEAN, diff=1, where="id % 2 = 0").values) == 19
 
 
-def test_a_weekend_is_no_gap_in_prices(read):
-    days = pd.bdate_range("2021-01-04", periods=20).strftime("%d.%m.%Y")
-    content = "day,wait\n" + "".join(f"{day},{2.0**i}\n" for i, day in enumerate(days))
+@pytest.mark.parametrize(
+    "style",
+    ["%d.%m.%Y", "%Y%m%d", '"%b %d, %Y"', "%d-%b-%Y", "%Y-%m-%d 00:00:00+09:00", "%m/%d/%Y"],
+)
+def test_prices_are_put_in_order_and_a_weekend_is_no_gap(read, style):
+    days = pd.bdate_range("2021-01-18", periods=20).strftime(style)
+    content = "day,wait\n" + "".join([f"{day},{2.0**i}\n" for i, day in enumerate(days)][::-1])
     np.testing.assert_allclose(read(content, log_returns=True).values, [np.log(2)] * 19)
 
 
@@ -160,3 +169,8 @@ def test_waiting_times_come_from_times_in_any_order_and_zone(read):
     times = ["2020-01-01T03:00:00Z", "2020-01-01T01:00:00+01:00", "", "2020-01-01T00:30:00Z"]
     found = read("t,mag\n" + lines("{x},5", times), column=None, waiting_times=True, unit="minutes")
     assert found.values.tolist() == [30, 150]
+    for style in ("%Y-%m-%d,%H:%M:%S", "%m/%d/%Y,%I:%M:%S %p"):
+        stamps = pd.date_range("2020-01-15", periods=9, freq="7h").strftime(style)
+        content = "date,time,mag\n" + lines("{x},5", stamps)
+        for column in (None, "time"):
+            assert read(content, column=column, waiting_times=True).values.tolist() == [7] * 8

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpyro import distributions as dist
-from scipy import special, stats
+from scipy import signal, special, stats
 from support import FALSE_ALARM_RATE, ROOT, chi2_law
 
 import superstat as ss
@@ -308,6 +308,20 @@ def test_coarse_rounding_does_not_collapse_the_fit():
     x = np.round(gaussian(tau=3) / 2)
     assert np.mean(x == 0) > 0.5
     assert_finds(chi2_fit(x)["chi2"], T=30, n=6, beta0=4, tau=3)
+
+
+@pytest.mark.slow
+def test_an_oscillation_or_one_wild_value_is_no_time_scale():
+    noise = np.random.default_rng(0).normal(size=LENGTH)
+    spiked = np.where(TIMES == 700, 30.0, noise)
+    for x, cause in [(signal.lfilter([1], [1, -1.6, 0.8], noise), "linear"), (spiked, "x[700]")]:
+        series = chi2_fit(x)
+        assert series.log_bayes_factor > 10
+        assert not series.has_time_scale
+        assert cause in series.misfits[0]
+    driven = chi2_fit(signal.lfilter([1], [1, -1.6, 0.8], gaussian()))
+    assert driven.has_time_scale
+    assert "linear" in driven.misfits[0]
 
 
 @pytest.mark.slow

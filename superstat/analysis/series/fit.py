@@ -15,10 +15,11 @@ from scipy import special
 from superstat.analysis.families import MIXTURES, Family, choose_families
 from superstat.analysis.series import forecast, sampler
 from superstat.analysis.series.check import check_memory
+from superstat.analysis.series.impostors import find_impostor
 from superstat.analysis.series.model import BATCH, Model
 from superstat.analysis.series.observations import LOCAL_LAWS, Observations, name_of_local, observe
 from superstat.analysis.series.refinement import LANES, Pair, Refinement, compile_usual_sizes
-from superstat.analysis.series.result import Series
+from superstat.analysis.series.result import CONVINCING, Series
 from superstat.analysis.series.track import track_beta
 from superstat.errors import ConvergenceWarning, InputError
 from superstat.laws.mixing_parts import check_mixing, levels_of, members, range_of
@@ -105,6 +106,9 @@ def fit_series(
         report("checking the fit", 0, 0)
         check = check_memory(observations, outlooks[chosen[best].name], rng)
 
+    impostor, is_all = (
+        find_impostor(observations) if log_bayes_factor > CONVINCING else (None, False)
+    )
     lags = pd.RangeIndex(1, len(check.columns["observed"]) + 1, name="lag")
     series = Series(
         local=name,
@@ -114,7 +118,8 @@ def fit_series(
         log_bayes_factor=log_bayes_factor,
         beta=pd.DataFrame(beta, x.index if isinstance(x, pd.Series) else None),
         autocorrelation=pd.DataFrame(check.columns, lags),
-        misfits=check.misfits,
+        misfits=[impostor, *check.misfits] if impostor else check.misfits,
+        explained_away=is_all,
         notes=[*observations.notes, f"The grid in log β has {refinement.grid.size} nodes."],
         baseline=observations.baseline,
         resolution=observations.step,

@@ -64,10 +64,8 @@ class LocalKurtosis:
         lines = [f"T = {self.T:.0f} samples: there, {method}."]
         if len(self.shuffled):
             verdict = "is longer than" if self.exceeds_shuffled else "DOES NOT STAND OUT from"
-            lines.append(
-                f"It {verdict} that of {len(self.shuffled)} shuffled copies, whose median is "
-                f"{self.shuffled_T:.0f}."
-            )
+            usual = f", whose median is {self.shuffled_T:.0f}" * (not math.isnan(self.shuffled_T))
+            lines.append(f"It {verdict} that of {len(self.shuffled)} shuffled copies{usual}.")
         return "\n".join([*lines, "This method is biased and has no error bar: see ss.fit_series."])
 
 

@@ -40,6 +40,7 @@ class Series(ByFamily):
         beta: The median and the central 95% interval of β at each time, under the best family.
         autocorrelation: Of |u| by lag: as observed, and the best model's median and 95% band.
         misfits: What that check found. Empty where it passed.
+        explained_away: Whether the first misfit accounts for all the evidence of a time scale.
         notes: What was detected and done.
         baseline: The trend and the cycles that were taken out. β is for what remains.
         resolution, origin, rounding: The values were rounded to origin + k·resolution, by that
@@ -55,6 +56,7 @@ class Series(ByFamily):
     beta: "pd.DataFrame"
     autocorrelation: "pd.DataFrame"
     misfits: list[str]
+    explained_away: bool
     notes: list[str]
     baseline: Baseline
     resolution: float
@@ -73,12 +75,12 @@ class Series(ByFamily):
 
     @property
     def has_time_scale(self) -> bool:
-        """Whether the odds for a free T against T = 1 are above 20 to 1."""
-        return self.log_bayes_factor > CONVINCING
+        """Whether the odds for a free T against T = 1 are above 20 to 1, for no other reason."""
+        return self.log_bayes_factor > CONVINCING and not self.explained_away
 
     @property
     def adequate(self) -> bool:
-        """Whether the best family reproduces the autocorrelation of |u|."""
+        """Whether no misfit was found."""
         return not self.misfits
 
     @property
@@ -172,6 +174,8 @@ class Series(ByFamily):
         odds = f"(log Bayes factor against T = 1: {self.log_bayes_factor:,.1f})"
         if self.has_time_scale:
             return f"β changes on a time scale of T = {_text(self[self.best]['T'])} samples {odds}."
+        if self.explained_away:
+            return "No time scale found: a misfit, below, imitates one. Do not quote T or q."
         return f"No time scale found {odds}. The values fit as well with a β each, or with one β."
 
     def __repr__(self) -> str:

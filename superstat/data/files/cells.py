@@ -9,7 +9,7 @@ from typing import Any
 import duckdb
 import numpy as np
 
-from superstat.data.files.layout import Row, filled, is_value
+from superstat.data.files.layout import Row, filled, is_comment, is_value
 from superstat.errors import InputError
 
 HEAD = 2000  # Rows, from which the layout is judged.
@@ -44,7 +44,7 @@ class Cells:
     def __init__(self, path: Path, form: Format) -> None:
         self.path, self.form = path, form
         self.names: list[str] | None = None
-        self.is_aligned = self.kept_blank_lines = False
+        self.is_aligned = self.kept_blank_lines = self.has_commas = False
         # With no extension fetched, no path can lead to a download either.
         self.connection = duckdb.connect(config={"autoinstall_known_extensions": False})
         self.sql = self.connection.execute
@@ -134,11 +134,19 @@ def _load_text(cells: Cells) -> None:
         columns = {f"c{i}": "VARCHAR" for i in range(width)}
         options = f"{_EVERY_ROW}, encoding = ?, delim = ?, quote = ?, escape = ?, columns = ?"
         cells.store(f"read_csv(?, {options})", *given, separator, quote, quote, columns)
-        cells.kept_blank_lines = width == 1
+        cells.kept_blank_lines, cells.has_commas = width == 1, separator == ","
         rows = cells.head()
-        return [row for row in rows[len(rows) // 2 :] if any(row) and not row[0].startswith("#")]
+        return [row for row in rows[len(rows) // 2 :] if any(row) and not is_comment(row)]
 
-    bulk = read(separator)
+    try:
+        bulk = read(separator)
+    except duckdb.InvalidInputException:
+        # Quoted cells between blanks, as R writes them, are no CSV to DuckDB.
+        bulk = read(SEPARATORS["blank"])
+        if separator or not all(
+            re.fullmatch(r'("[^"]*"|[^\s",;]+)( +("[^"]*"|[^\s",;]+))+', row[0]) for row in bulk
+        ):
+            raise
     if not separator and _are_split_numbers(bulk, cells):
         bulk = read(SEPARATORS["blank"])
     # DuckDB leaves columns that are aligned by blanks as one.

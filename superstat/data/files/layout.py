@@ -7,6 +7,7 @@ from typing import NamedTuple
 MISSING = ("", "na", "n/a", "n.a.", "nan", "null", "none", "#n/a", "<na>", "-", "--", "–", "—", ".")
 # A number, a date or a time, however it is spelt.
 _VALUE = re.compile(r"[-+−]?[.,]?\d[\d.,:/ '\u00a0\u202fTZ+-]*([eEdD][-+]?\d+)?( ?([AP]M|UTC))?")
+SPREADSHEET_ERROR = "#(N/A|[A-Z/0]+[!?])"
 _LOOK_AHEAD = 100
 
 Row = tuple[str, ...]
@@ -28,13 +29,27 @@ def is_word(cell: str) -> bool:
     return cell.lower() not in MISSING and not is_value(cell)
 
 
+def is_comment(row: Row) -> bool:
+    return row[0].startswith("#") and not re.fullmatch(SPREADSHEET_ERROR, row[0])
+
+
 def filled(row: Sequence[str]) -> int:
     return sum(map(bool, row))
 
 
-def find_layout(rows: list[Row], wanted: str | None) -> Layout | None:
-    """`wanted` is a column's name. None means that no column holds numbers."""
-    bulk = [row for row in rows[len(rows) // 2 :] if not row[0].startswith("#")]
+def _is_numbering(row: Row, later: list[Row]) -> bool:
+    """pandas heads columns that have no names with 0, 1, 2 and so on."""
+    used = [i for i, cell in enumerate(row) if cell]
+    if [row[i] for i in used] != list(map(str, range(len(used)))):
+        return False
+    has_index = used[0] == 1 and bool(later) and later[0][0] == "0"
+    cells = [other[i] for other in later for i in used if other[i]]
+    return has_index or all(re.search("[.e]", cell) for cell in cells)
+
+
+def find_layout(rows: list[Row], wanted: str | None, has_commas: bool) -> Layout | None:
+    """`wanted` is a column's name. The result is None if no column holds numbers."""
+    bulk = [row for row in rows[len(rows) // 2 :] if not is_comment(row)]
     valued = [
         i
         for i, cells in enumerate(zip(*bulk, strict=True))
@@ -42,7 +57,7 @@ def find_layout(rows: list[Row], wanted: str | None) -> Layout | None:
     ]
 
     def has_value(row: Row) -> bool:
-        return not row[0].startswith("#") and any(is_value(row[i]) for i in valued)
+        return not is_comment(row) and any(is_value(row[i]) for i in valued)
 
     def has_word(row: Row) -> bool:
         return any(is_word(row[i]) for i in valued)
@@ -58,7 +73,20 @@ def find_layout(rows: list[Row], wanted: str | None) -> Layout | None:
     start = next((at for at in data if not is_title(at)), None)
     if start is None:
         return None
+    if _is_numbering(rows[start], rows[start + 1 :]):
+        return Layout(None, start + 1, 1 + sum(map(any, rows[:start])), 0, valued)
     names = [[row[0].lstrip("#% "), *row[1:]] for row in rows[:start]]
+    # R gives no name to its column of row names. With commas, the cause may be a decimal one.
+    width = filled(rows[start])
+    if (
+        start == 1
+        and not has_commas
+        and all(names[0][: width - 1])
+        and filled(names[0]) == width - 1 > 0
+    ):
+        numbers = [row[0] for row in rows[1:]]
+        if len(set(numbers)) == len(numbers) and all(map(str.isdecimal, numbers)):
+            names[0] = ["", *names[0][:-1]]
     wide = [at for at in range(start) if all(names[at][i] for i in valued[1:] or valued)]
     named = [at for at in wide if wanted and wanted.casefold() in map(str.casefold, names[at])]
     if not wide:

@@ -128,7 +128,7 @@ def _from_file(path: Path, choice: Selection) -> Selected:
         kept = table.matching(choice.where, choice.codes)
         if not kept.any():
             raise InputError(f"None of its {table.length:,} rows meets --where {choice.where!r}.")
-    if choice.waiting_times and (index in dated or choice.time_format):
+    if choice.waiting_times and (table.time_columns(index)[0] in dated or choice.time_format):
         values, unit = _times(table, index, choice), 1e6 * clock.UNITS[choice.unit]
         notes.append(
             f"The column {table.label(index)} is read as times; waits are in {choice.unit}."
@@ -190,7 +190,10 @@ def _numbers(table: Table, index: int, kept: np.ndarray, choice: Selection) -> n
 
 
 def _times(table: Table, index: int, choice: Selection) -> np.ndarray:
-    texts = table.texts(index)
+    texts, *clocks = map(table.texts, table.time_columns(index))
+    for hours in clocks:
+        both = zip(texts, hours, strict=True)
+        texts = np.array([day and hour and f"{day} {hour}" for day, hour in both], object)
     return clock.microseconds(texts, choice.time_format, lambda row: table.where_is(row, index))
 
 
@@ -200,7 +203,7 @@ def _in_time(
     """The rows from first to last, and the number of the step at which each lies."""
     if index is not None and len(order) > 2:
         name, advice = table.label(index), "To take the rows as evenly spaced, pass --time none."
-        is_date = table.holds_times(index) or choice.time_format
+        is_date = table.holds_times(table.time_columns(index)[0]) or choice.time_format
         times = (_times(table, index, choice) if is_date else table.numbers(index))[order]
         if np.any(bad := np.isnan(times)):
             line = table.where_is(order[bad.argmax()], index)
@@ -221,6 +224,10 @@ def _in_time(
             return order, steps
         table.notes.append(f"The rows are in the order of {name}, whose steps are uneven.")
         return order, np.arange(len(order))
+    table.notes.append(
+        "No column of times is used, so the rows are taken as evenly spaced, first to last. To "
+        "have absent steps found, name one with --time."
+    )
     # Rows that --where drops leave gaps, unless they belong to other, interleaved series.
     stride = max(int(np.gcd.reduce(np.diff(order), initial=0)), 1)
     return order, (order - order[0]) // stride

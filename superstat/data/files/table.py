@@ -9,12 +9,28 @@ import duckdb
 import numpy as np
 
 from superstat.data.files.cells import Cells, Format
-from superstat.data.files.layout import MISSING, Layout, filled, find_layout, is_word
+from superstat.data.files.layout import (
+    MISSING,
+    SPREADSHEET_ERROR,
+    Layout,
+    filled,
+    find_layout,
+    is_word,
+)
 from superstat.data.prepare import counted
 from superstat.errors import InputError
 
 _SAMPLE = 200
-_SUMS = re.compile(r"(grand )?total\b.*|sum|mean|average", re.IGNORECASE)
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+_DATE = re.compile(
+    rf"\d{{1,4}}([-/.])\d\d?\1\d{{2,4}}(?!\d)|\d{{4}}-\d\d$|\d\d?[- ]{_MONTH}\w*[- ]\d|{_MONTH}\w* \d",
+    re.IGNORECASE,
+)
+_PACKED_DATE = re.compile(r"(18|19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d\d){0,3}")
+_CLOCK = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AP]M|Z)?")
+_SUMS = re.compile(
+    r"((grand )?total\b.*|sum|mean|average|median|std|stdev|min|max):?", re.IGNORECASE
+)
 _GROUPED = r"[-+]?[1-9]\d{{0,2}}(\{0}\d{{3}})+"
 
 
@@ -42,7 +58,7 @@ class Table:
     def _trim(self, wanted: str | None) -> Layout:
         """Leave only the rows of data in `cells`."""
         rows, skip = self.cells.head(), self.form.skip
-        layout = find_layout(rows[skip:], wanted) if rows[skip:] else None
+        layout = find_layout(rows[skip:], wanted, self.cells.has_commas) if rows[skip:] else None
         if layout is None:
             shown = [cell for cell in rows[len(rows) // 2] if cell][:4] if rows else "nothing"
             raise InputError(
@@ -62,7 +78,7 @@ class Table:
             rest = " AND ".join(["true", *(f"c{i} = ''" for i in layout.valued if i)])
             is_comment = "true" if 0 in layout.valued else rest
             skipped["comment"] = self._delete(
-                f"c0 LIKE '#%' AND lower(c0) != '#n/a' AND {is_comment}"
+                f"c0 LIKE '#%' AND NOT c0 ~ '{SPREADSHEET_ERROR}' AND {is_comment}"
             )
         parts = [counted(number, noun) for noun, number in skipped.items() if number]
         if parts:
@@ -184,7 +200,9 @@ class Table:
         if stray := self._first(index, is_stray, self.missing):
             line, cell = stray
             cure = f"If it marks a missing value, pass --missing {cell!r}."
-            if not is_word(cell):
+            if is_word(cell) and re.search(r"\d", cell):
+                cure = f"Remove any unit or sign of currency. {cure}"
+            elif not is_word(cell):
                 cure = "For times, pass --waiting-times; for another decimal mark, --decimal."
             raise InputError(
                 f"The column {self.label(index)} has {cell!r} in {line}, which is no number. {cure}"
@@ -216,12 +234,22 @@ class Table:
         query = f"SELECT place, c{index}::VARCHAR FROM cells ORDER BY place LIMIT 1 OFFSET ?"
         return self.cells.where_is(*self.sql(query, [int(row)]).fetchall()[0])
 
+    def _all_match(self, index: int, pattern: re.Pattern) -> bool:
+        cells = [row[index] for row in self.head if row[index]]
+        return bool(cells) and all(map(pattern.fullmatch, cells))
+
     def holds_times(self, index: int) -> bool:
         cells = [row[index] for row in self.head if row[index]]
-        dated = (
-            re.match(r"\d{1,4}([-/.])\d\d?\1\d{2,4}\b|\d{4}[-/]\d\d?[-/]\d", one) for one in cells
-        )
-        return 2 * sum(map(bool, dated)) > len(cells)
+        dated = sum(bool(_DATE.match(cell)) for cell in cells)
+        return 2 * dated > len(cells) or self._all_match(index, _PACKED_DATE)
+
+    def time_columns(self, index: int) -> list[int]:
+        """With its neighbour, where one holds the dates and the next the times of day."""
+        for first in (index, index - 1):
+            is_pair = 0 <= first < len(self.names) - 1 and self._all_match(first + 1, _CLOCK)
+            if is_pair and self.holds_times(first) and ":" not in self.head[0][first]:
+                return [first, first + 1]
+        return [index]
 
     def matching(self, condition: str, codes: Sequence[float]) -> np.ndarray:
         """Where a condition in SQL holds. A missing value meets none."""
@@ -230,7 +258,12 @@ class Table:
             pattern = rf"(?<!\w){re.escape(name.replace(chr(34), 2 * chr(34)))}(?!\w)"
             if name and re.search(pattern, condition, re.IGNORECASE):
                 typed = f"nullif(c{i}, '')" if not self.cells.is_numeric[i] else ""
-                if i in self.valued and not self.holds_times(i):
+                is_packed = self._all_match(i, _PACKED_DATE)
+                if (
+                    i in self.valued
+                    and (is_packed or not self.holds_times(i))
+                    and not self._all_match(i, _CLOCK)
+                ):
                     typed = self._number(i)
                     for code in codes:
                         typed = f"nullif({typed}, {code!r}::DOUBLE)"

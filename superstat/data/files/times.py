@@ -23,10 +23,16 @@ def microseconds(
     present = pd.notna(texts)
     first = str(texts[present.argmax()])
     styles = [style or "ISO8601"]
-    if style is None and not first[:4].isdigit():
-        with warnings.catch_warnings(action="ignore"):  # It warns where only one order fits.
-            guesses = {guess_datetime_format(first, dayfirst=flag) for flag in (True, False)}
-        styles = sorted(filter(None, guesses)) or styles
+    if style is None and first.isdecimal():
+        styles = ["%Y%m%d%H%M%S"[: len(first) - 2]]
+    elif style is None and not first[:4].isdigit():
+        # pandas finds no form in some times, such as 12:00 AM, and warns where only one fits.
+        with warnings.catch_warnings(action="ignore"):
+            for text in texts[present][:100]:
+                guesses = {guess_datetime_format(text, dayfirst=flag) for flag in (True, False)}
+                if any(guesses):
+                    styles = sorted(filter(None, guesses))
+                    break
     try:
         tries = [pd.to_datetime(texts, format=one, errors="coerce", utc=True) for one in styles]
     except ValueError as error:
@@ -55,9 +61,11 @@ def steps_of(times: np.ndarray) -> np.ndarray | None:
     usual = np.quantile(gaps, 0.5, method="lower")
     if 28 <= usual / _DAY <= 366 and np.any(gaps % usual):
         usual = _DAY * 365.25 / 12 * max(round(usual / (_DAY * 30.44)), 1)  # Months differ.
-    days = (times // _DAY).astype(np.int64).astype("M8[D]")
-    if usual == _DAY and np.is_busday(days).all():
-        gaps = np.busday_count(days[:-1], days[1:]) * usual  # A weekend is no gap in prices.
+    # Midnight east of Greenwich is the day before in UTC.
+    for shift in (0, _DAY // 2) if usual == _DAY else ():
+        days = ((times + shift) // _DAY).astype(np.int64).astype("M8[D]")
+        if np.is_busday(days).all():
+            gaps = np.busday_count(days[:-1], days[1:]) * usual  # A weekend is no gap in prices.
     steps = np.rint(gaps / usual)
     if np.mean((abs(gaps / usual - steps) < 0.1) & (steps > 0)) < _REGULAR:
         return None

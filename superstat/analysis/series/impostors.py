@@ -1,0 +1,55 @@
+"""What can pass for a slowly changing β, and is not one."""
+
+import numpy as np
+from scipy import special
+
+from superstat.analysis.series.observations import Observations
+from superstat.data.order import neighbours_correlate
+
+_LAGS = 12
+_MOST_VALUES = 2**17
+_FALSE_ALARM_RATE = 0.001
+_STRONG = 0.15  # The share of the variance of AR(1) residuals that more lags explain.
+_WILD = 10.0  # Times the size that nine in ten values stay within.
+_LINEAR = (
+    "The values have a linear memory that AR(1) does not describe, as an oscillation, a filter or "
+    "overlapping differences give. It mimics a changing β. Fit every k-th value, x[::k], or the "
+    "residuals of an autoregression."
+)
+
+
+def find_impostor(observations: Observations) -> tuple[str | None, bool]:
+    """A misfit that imitates a time scale, and whether it leaves no other sign of one."""
+    values = observations.adjusted
+    if observations.signed and (whitened := _whitened(values[:_MOST_VALUES])):
+        residuals, share = whitened
+        if not neighbours_correlate(abs(residuals), 0.0):
+            return _LINEAR, True
+        if share > _STRONG:
+            return _LINEAR, False
+    sizes = abs(values)
+    usual = np.nanquantile(sizes, 0.9)
+    wild = np.flatnonzero(sizes > _WILD * usual) if usual else []
+    if not len(wild) or neighbours_correlate(values[observations.seen], 0.0):
+        return None, False
+    beside = np.append(sizes, np.nan)[np.append(np.subtract(wild, 1), np.add(wild, 1))]
+    if np.any(beside > _WILD / 2 * usual):
+        return None, False
+    at = int(np.nanargmax(sizes))
+    return (
+        f"The evidence rests on lone wild values, such as x[{at}] = "
+        f"{observations.values[at]:.6g}. If they are faults, mark them with NaN."
+    ), True
+
+
+def _whitened(values: np.ndarray) -> tuple[np.ndarray, float] | None:
+    """The residuals of an autoregression and its gain over AR(1), if that is more than chance."""
+    rows = np.lib.stride_tricks.sliding_window_view(values, _LAGS + 1)
+    rows = rows[~np.isnan(rows).any(axis=1)]
+    if len(rows) < 10 * _LAGS:
+        return None
+    past, present = np.column_stack([rows[:, :-1], np.ones(len(rows))]), rows[:, -1]
+    short, long = (present - x @ np.linalg.lstsq(x, present)[0] for x in (past[:, -2:], past))
+    gain = 1 - np.sum(long**2) / np.sum(short**2)
+    is_real = special.chdtrc(_LAGS - 1, len(rows) * gain) < _FALSE_ALARM_RATE
+    return (long, float(gain)) if is_real else None
