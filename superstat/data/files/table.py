@@ -23,7 +23,8 @@ from superstat.errors import InputError
 _SAMPLE = 200
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 _DATE = re.compile(
-    rf"\d{{1,4}}([-/.])\d\d?\1\d{{2,4}}(?!\d)|\d{{4}}-\d\d$|\d\d?[- ]{_MONTH}\w*[- ]\d|{_MONTH}\w* \d",
+    rf"\d{{1,4}}([-/.])\d\d?\1\d{{2,4}}(?!\d)|\d{{4}}-\d\d$"
+    rf"|\d\d?[- ]{_MONTH}\w*[- ]\d|{_MONTH}\w* \d",
     re.IGNORECASE,
 )
 _PACKED_DATE = re.compile(r"(18|19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d\d){0,3}")
