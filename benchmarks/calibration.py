@@ -2,7 +2,7 @@
 
     python benchmarks/calibration.py [--replicates 500] [coverage] [ranks] [families]
 
-All three parts take about an hour. The data come from NumPy, and owe nothing to the library.
+All three parts take about 80 minutes. The data come from NumPy, and owe nothing to the library.
 """
 
 import argparse

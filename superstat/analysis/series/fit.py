@@ -1,9 +1,11 @@
 """`fit_series`: the hidden β(t) of a series, and its time scale."""
 
 import math
+import os
 import time
 import warnings
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -30,6 +32,7 @@ from superstat.sampling.progress import progress_bar
 _DECISIVE = 50.0  # Nats of lead, beyond which the Laplace fit of T = 1 is good enough.
 _CLEAR = 2.0  # Nats, and errors.
 _FEWEST_IN_FIRST_CELL = 20
+_MOST_THREADS = 8
 # With more memory than this, rounding is only handled down to changes of so many steps.
 _STRONG_PHI, _SMALLEST_CHANGE = 0.5, 0.3
 
@@ -203,11 +206,17 @@ def _posteriors(refinement: Refinement, seed: int) -> list[Posterior]:
 def sample_family(refinement: Refinement, pair: Pair, seed: int) -> Posterior:
     started, model = time.perf_counter(), pair.slow
 
+    def of_batch(points: np.ndarray) -> np.ndarray:
+        with jax.enable_x64(True):  # The setting belongs to a thread.
+            return model.log_density(points, refinement.grid)
+
     def density(points: np.ndarray) -> np.ndarray:
+        """The proposals do not depend on each other, and a filter uses only one core."""
         parts: list[np.ndarray] = []
-        for part in np.split(points, range(BATCH, len(points), BATCH)):
-            refinement.report(f"sampling {model.family.name}", len(parts) * BATCH, len(points))
-            parts.append(model.log_density(part, refinement.grid))
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+            for part in pool.map(of_batch, np.split(points, range(BATCH, len(points), BATCH))):
+                parts.append(part)
+                refinement.report(f"sampling {model.family.name}", len(parts) * BATCH, len(points))
         return np.concatenate(parts)
 
     def as_draws(chains: sampler.Chains) -> Draws:
