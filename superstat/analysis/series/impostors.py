@@ -29,10 +29,10 @@ def find_impostor(observations: Observations) -> tuple[str | None, bool]:
             return _LINEAR, False
     sizes = abs(values)
     usual = np.nanquantile(sizes, 0.9)
-    wild = np.flatnonzero(sizes > _WILD * usual) if usual else []
+    wild = np.flatnonzero((sizes > _WILD * usual) & (usual > 0))
     if not len(wild) or neighbours_correlate(values[observations.seen], 0.0):
         return None, False
-    beside = np.append(sizes, np.nan)[np.append(np.subtract(wild, 1), np.add(wild, 1))]
+    beside = np.append(sizes, np.nan)[np.append(wild - 1, wild + 1)]
     if np.any(beside > _WILD / 2 * usual):
         return None, False
     at = int(np.nanargmax(sizes))
