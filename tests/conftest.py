@@ -1,5 +1,24 @@
+import gc
+from pathlib import Path
+
 import jax
 import pytest
+
+from superstat.laws.numerics import compiling
+from superstat.mcmc import driver
+
+MAPS = Path("/proc/self/maps")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def room_for_programs():
+    """The suite compiles far more than a user does, and Linux ends a process at 65,530 maps."""
+    yield
+    if MAPS.exists() and MAPS.read_bytes().count(b"\n") > 30_000:
+        driver._compile.cache_clear()
+        compiling._program.cache_clear()
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture
