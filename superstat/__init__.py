@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from superstat.analysis.fit import fit, fit_binned
     from superstat.analysis.free_form import fit_mixing
     from superstat.analysis.free_result import MixingFit
+    from superstat.analysis.groups import Groups
+    from superstat.analysis.many import fit_groups
     from superstat.analysis.result import Fit
     from superstat.analysis.series.fit import fit_series
     from superstat.analysis.series.kurtosis import LocalKurtosis, local_kurtosis
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
     from superstat.laws.q_gaussian import QGaussian
     from superstat.laws.type_a import effective_boltzmann_factor
     from superstat.report.store import load, save
+    from superstat.report.tables import export
     from superstat.sampling.compare import compare_samplers
     from superstat.sampling.comparison import Comparison
     from superstat.sampling.draws import Draws
@@ -47,6 +50,7 @@ __all__ = [
     "Draws",
     "Family",
     "Fit",
+    "Groups",
     "HMCKernel",
     "InputError",
     "LocalKurtosis",
@@ -62,8 +66,10 @@ __all__ = [
     "convert",
     "effective_boltzmann_factor",
     "exp_q",
+    "export",
     "fit",
     "fit_binned",
+    "fit_groups",
     "fit_mixing",
     "fit_series",
     "joint",
@@ -88,6 +94,7 @@ _MODULES = {
     "Draws": "sampling.draws",
     "Family": "analysis.families",
     "Fit": "analysis.result",
+    "Groups": "analysis.groups",
     "HMCKernel": "sampling.kernel",
     "InputError": "errors",
     "LocalKurtosis": "analysis.series.kurtosis",
@@ -103,8 +110,10 @@ _MODULES = {
     "convert": "laws.conversions",
     "effective_boltzmann_factor": "laws.type_a",
     "exp_q": "laws.q_functions",
+    "export": "report.tables",
     "fit": "analysis.fit",
     "fit_binned": "analysis.fit",
+    "fit_groups": "analysis.many",
     "fit_mixing": "analysis.free_form",
     "fit_series": "analysis.series.fit",
     "joint": "laws.joint",

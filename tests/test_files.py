@@ -11,8 +11,9 @@ import pytest
 from scipy import stats
 
 from superstat.data.files.cells import Format
+from superstat.data.files.choice import Selection
 from superstat.data.files.codes import likely_code
-from superstat.data.files.selection import Selection, select
+from superstat.data.files.selection import select
 from superstat.errors import InputError
 
 WAITS = (np.arange(1, 41) * 1.37 % 9).round(2)

@@ -8,11 +8,13 @@ from scipy import stats
 from support import FALSE_ALARM_RATE, autoregression
 
 from superstat.data import order
-from superstat.data.bins import Axis, binned
+from superstat.data.bins import Axis, Moments
 from superstat.data.gauss import rule_for_panels, rules_for_counts
-from superstat.data.prepare import Reading, prepare_values, within
+from superstat.data.parts import Column, parts_of
+from superstat.data.prepare import prepare_values
 from superstat.data.record import Support
 from superstat.data.recording import find_recordings
+from superstat.data.survey import Reading, within
 
 POSITIVE = Support(0.0, np.inf, False)
 
@@ -26,8 +28,12 @@ def written(style, values):
 
 
 def prepared(values, **options):
-    reading = Reading(POSITIVE, 0.0, **options)
-    return prepare_values(values, within(values, reading.xmin, reading.xmax), reading)
+    return prepare_values(parts_of(values), Reading(POSITIVE, 0.0, **options))
+
+
+def recordings_of(values):
+    recordings, column = find_recordings(Column.of(values))
+    return recordings, column.take(np.arange(len(values)))[0].sources
 
 
 @pytest.mark.parametrize("size", [300, 50_000])
@@ -50,7 +56,7 @@ def prepared(values, **options):
     ],
 )
 def test_the_step_is_found(record, step, size):
-    [recording], _ = find_recordings(record(waits(size)))
+    [recording], _ = recordings_of(record(waits(size)))
     assert recording.digits is None
     assert recording.lattice.step == pytest.approx(step, rel=2e-3)
 
@@ -59,12 +65,12 @@ def test_continuous_values_have_no_step():
     for seed in range(60):
         values = waits([10, 40, 2000][seed % 3], seed) * 10.0 ** (seed - 30)
         for variant in (values, values + 1e7 * values.std(), values * (values > np.median(values))):
-            assert find_recordings(variant)[0] == [(None, None)]
+            assert recordings_of(variant)[0] == [(None, None)]
 
 
 @pytest.mark.parametrize("digits", [1, 2, 3])
 def test_significant_digits_give_each_decade_its_own_cell(digits):
-    [recording], _ = find_recordings(written(f"%.{digits}g", waits(2000)))
+    [recording], _ = recordings_of(written(f"%.{digits}g", waits(2000)))
     unit = 10.0 ** (1 - digits)
     expected = unit * np.array([[0.1, 0.1], [1, 10], [10, 10], [10, 1]])
     np.testing.assert_allclose(recording.gaps(np.array([0.5, 10.0, 20.0, -10.0])), expected)
@@ -76,7 +82,7 @@ def test_a_step_that_changes_midway_is_found_where_it_changes(second):
     values[:4000] = np.rint(values[:4000])
     if second:
         values[4000:] = second * np.rint(values[4000:] / second)
-    recordings, labels = find_recordings(values)
+    recordings, labels = recordings_of(values)
     steps = np.array([one.lattice.step if one.lattice else 0 for one in recordings])[labels]
     # A few values next to the change lie on both lattices.
     np.testing.assert_allclose(steps[:3980], 1.0)
@@ -88,7 +94,7 @@ def test_nodes_sum_a_log_density_as_the_values_do(start):
     law = stats.t(3) if start is None else stats.lomax(3)
     values = law.rvs(1_000_000, random_state=0)
     batches, axis = order.consecutive_batches(len(values)), Axis.of(values, start)
-    nodes, weights = binned(values, batches, 20, axis)
+    nodes, weights = Moments.of(values, batches, 20, axis).nodes(axis)
     logs = law.logpdf(values)
     assert len(nodes) < 8000
     assert weights.sum(axis=0) @ law.logpdf(nodes) == pytest.approx(logs.sum(), abs=1e-4)
@@ -165,6 +171,6 @@ def test_sorted_values_have_no_order():
 
 def test_pooled_clusters_stay_whole():
     labels = np.random.default_rng(0).integers(5000, size=100_000)
-    batches = order.cluster_batches(labels)
+    batches = order.cluster_batches(labels, 5000)
     assert len(np.unique(batches)) == order.MOST_CLUSTER_BATCHES
     assert len(np.unique(np.column_stack([labels, batches]), axis=0)) == len(np.unique(labels))

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 
+from superstat.presentable import Presentable
 from superstat.sampling.draws import Draws
 
 
-class ByFamily(Mapping[str, Draws]):
+class ByFamily(Mapping[str, Draws], Presentable):
     draws: dict[str, Draws]
 
     # A mapping's own equality would compare arrays for a single truth value.

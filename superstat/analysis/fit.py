@@ -18,15 +18,18 @@ from superstat.analysis.ranking import Ranking, rank
 from superstat.analysis.result import Fit
 from superstat.analysis.risk import Tails
 from superstat.analysis.setting import Setting
+from superstat.data.columns import name_of
 from superstat.data.histogram import prepare_histogram
+from superstat.data.parts import parts_of
 from superstat.data.prepare import Prepared
 from superstat.data.record import Record
 from superstat.errors import ConvergenceWarning
 from superstat.laws.local import LocalLaw
 from superstat.sampling.arguments import require_count
-from superstat.sampling.progress import progress_bar
+from superstat.sampling.progress import Report, progress_bar
 
 _CHECKED_DRAWS = 128
+_UNCONVERGED = "did not converge."
 
 
 def fit(
@@ -47,6 +50,7 @@ def fit(
 
     Args:
         values: A list, an array or a column, in the order of recording. NaN marks what is missing.
+            A Dask array or column is summarised where it lies.
         local: "exponential", "gaussian" (with a free `loc`), "maxwell", "poisson", or a law from
             `ss.local`, whose own parameters stay as given.
         xmin: Keep only values of at least this, and condition on that.
@@ -67,8 +71,9 @@ def fit(
     """
     require_count("seed", seed, least=0, most=2**63 - 1)
     setting = Setting.of(local, families, priors)
-    prepared = setting.read(values, xmin, xmax, resolution, rounding, dependence, cluster, censored)
-    return _fit(setting, prepared, rounding, int(seed))
+    reading = setting.reading(xmin, xmax, resolution, rounding, dependence, cluster)
+    prepared = setting.read(parts_of(values, censored, cluster), reading, rounding)
+    return replace(_fit(setting, prepared, rounding, int(seed)), name=name_of(values))
 
 
 def fit_binned(
@@ -93,10 +98,21 @@ def fit_binned(
 
 
 def _fit(setting: Setting, prepared: Prepared, rounding: str, seed: int) -> Fit:
+    with progress_bar("fit", None) as report:
+        result = fit_prepared(setting, prepared, rounding, seed, report)
+    if not result.converged:
+        listed = "".join(f"\n- {note}" for note in result.notes if _UNCONVERGED in note)
+        warnings.warn(f"This fit cannot be trusted:{listed}", ConvergenceWarning, stacklevel=3)
+    return result
+
+
+def fit_prepared(
+    setting: Setting, prepared: Prepared, rounding: str, seed: int, report: Report
+) -> Fit:
     import pandas as pd
 
     record, is_dependent, notes = prepared
-    with jax.enable_x64(True), progress_bar("fit", None) as report:
+    with jax.enable_x64(True):
         models = setting.models(record)
         for done, model in enumerate(models.values()):
             report("compiling", done, len(models))
@@ -121,7 +137,7 @@ def _fit(setting: Setting, prepared: Prepared, rounding: str, seed: int) -> Fit:
             f"The values are dependent: they count as about {effective:,.0f} independent ones. "
             f"All errors are widened to match, from {len(record.weights)} batches."
         )
-    result = Fit(
+    return Fit(
         draws={name: one.posterior.draws for name, one in fits.items()},
         ranking=_ranking_table(fits, ranking, table),
         tail_check=table,
@@ -136,10 +152,6 @@ def _fit(setting: Setting, prepared: Prepared, rounding: str, seed: int) -> Fit:
         record=record.without_values(),
         posteriors={name: (one.model, one.posterior.positions) for name, one in fits.items()},
     )
-    if not result.converged:
-        listed = "".join(f"\n- {problem}" for problem in _problems(fits, ranking))
-        warnings.warn(f"This fit cannot be trusted:{listed}", ConvergenceWarning, stacklevel=3)
-    return result
 
 
 def _unmixed_mode(modes: Mapping[str, Mode], record: Record) -> Mode | None:
@@ -179,5 +191,5 @@ def _problems(fits: Mapping[str, Fitted], ranking: Ranking) -> list[str]:
             )
             if one.model.free_loc and name in ranking.plausible:
                 advice += " If you know the centre, fix it, as in local=ss.local.Gaussian(loc=0)."
-            notes.append(f"{name} did not converge. {problems[0].split('. ')[0]}. {advice}")
+            notes.append(f"{name} {_UNCONVERGED} {problems[0].split('. ')[0]}. {advice}")
     return notes

@@ -65,7 +65,9 @@ def fit_families(
 def _predictive_score(posterior: Posterior) -> float:
     """Watanabe's estimate of the log probability of new data like these (WAIC)."""
     likelihood = posterior.likelihood
-    logs = likelihood.by_node(evenly(posterior.plain_positions, _SCORED_DRAWS))[:, 0]
+    logs = likelihood.by_node(evenly(posterior.plain_positions, _SCORED_DRAWS), gradients=False)[
+        :, 0
+    ]
     centred = np.clip(logs - logs.mean(axis=0), -1e100, 1e100)
     correction = logsumexp(centred, axis=0) - np.log(len(logs)) - centred.var(axis=0, ddof=1)
     # The mean is known from all the draws, so only this small correction rests on a few.

@@ -19,6 +19,7 @@ from superstat.analysis.posterior import evenly
 from superstat.analysis.ranking import tails_are_light
 from superstat.analysis.setting import Setting
 from superstat.analysis.spans import choose_rule
+from superstat.data.parts import parts_of
 from superstat.data.record import Record
 from superstat.data.summary import short_rule
 from superstat.errors import InputError
@@ -80,8 +81,10 @@ def fit_mixing(
     require_count("seed", seed, least=0, most=2**63 - 1)
     require_between("smoothness", smoothness, 0.49, 10)
     setting = Setting.of(local, ["chi2", "lognormal"])
-    arguments = (xmin, xmax, resolution, rounding, dependence, cluster, censored)
-    record, is_dependent, notes = setting.read(values, *arguments)
+    reading = setting.reading(xmin, xmax, resolution, rounding, dependence, cluster)
+    record, is_dependent, notes = setting.read(
+        parts_of(values, censored, cluster), reading, rounding
+    )
     with jax.enable_x64(True):
         # A quick fit of two families settles the rounding rule, `loc` and the dependence.
         record, modes = setting.modes(setting.models(record), record, rounding, notes)

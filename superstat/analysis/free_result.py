@@ -10,6 +10,7 @@ import numpy as np
 
 from superstat.analysis.wording import WIDTH, estimate, notes_as_lines
 from superstat.errors import ConvergenceWarning, InputError
+from superstat.presentable import Presentable
 from superstat.sampling.arguments import interval_quantiles
 from superstat.sampling.draws import Draws
 
@@ -22,7 +23,7 @@ _LEAST_SHARE = 0.01
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MixingFit:
+class MixingFit(Presentable):
     """What `fit_mixing` found.
 
     Attributes:

@@ -39,13 +39,13 @@ class Likelihood:
         """(position, 1 + parameter): each log likelihood, followed by its gradient."""
         return np.einsum("pkr,r->pk", self.rule(positions)[0], self.table.counts)
 
-    def by_node(self, positions: np.ndarray) -> np.ndarray:
+    def by_node(self, positions: np.ndarray, gradients: bool = True) -> np.ndarray:
         """The same for one value at each node, on a last axis."""
-        rows, windows = self.rule(positions)[0], self.table.windows
+        rows, windows = self.rule(positions, gradients)[0], self.table.windows
         return rows[..., self.table.values] - np.where(windows < 0, 0.0, rows[..., windows])
 
-    def log_posterior(self, positions: np.ndarray) -> np.ndarray:
-        rows, priors = self.rule(positions)
+    def log_posterior(self, positions: np.ndarray, gradients: bool = True) -> np.ndarray:
+        rows, priors = self.rule(positions, gradients)
         return np.einsum("pkr,r->pk", rows, self.table.counts) + priors
 
     @property
@@ -168,7 +168,11 @@ def _fewer_nodes(
             spans, rows = _spans(record, group, nodes)
             tolerances = _tolerances(spans, weights[np.argsort(rows)], tolerance)
             rule = choose_rule(model, positions, record, spans, tolerances)
-            terms = rule(positions)[0][:, 0, rows] * np.where(owner < len(panels), -1, 1) * weights
+            terms = (
+                rule(positions, gradients=False)[0][:, 0, rows]
+                * np.where(owner < len(panels), -1, 1)
+                * weights
+            )
             with np.errstate(all="ignore"):
                 misses, sizes = (
                     np.array([np.bincount(owner % len(panels), row) for row in part])
@@ -205,12 +209,7 @@ def _opened(
     assert group.exact is not None
     bins = record.axis.place(sample.values)[0]
     wanted = np.unique(bins[ranges(unresolved[:, 0], np.diff(unresolved)[:, 0])[0]])
-    values, span = group.exact(), record.axis.at(wanted[[0, 0, -1, -1]], np.array([0, 1, 0, 1]))
-    margin = 1e-9 * np.ptp(span)
-    values = values[(values >= span.min() - margin) & (values <= span.max() + margin)]
-    distinct, counts = np.unique(
-        values[np.isin(record.axis.place(values)[0], wanted)], return_counts=True
-    )
+    distinct, counts = group.exact(wanted)
     others = ~np.isin(bins, wanted)
     merged = np.append(sample.values[others], distinct)
     order = np.argsort(merged)

@@ -45,10 +45,10 @@ def support_of(local: laws.LocalLaw) -> Support:
     )
 
 
-def check_values(column: np.ndarray, used: np.ndarray, local: laws.LocalLaw) -> None:
-    """Refuse any of the values marked in `used` that the law cannot give."""
-    low, high, is_discrete = support_of(local)
-    law = f"The {type(local).__name__} local law needs"
+def check_values(support: Support, name: str, column: np.ndarray, used: np.ndarray) -> None:
+    """Refuse any of the values marked in `used` that the law of this name cannot give."""
+    low, high, is_discrete = support
+    law = f"The {name} local law needs"
     signed = ' For signed data such as returns, pass local="gaussian".' * (low == 0)
     refuse(
         column,

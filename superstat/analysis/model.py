@@ -4,9 +4,9 @@ A position holds a number for each parameter: unconstrained, 0 at the start of t
 mode, and free of units.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -28,6 +28,7 @@ from superstat.program import Program
 LANES = 8  # Positions that a program takes at once, and chains.
 BLOCK = 48  # Points that it takes for each.
 _MANY = 256
+_WIDE = 128  # Lanes of the program without gradients.
 
 
 class _Traced(NamedTuple):
@@ -36,6 +37,31 @@ class _Traced(NamedTuple):
     densities: Program  # To the log densities, and the log prior of the position.
     parameters: Program  # To the same log prior, and the parameters.
     constants: list
+
+
+class Programs:
+    """What the models of one call share, whatever their data.
+
+    `for_many` fits, work that needs no gradients gets a wide program. One fit would not repay it.
+    """
+
+    def __init__(self, for_many: bool = False) -> None:
+        self.for_many, self._known = for_many, dict[Any, Any]()
+
+    def __reduce__(self) -> Any:
+        return Programs, ()
+
+    def shared(self, key: Any, make: Callable[[], Any]) -> Any:
+        if key not in self._known:
+            self._known[key] = make()
+        return self._known[key]
+
+
+def _without_gradients(densities: Program, constants: list, lanes: Array) -> Array:
+    def one(lane: Array) -> Array:
+        return jnp.hstack(densities(*constants, lane[:-BLOCK], lane[-BLOCK:]))[None]
+
+    return jax.vmap(one)(lanes)
 
 
 def _with_gradients(densities: Program, constants: list, lanes: Array) -> Array:
@@ -75,6 +101,7 @@ class Model:
         free_loc: Whether the local law's `loc` is a parameter.
         chosen: Priors that replace the family's.
         peak: From where the stretched rival measures, unless `loc` is free.
+        direct: Whether a position is the parameters themselves, which needs no priors.
     """
 
     family: Family
@@ -83,17 +110,29 @@ class Model:
     free_loc: bool
     peak: Peak
     chosen: Mapping[str, dist.Distribution]
+    direct: bool = False
+    programs: Programs = field(default_factory=Programs)
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the programs, which are made again when they are needed."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     def priors(self, scales: Scales) -> dict[str, dist.Distribution]:
         defaults = self.family.priors_for(scales)
         return defaults | ({"loc": loc_prior(scales)} if self.free_loc else {}) | dict(self.chosen)
 
     @cached_property
+    def _key(self) -> tuple:
+        """Equal for models of one call that differ only in their data."""
+        local = self.local
+        law = type(local), *((name, float(getattr(local, name))) for name in local.arrays)
+        return self.family.name, law, repr(local), self.free_loc, self.direct, *self.chosen
+
+    @cached_property
     def names(self) -> list[str]:
+        return self.programs.shared(("names", self._key), self._find_names)
+
+    def _find_names(self) -> list[str]:
         names: list[str] = []
         with validation_enabled(False):
             jax.eval_shape(lambda scales: names.extend(self.priors(scales)), self.scales)
@@ -113,6 +152,8 @@ class Model:
             free = _free_start(prior, start) + unit * position[i]
             parameters[name] = value = transform(free)
             total += prior.log_prob(value) + transform.log_abs_det_jacobian(free, value)
+        if self.direct:
+            total, parameters = jnp.zeros(()), dict(zip(parameters, position, strict=True))
         values = jnp.stack(list(parameters.values()))
         local, own = self._split(parameters)
         peak = peak._replace(place=parameters["loc"]) if self.free_loc else peak
@@ -129,6 +170,11 @@ class Model:
 
     @cached_property
     def _traced(self) -> _Traced:
+        traced = self.programs.shared(("traced", self._key), self._trace)
+        arguments = [np.array(value, float) for value in (*self.scales, *self.peak)]
+        return traced._replace(constants=[*traced.constants, *arguments])
+
+    def _trace(self) -> _Traced:
         # What depends on the data is an argument, so that other data give an equal program.
         arguments = jax.tree.map(np.float64, (self.scales, self.peak))
         try:
@@ -139,7 +185,7 @@ class Model:
                 f"The family {self.family.name!r} needs a JAX function that takes the parameters "
                 f"named in its priors, and returns a mixing law. Calling it gave: {error}"
             ) from error
-        constants = [np.array(array) for array in (*traced.consts, *jax.tree.leaves(arguments))]
+        constants = [np.array(array) for array in traced.consts]
         programs = Program(traced, [True, True, False]), Program(traced, [False, True, True])
         return _Traced(*programs, constants)
 
@@ -154,21 +200,35 @@ class Model:
             driver.constants,
         )
 
-    def evaluate(self, positions: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    @cached_property
+    def _wide(self) -> Compiled:
+        densities, _, constants = self._traced
+        lanes = np.zeros((_WIDE, self.size + BLOCK))
+        return self.programs.shared(
+            ("wide", self._key),
+            lambda: cpu_driver().compile(_without_gradients, densities, constants, lanes),
+        )
+
+    def evaluate(
+        self, positions: np.ndarray, points: np.ndarray, gradients: bool = True
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Log densities (position, 1 + parameter, point), and log priors (position, 1 + parameter).
 
-        Each is followed by its gradient. The points may have a row for each position.
+        With `gradients`, each is followed by its own. The points may have a row for each position.
         """
         (count, size), length = positions.shape, points.shape[-1]
         blocks = _padded(np.atleast_2d(points).T, BLOCK).transpose(2, 0, 1)
         # Every lane of every call gets one pair of a position and a block.
         pairs = np.empty((count, blocks.shape[1], size + BLOCK))
         pairs[..., :size], pairs[..., size:] = positions[:, None], blocks
-        run, constants = self.compiled[0].ready(), self.compiled[2]
-        parts = [run(constants, lanes) for lanes in _padded(pairs.reshape(-1, size + BLOCK), LANES)]
-        whole = np.concatenate([np.asarray(part) for part in parts])[: count * blocks.shape[1]]
-        whole = whole.reshape(count, -1, 1 + size, BLOCK + 1).swapaxes(1, 2)
-        return whole[..., :-1].reshape(count, 1 + size, -1)[..., :length], whole[:, :, 0, -1]
+        pairs = pairs.reshape(-1, size + BLOCK)
+        is_wide = self.programs.for_many and not gradients and len(pairs) > 2 * LANES
+        run, constants = (self._wide if is_wide else self.compiled[0]).ready(), self.compiled[2]
+        parts = [run(constants, lanes) for lanes in _padded(pairs, _WIDE if is_wide else LANES)]
+        rows = 1 + size * gradients
+        whole = np.concatenate([np.asarray(part)[:, :rows] for part in parts])[: len(pairs)]
+        whole = whole.reshape(count, -1, rows, BLOCK + 1).swapaxes(1, 2)
+        return whole[..., :-1].reshape(count, rows, -1)[..., :length], whole[:, :, 0, -1]
 
     def _table(self, positions: np.ndarray) -> np.ndarray:
         _, run, constants = self.compiled

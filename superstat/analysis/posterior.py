@@ -1,4 +1,4 @@
-"""Draws from a family's posterior by our HMC, widened for dependence."""
+"""Draws from a family's posterior, widened for dependence."""
 
 import time
 from collections.abc import Callable
@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from superstat.analysis import independence
 from superstat.analysis.dependence import Variation, Widening
 from superstat.analysis.likelihood import MAX_ERROR, TOLERANCE, Likelihood, shortened
 from superstat.analysis.mode import Mode
@@ -56,10 +57,16 @@ def spread_over(positions: np.ndarray, count: int) -> np.ndarray:
     return np.vstack([rows[outermost], evenly(rows, max(count - len(outermost), 0))])
 
 
-def begin_compiling(model: Model) -> tuple[Driver, Stepwise]:
+def begin_compiling(model: Model) -> None:
     """XLA can then work on this family while Python traces the next."""
-    driver, size = cpu_driver(model.compiled[2]), max(model.size, _LEAST_SIZE)
-    return driver, Stepwise(driver, _SAMPLER.settings(size), size, LANES)
+    driver = cpu_driver(model.compiled[2])
+    if not model.programs.for_many:
+        _stepwise(driver, model)
+
+
+def _stepwise(driver: Driver, model: Model) -> Stepwise:
+    size = max(model.size, _LEAST_SIZE)
+    return Stepwise(driver, _SAMPLER.settings(size), size, LANES)
 
 
 def sample_posterior(
@@ -67,7 +74,7 @@ def sample_posterior(
 ) -> Posterior:
     """The likelihood is checked at the draws. If it fails, it is refined and sampled again."""
     started, model = time.perf_counter(), mode.likelihood.model
-    (driver, sampler), size = begin_compiling(model), model.size
+    driver, size = cpu_driver(), model.size
     rng = np.random.default_rng([seed, *model.family.name.encode()])
     mapping, likelihood = choose_map(mode, record)
     seen, tolerance = mode.position[None], TOLERANCE
@@ -84,11 +91,14 @@ def sample_posterior(
             break
         likelihood = refined(guesses)
     for checks_left in reversed(range(_CHECKS)):
-        height = likelihood.log_posterior(mode.position[None])[0, 0]
-        density = partial(_log_density, likelihood, mapping, height - _DEEPEST)
         finish = partial(_finish, likelihood, mapping, scores, seed)
-        budget = _MOST_STEPS_IF_RULED_OUT if ruled_out else _MOST_STEPS
-        posterior = _run(sampler, density, finish, max(size, _LEAST_SIZE), budget, rng)
+        posterior = _at_once(likelihood, mapping, finish, rng) if model.programs.for_many else None
+        if posterior is None:
+            height = likelihood.log_posterior(mode.position[None])[0, 0]
+            density = partial(_log_density, likelihood, mapping, height - _DEEPEST)
+            budget = _MOST_STEPS_IF_RULED_OUT if ruled_out else _MOST_STEPS
+            sampler = _stepwise(driver, model)
+            posterior = _run(sampler, density, finish, max(size, _LEAST_SIZE), budget, rng)
         tried = spread_over(posterior.plain_positions, 2 * LANES)
         error = _error(likelihood, tried, record)
         if error <= MAX_ERROR / 2 or not (checks_left and posterior.draws.converged):
@@ -99,13 +109,32 @@ def sample_posterior(
         f"The log likelihood could be computed only to {error:.2g}. The data may hold ties or "
         "spikes that this family's density cannot follow."
     )
-    draws = replace(
-        posterior.draws,
+    draws = posterior.draws.with_facts(
         compile_seconds=driver.compile_seconds,
         run_seconds=time.perf_counter() - started - driver.compile_seconds,
         sampler_problems=() if error <= MAX_ERROR else (problem,),
     )
     return replace(posterior, draws=draws, error=error)
+
+
+def _at_once(
+    likelihood: Likelihood,
+    mapping: Straight | Ridge,
+    finish: Callable[[Run], Posterior],
+    rng: np.random.Generator,
+) -> Posterior | None:
+    """By proposals from the map itself. None where they do not meet the standard that HMC's do."""
+
+    def density(z: np.ndarray) -> np.ndarray:
+        positions, _, log_volumes, _ = mapping(z)
+        return likelihood.log_posterior(positions, gradients=False)[:, 0] + log_volumes
+
+    for run in independence.growing_runs(density, likelihood.model.size, rng):
+        posterior = finish(run)
+        if posterior.draws.converged and posterior.draws.effective_draws >= EFFECTIVE_DRAWS:
+            draws = posterior.draws.with_facts(sampler="metropolis", settings=independence.SETTINGS)
+            return replace(posterior, draws=draws)
+    return None
 
 
 def _error(likelihood: Likelihood, positions: np.ndarray, record: Record) -> float:

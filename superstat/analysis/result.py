@@ -1,13 +1,13 @@
 """`Fit`: what a fit found, and the questions that it can answer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 
-from superstat.analysis import wording
+from superstat.analysis import curves, wording
 from superstat.analysis.by_family import ByFamily
 from superstat.analysis.model import Model
 from superstat.analysis.posterior import evenly
@@ -24,7 +24,7 @@ from superstat.sampling.draws import Draws
 if TYPE_CHECKING:
     import pandas as pd
 
-_RISK_DRAWS = 1000
+_RISK_DRAWS, _CURVE_DRAWS = 1000, 256
 _MOST_LEVELS, _MOST_PERIODS = 10_000, 100
 _CENTRES = ["median", "lower", "upper"]
 
@@ -45,6 +45,8 @@ class Fit(ByFamily):
         effective_count: How many independent values would tell as much.
         likelihood_error: The largest error that was found in any log likelihood, in nats.
         notes: What was detected and done.
+        name: Of the values' column, if it had one. Plots show it.
+        absent: What a file said of the families whose code was not given to `load`.
     """
 
     draws: dict[str, Draws]
@@ -56,13 +58,19 @@ class Fit(ByFamily):
     effective_count: float
     likelihood_error: float
     notes: list[str]
-    local: LocalLaw
+    local: LocalLaw | str  # Only its name, where it is among the `absent` code.
     seed: int
     record: Record
     posteriors: dict[str, tuple[Model, np.ndarray]]
+    name: str | None = None
+    absent: dict[str, Any] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return wording.describe(self)
+
+    @property
+    def conclusion(self) -> str:
+        return wording.conclusion(self)
 
     @property
     def count(self) -> int:
@@ -116,10 +124,24 @@ class Fit(ByFamily):
         index = pd.MultiIndex.from_tuples(rows, names=["family", "parameter"])
         return pd.DataFrame(list(rows.values()), index, _CENTRES)
 
+    def can_evaluate(self, family: str) -> bool:
+        """False for a loaded family whose code was not given to `load`."""
+        return family in self.posteriors
+
+    def _posterior(self, family: str) -> tuple[Model, np.ndarray]:
+        self[family]
+        if not self.can_evaluate(family):
+            given = "local=your_law" if isinstance(self.local, str) else "families=[your_family]"
+            raise InputError(
+                f"The law of {family!r} uses your own code, which a saved file does not hold. Give "
+                f"it again, as in ss.load(path, {given})."
+            )
+        return self.posteriors[family]
+
     def law(self, family: str | None = None) -> Superstatistics:
         """The law at the posterior medians, before any cut or rounding. The default is the best."""
         draws = self[family := family or self.best]
-        model = self.posteriors[family][0]
+        model = self._posterior(family)[0]
         if not (model.family.has_mixing or family == "unmixed"):
             raise InputError(f"The {family} rival is no superstatistics. Name another family.")
         with jax.enable_x64(True):
@@ -128,11 +150,27 @@ class Fit(ByFamily):
     @cached_property
     def q_by_threshold(self) -> "pd.DataFrame":
         """The χ² fit again for the values beyond each threshold. If it is right, q stays put."""
-        self["chi2"]
+        model = replace(self._posterior("chi2")[0], direct=False)
         with jax.enable_x64(True):
-            return q_by_threshold(
-                self.posteriors["chi2"][0], self.record, self.dependent, self.seed
-            )
+            return q_by_threshold(model, self.record, self.dependent, self.seed)
+
+    def curves(self, family: str | None = None) -> "dict[str, pd.DataFrame]":
+        """What the plots show: the `density`, and the `upper` and `lower` tails.
+
+        Without a family, they are the `observed` ones. A family's have a band.
+        """
+        if family is None:
+            return curves.observed(self.record)
+        if family not in self._curves:
+            model, positions = self._posterior(family)
+            with jax.enable_x64(True):
+                tails = Tails(model, evenly(positions, _CURVE_DRAWS), self.record)
+                self._curves[family] = curves.fitted(tails)
+        return {name: table.copy() for name, table in self._curves[family].items()}
+
+    @cached_property
+    def _curves(self) -> "dict[str, dict[str, pd.DataFrame]]":
+        return {}
 
     def exceedance(
         self, x: Any, side: str = "upper", interval: float = 0.95, families: Any = None
@@ -214,7 +252,7 @@ class Fit(ByFamily):
             raise InputError(f"families is empty. Name some of {list(self)}.")
         parts = []
         for name in names:
-            model, positions = self.posteriors[name]
+            model, positions = self._posterior(name)
             with jax.enable_x64(True):
                 found = answer(Tails(model, evenly(positions, _RISK_DRAWS), self.record))
             facts = {"adequate": self.ranking.loc[name, "adequate"], "share_kept": self.share_kept}
@@ -228,7 +266,7 @@ class Fit(ByFamily):
         verdicts = ["best", "plausible", "has_mixing", "light_tails", "adequate", "converged"]
         summary = self.summary()
         return {name: getattr(self, name) for name in [*facts, *verdicts, "notes", "seed"]} | {
-            "conclusion": wording.conclusion(self),
+            "conclusion": self.conclusion,
             "ranking": self.ranking.to_dict("index"),
             "families": {name: summary.xs(name).to_dict("index") for name in self},
         }

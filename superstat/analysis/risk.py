@@ -51,7 +51,7 @@ class Tails:
         spans = Spans.tails(np.vstack([np.clip(ramps, *window), start]), end, side)
         guides = spread_over(self.positions, LANES)
         rule = choose_rule(self.model, guides, record, spans, _TOLERANCE)
-        logs = rule(self.positions)[0][:, 0]
+        logs = rule(self.positions, gradients=False)[0][:, 0]
         return (logs[:, :-1] - logs[:, -1:])[:, np.argsort(order)]
 
     def levels(self, chances: np.ndarray, side: str, quantiles: list[float]) -> np.ndarray:

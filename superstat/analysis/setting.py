@@ -1,7 +1,8 @@
 """What a fit was asked for, checked; and the models and modes that follow from it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from numbers import Real
 from typing import Any, Self
 
@@ -19,11 +20,12 @@ from superstat.analysis.families import (
 )
 from superstat.analysis.local_laws import check_values, choose_local, support_of
 from superstat.analysis.mode import Mode, NoStart, find_mode
-from superstat.analysis.model import Model
-from superstat.data.columns import as_column
-from superstat.data.prepare import Prepared, Reading, prepare_values, within
+from superstat.analysis.model import Model, Programs
+from superstat.data.parts import Parts
+from superstat.data.prepare import Prepared, prepare_values
 from superstat.data.record import Record
 from superstat.data.recording import ROUNDINGS
+from superstat.data.survey import Reading
 from superstat.errors import InputError
 from superstat.laws.local import Gaussian, LocalLaw
 
@@ -39,6 +41,7 @@ class Setting:
     free_loc: bool
     families: list[Family]
     priors: Any
+    programs: Programs = field(default_factory=Programs)
 
     @classmethod
     def of(cls, local: Any, families: Any = None, priors: Any = None) -> Self:
@@ -56,17 +59,9 @@ class Setting:
             return None if self.free_loc else float(self.local.loc)
         return support_of(self.local).start
 
-    def read(
-        self,
-        values: Any,
-        xmin: Any,
-        xmax: Any,
-        resolution: Any,
-        rounding: Any,
-        dependence: Any,
-        cluster: Any,
-        censored: Any,
-    ) -> Prepared:
+    def reading(
+        self, xmin: Any, xmax: Any, resolution: Any, rounding: Any, dependence: Any, cluster: Any
+    ) -> Reading:
         support = support_of(self.local)
         low, high = _limit("xmin", xmin, -np.inf), _limit("xmax", xmax, np.inf)
         if low >= high:
@@ -78,11 +73,12 @@ class Setting:
         assumed = None if _is_auto(dependence) else bool(dependence)
         if cluster is not None and assumed is False:
             raise InputError("cluster= allows for dependence, so dependence cannot be False.")
-        column = as_column(values)
-        kept = within(column, low, high)
-        check_values(column, kept, self.local)
-        reading = Reading(support, self.peak, low, high, step, assumed, cluster, censored)
-        record, is_dependent, notes = prepare_values(column, kept, reading)
+        check = partial(check_values, support, type(self.local).__name__)
+        return Reading(support, self.peak, low, high, step, assumed, check)
+
+    def read(self, parts: Parts, reading: Reading, rounding: str) -> Prepared:
+        support = reading.support
+        record, is_dependent, notes = prepare_values(parts, reading)
         if _is_auto(rounding):
             return Prepared(record, is_dependent, notes)
         if not any(group.is_rounded for group in record.groups) and rounding != "nearest":
@@ -97,17 +93,20 @@ class Setting:
 
     def models(self, record: Record) -> dict[str, Model]:
         """Of the families that were asked for."""
-        scales = Scales(0.0, record.centre, record.spread)
-        with_defaults = {one.name: self._model(one, scales, record) for one in self.families}
-        chosen = _by_family(self.priors, {k: v.names for k, v in with_defaults.items()})
-        scales = scales._replace(
-            log_beta=_typical_log_beta(self._model(UNMIXED, scales, record), record)
-        )
-        return {k: replace(v, scales=scales, chosen=chosen[k]) for k, v in with_defaults.items()}
-
-    def _model(self, family: Family, scales: Scales, record: Record) -> Model:
+        scales, chosen = Scales(0.0, record.centre, record.spread), self.chosen_priors()
         peak = Peak(self.peak or 0.0, 0.7 * record.spread / record.count**0.5)
-        return Model(family, self.local, scales, self.free_loc, peak, {})
+        log_beta = _typical_log_beta(self._model(UNMIXED, scales, peak, {}), record)
+        scales = scales._replace(log_beta=log_beta)
+        return {one.name: self._model(one, scales, peak, chosen[one.name]) for one in self.families}
+
+    def chosen_priors(self) -> dict[str, dict[str, Any]]:
+        """The user's, by family."""
+        blank = Scales(0.0, 0.0, 1.0), Peak(0.0, 1.0)
+        names = {one.name: self._model(one, *blank, {}).names for one in self.families}
+        return _by_family(self.priors, names)
+
+    def _model(self, family: Family, scales: Scales, peak: Peak, chosen: dict) -> Model:
+        return Model(family, self.local, scales, self.free_loc, peak, chosen, False, self.programs)
 
     def modes(
         self, models: Mapping[str, Model], record: Record, rounding: str, notes: list[str]

@@ -79,12 +79,14 @@ class Rule:
         distances = 2 ** np.arange(int(depth.max()).bit_length())
         return [(rows[depth >= far], rows[depth >= far] - far) for far in distances]
 
-    def __call__(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def __call__(
+        self, positions: np.ndarray, gradients: bool = True
+    ) -> tuple[np.ndarray, np.ndarray]:
         """As `Model.evaluate`, with rows in place of points."""
         values, log_weights = self.points[:2]
         if self.points.goals.max() >= 0:
             values, log_weights = self.points.around(self.model.peaks(positions))
-        densities, priors = self.model.evaluate(positions, values)
+        densities, priors = self.model.evaluate(positions, values, gradients)
         with np.errstate(all="ignore"):  # A NaN is passed on.
             logs = np.maximum(densities[:, :1] + log_weights[..., None, :], LOG_ZERO)
             slopes = np.where(logs > LOG_ZERO, densities[:, 1:], 0.0)
@@ -123,7 +125,7 @@ def choose_rule(
 
     def estimate(orders: np.ndarray) -> np.ndarray:
         rule = Rule(model, *line.points(pieces, orders), np.zeros(len(orders), bool))
-        return np.fmax(rule(positions)[0][:, 0].T, LOG_ZERO)
+        return np.fmax(rule(positions, gradients=False)[0][:, 0].T, LOG_ZERO)
 
     for _ in range(_MOST_ROUNDS):
         if not len(pieces.rows):

@@ -24,6 +24,31 @@ class Ladder(NamedTuple):
     inflation: np.ndarray  # Of the variance of each number, by dependence and censoring.
 
 
+class Tally(NamedTuple):
+    """A record's nodes, times the sign of one side, in the order that leads out to its tail."""
+
+    nodes: np.ndarray
+    weights: np.ndarray
+    sides: np.ndarray  # 1 for a node that is censored towards this tail.
+    at_risk: np.ndarray  # From each node on, and then 0.
+    surviving: np.ndarray  # Kaplan and Meier's estimate. Without censoring it is `at_risk`.
+
+    def share(self, cuts: np.ndarray) -> np.ndarray:
+        return self.surviving[np.searchsorted(self.nodes, cuts)] / self.surviving[0]
+
+
+def tally(record: Record, side: str) -> Tally:
+    sign = 1 if side == "upper" else -1
+    sides = np.concatenate([np.full(len(one.nodes), sign * one.side) for one in record.groups])
+    # A censored value is known to pass only what lies below its own cell.
+    order = np.argsort(sign * record.axis.position(record.nodes) - 1e-7 * sides)
+    nodes, weights, sides = sign * record.nodes[order], record.weights[:, order], sides[order]
+    counts = weights.sum(axis=0)
+    at_risk = np.append(np.cumsum(counts[::-1])[::-1], 0.0)
+    surviving = record.count * np.cumprod(np.append(1, 1 - (sides <= 0) * counts / at_risk[:-1]))
+    return Tally(nodes, weights, sides, at_risk, surviving)
+
+
 def ladders(record: Record, is_dependent: bool) -> list[Ladder]:
     sides = ("upper", "lower") if record.support.start is None else ("upper",)
     found = (_ladder(record, side, is_dependent) for side in sides)
@@ -32,15 +57,7 @@ def ladders(record: Record, is_dependent: bool) -> list[Ladder]:
 
 def _ladder(record: Record, side: str, is_dependent: bool) -> Ladder:
     sign, total = 1 if side == "upper" else -1, record.count
-    sides = np.concatenate([np.full(len(one.nodes), sign * one.side) for one in record.groups])
-    # A censored value is known to pass only what lies below its own cell.
-    order = np.argsort(sign * record.axis.position(record.nodes) - 1e-7 * sides)
-    nodes, weights, sides = sign * record.nodes[order], record.weights[:, order], sides[order]
-    counts = weights.sum(axis=0)
-    at_risk = np.append(np.cumsum(counts[::-1])[::-1], 0.0)
-    # Kaplan and Meier's estimate, which without censoring is the plain count.
-    surviving = total * np.cumprod(np.append(1, 1 - (sides <= 0) * counts / at_risk[:-1]))
-
+    nodes, weights, sides, at_risk, surviving = tally(record, side)
     cuts = np.sort(sign * record.cuts)
     known = cuts > nodes[sides < 0].max(initial=nodes[0])
     known &= cuts < (

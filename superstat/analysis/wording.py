@@ -14,9 +14,12 @@ WIDTH = 100
 
 
 def estimate(draws: np.ndarray) -> str:
-    """The median and the 95% interval, to the digits that it justifies."""
-    median, lower, upper = np.quantile(draws, [0.5, 0.025, 0.975], method="nearest").tolist()
-    if upper - lower > abs(median):
+    return interval_text(*np.quantile(draws, [0.5, 0.025, 0.975], method="nearest").tolist())
+
+
+def interval_text(median: float, lower: float, upper: float) -> str:
+    """To the digits that the interval justifies."""
+    if not upper - lower <= abs(median):
         return f"{median:.3g} ({lower:.3g} to {upper:.3g})"
     texts = [to_error(value, (upper - lower) / 2) for value in (median, lower, upper)]
     return "{} ({} to {})".format(*texts)
@@ -46,7 +49,7 @@ def worst_miss(fit: "Fit", family: str) -> str:
 
 
 def conclusion(fit: "Fit") -> str:
-    local, best = type(fit.local).__name__, fit.best
+    local, best = str(fit.local).partition("(")[0], fit.best
     sentences = ["NOT CONVERGED: do not trust this fit."] * (not fit.converged)
     if fit.light_tails:
         sentences.append(
@@ -83,22 +86,33 @@ def conclusion(fit: "Fit") -> str:
 
 
 def describe(fit: "Fit") -> str:
-    width = max(6, *map(len, fit))
+    scores = {}
+    for name, row in fit.ranking.iterrows():
+        style = ",.0f" if row.error > 10 else ".1f"
+        scores[name] = f"{row.difference:{style}} ± {row.error:{style}}" if row.error else "0"
+    width, score_width = max(6, *map(len, fit)), max(5, *map(len, scores.values()))
     lines = [
         textwrap.fill(conclusion(fit), WIDTH),
         "",
         f"{fit.count:,} values; medians with 95% intervals; scores in nats, against the highest",
-        f"{'family':<{width}}  {'score':>17}  plausible  adequate  estimates",
+        f"{'family':<{width}} {'score':>{score_width}}  plausible adequate estimates",
     ]
     for name, row in fit.ranking.iterrows():
-        style = ",.0f" if row.error > 10 else ".1f"
-        score = f"{row.difference:{style}} ± {row.error:{style}}" if row.error else "0"
         shown = [site for site in fit[name] if site != "q_mixing"]
-        parts = [f"{site} = {estimate(fit[name][site])}" for site in shown]
+        # Of a family that is ruled out, one estimate is enough. q is what most users came for.
+        shown = shown if row.plausible else shown[: 1 + ("b" in shown)]
+        parts = [f"{site}={estimate(fit[name][site])}" for site in shown]
         plausible, adequate = ("yes" if flag else "no" for flag in (row.plausible, row.adequate))
-        start = f"{name:<{width}}  {score:>17}  {plausible:<9}  {adequate:<8}  "
-        for first in range(0, len(parts), 2):
-            lines.append(
-                (" " * len(start) if first else start) + ", ".join(parts[first : first + 2])
-            )
+        start = f"{name:<{width}} {scores[name]:>{score_width}}  {plausible:<9} {adequate:<8} "
+        # Lines break between estimates, never within one.
+        text = ", ".join(part.replace(" ", "\0") for part in parts)
+        text = textwrap.fill(
+            text,
+            WIDTH,
+            initial_indent=start,
+            subsequent_indent=" " * len(start),
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+        lines.append(text.replace("\0", " "))
     return "\n".join([*lines, *notes_as_lines(fit.notes)])

@@ -1,10 +1,9 @@
 """The commands that fit data files."""
 
-import os
 import re
 import warnings
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,13 +11,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import superstat as ss
+from superstat.cli.cache import keep_compiled_programs
+from superstat.cli.outputs import Out, Outputs, Plot, Report, Tables
 from superstat.cli.shared import Json, Seed, plain_errors, print_json
 from superstat.errors import ConvergenceWarning, InputError
 
 if TYPE_CHECKING:
     from superstat.data.files.selection import Selected
 
-CACHE_BYTES = 2**28
+_SECONDS_TO_CONNECT = 10
 
 
 def _option(kind: Any, panel: str, text: str, *names: str, **settings: Any) -> Any:
@@ -56,10 +57,18 @@ Encoding: Any = _option(str, _FORM, "utf-8, utf-16 or latin-1.")
 Sheet: Any = _option(str | None, _FORM, "Of an xlsx workbook.")
 Skip: Any = _option(int, _FORM, "Rows to pass over at the top, blank lines aside.", min=0)
 TimeFormat: Any = _option(str | None, _FORM, "Such as '%d/%m/%Y %H:%M'.")
+_GROUPS, _RISK = "Many groups", "Risk"
+By: Any = _option(str | None, _GROUPS, "A column of labels. Each label gets its own fit.")
+Workers: Any = _option(int | None, _GROUPS, "Processes. A long job gets one for each core.", min=1)
+Scheduler: Any = _option(str | None, _GROUPS, "The address of a Dask scheduler, to do the fits.")
+Levels: Any = _option(list[float] | None, _RISK, "Give the chance of passing this. Repeatable.")
+Periods: Any = _option(list[float] | None, _RISK, "Give what one in so many passes. Repeatable.")
+Side: Any = _option(str, _RISK, "upper, lower or both.")
 _FILES = "Text (plain or .gz), .parquet, .xlsx or .npy; or - for standard input."
 
 
 def fit(
+    context: typer.Context,
     files: Annotated[list[Path], typer.Argument(help=_FILES)],
     local: Local,
     column: Column = None,
@@ -76,6 +85,16 @@ def fit(
     rounding: Rounding = "auto",
     cluster: Cluster = None,
     families: Families = None,
+    exceedance: Levels = None,
+    return_level: Periods = None,
+    side: Side = "upper",
+    by: By = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    report: Report = None,
+    plot: Plot = None,
+    tables: Tables = None,
+    out: Out = None,
     separator: Separator = None,
     decimal: Decimal = None,
     encoding: Encoding = "utf-8",
@@ -91,12 +110,14 @@ def fit(
         rule = "difference" if rounding == "auto" and data.are_rounded_differences else rounding
         if rule != rounding:
             data.notes.append("Differences of rounded values are fitted with triangular cells.")
-        return ss.fit(data.values, local, xmin, xmax, rounding=rule, cluster=data.cluster, **shared)
+        shared |= {"local": local, "xmin": xmin, "xmax": xmax, "rounding": rule}
+        return (ss.fit_groups if by else ss.fit)(data.values, cluster=data.cluster, **shared)
 
     _run(files, locals(), analyse)
 
 
 def series(
+    context: typer.Context,
     file: Annotated[Path, typer.Argument(help=_FILES)],
     local: Local = "gaussian",
     column: Column = None,
@@ -112,6 +133,15 @@ def series(
     families: Families = None,
     trend: Annotated[int | None, typer.Option(help="The degree of a trend to take out.")] = None,
     period: Annotated[list[float] | None, typer.Option(help="Of a cycle to take out.")] = None,
+    exceedance: Levels = None,
+    side: Side = "upper",
+    by: By = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    report: Report = None,
+    plot: Plot = None,
+    tables: Tables = None,
+    out: Out = None,
     separator: Separator = None,
     decimal: Decimal = None,
     encoding: Encoding = "utf-8",
@@ -125,37 +155,117 @@ def series(
 
     def analyse(data: "Selected", **shared: Any) -> Any:
         shared |= {"trend": trend, "period": period or None, "rounding": rounding}
-        return ss.fit_series(data.values, local, **shared)
+        result = ss.fit_series(data.values, local, **shared)
+        if data.dates is None:
+            return result
+        return replace(result, beta=result.beta.set_axis(data.dates).rename_axis("time"))
 
     _run([file], locals() | {"keep_gaps": True}, analyse)
 
 
 def _run(files: list[Path], options: dict[str, Any], analyse: Callable) -> None:
     from superstat.data.files.cells import Format
-    from superstat.data.files.selection import Selection, select
+    from superstat.data.files.choice import Selection
+    from superstat.data.files.selection import select
 
     def given(kind: Any) -> dict[str, Any]:
         return {f.name: options[f.name] for f in fields(kind) if options.get(f.name) is not None}
 
-    names, step = options["families"], options["resolution"]
+    names, step, by = options["families"], options["resolution"], options["by"]
+    outputs = Outputs(*(options[name] for name in Outputs._fields))
     with plain_errors(), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        outputs.check(files)
+        _check_risk(options)
         data = select(files, Selection(**given(Selection), form=Format(**given(Format))))
         keep_compiled_programs()
-        try:
+        with _cluster(options["scheduler"] if by else None) as client, _in_terms_of_options():
             result = analyse(
                 data,
                 families=names and [name.strip() for name in names.split(",")],
                 resolution="auto" if step is None else step,
                 seed=options["seed"],
+                **{"client": client, "workers": options["workers"]} if by else {},
             )
-        except InputError as error:
-            raise InputError(_with_options(str(error))) from error
-    result = replace(result, notes=[*data.notes, *result.notes])
-    if options["as_json"]:
-        print_json(result.to_dict() | {"rows": data.rows})
-    else:
-        typer.echo(_with_options(repr(result)))
+        if options["scheduler"] and not by:
+            data.notes.append("The scheduler is not used: it shares out the groups of --by.")
+        result = _as_read(result, data)
+        risks = {
+            question: getattr(result, question)(options[question], side=options["side"])
+            for question in _QUESTIONS
+            if options.get(question)
+        }
+        _show(result, risks, data.rows, options["as_json"])
+        outputs.write(result, options["context"])
+        if not len(result):
+            raise InputError("No group could be fitted.")
     raise typer.Exit(0 if result.converged else 1)
+
+
+_QUESTIONS = ("exceedance", "return_level")
+
+
+def _check_risk(options: dict[str, Any]) -> None:
+    if options["side"] not in ("upper", "lower", "both"):
+        raise InputError(f"--side must be upper, lower or both, not {options['side']!r}.")
+    if options["by"] and any(map(options.get, _QUESTIONS)):
+        raise InputError("Risks are for one fit. Pick a group with --where, in place of --by.")
+    if not all(abs(level) < float("inf") for level in options["exceedance"] or ()):
+        raise InputError("--exceedance needs a finite number.")
+    if not all(1 < m < float("inf") for m in options.get("return_level") or ()):
+        raise InputError("--return-level counts values, so it is above 1. For 1%, give 100.")
+
+
+@contextmanager
+def _cluster(address: str | None) -> Iterator[Any]:
+    if address is None:
+        yield None
+        return
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError('--scheduler needs Dask. In a clone: pip install ".[all]"') from None
+    try:
+        client = Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"No Dask scheduler answers at {address}: {error}") from error
+    with client:
+        if not client.nthreads():
+            typer.echo("The scheduler has no workers yet. Waiting for one.", err=True)
+        yield client
+
+
+def _as_read(result: Any, data: "Selected") -> Any:
+    """With the file's name for the values, and the reader's count of the missing ones."""
+
+    def named(one: Any, notes: list[str]) -> Any:
+        own = [_with_options(note) for note in one.notes if not (notes and "(NaN)" in note)]
+        return replace(one, notes=[*notes, *own], name=data.name)
+
+    if not hasattr(result, "failures"):
+        return named(result, data.notes)
+    table = result.table.assign(reason=result.table["reason"].map(_with_options))
+    results = {label: named(one, []) for label, one in result.items()}
+    return replace(result, results=results, table=table, notes=[*data.notes, *result.notes])
+
+
+def _show(result: Any, risks: dict[str, Any], rows: dict[str, int], as_json: bool) -> None:
+    if as_json:
+        asked = {name: table.reset_index().to_dict("records") for name, table in risks.items()}
+        print_json(result.to_dict() | {"rows": rows} | asked)
+        return
+    typer.echo(result)
+    for name, table in risks.items():
+        from superstat.report.tables import as_text
+
+        typer.echo(f"\n{name.replace('_', ' ').capitalize()}:\n{as_text(table)}")
+
+
+@contextmanager
+def _in_terms_of_options() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(_with_options(str(error))) from error
 
 
 def _with_options(text: str) -> str:
@@ -163,20 +273,3 @@ def _with_options(text: str) -> str:
     keywords = "local|xmin|xmax|resolution|rounding|cluster|families|trend|period"
     text = re.sub(rf'\b({keywords})="(\w+)"', r"--\1 \2", text)
     return re.sub(rf"\b({keywords})=(?![\w\[])", r"--\1", text).replace("set xm", "set --xm")
-
-
-def keep_compiled_programs() -> None:
-    """In the user's cache folder, unless JAX has been given one. An unwritable one is no error."""
-    import jax
-    from platformdirs import user_cache_path
-
-    if jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
-        return
-    with suppress(OSError, RuntimeError):
-        folder = user_cache_path("superstat") / "compiled"
-        # Its files are code, so no one else may write there.
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if os.access(folder, os.W_OK):
-            jax.config.update("jax_compilation_cache_dir", str(folder))
-            jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
-            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

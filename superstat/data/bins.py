@@ -25,14 +25,19 @@ class Axis(NamedTuple):
     @classmethod
     def of(cls, values: np.ndarray, start: float | None) -> Self:
         """For values that vary, from a law whose support starts at `start` or is the whole line."""
+        return cls.for_sample(values, start, len(values), lowest_two(values), values.max())
+
+    @classmethod
+    def for_sample(
+        cls, sample: np.ndarray, start: float | None, count: int, lowest: np.ndarray, highest: float
+    ) -> Self:
         if start is None:
-            centre, spread = middle(values)
-            floor = spread / len(values) ** 0.5
+            centre, spread = middle(sample)
+            floor = spread / count**0.5
         else:
-            centre = values.min()
-            floor = np.min(values, where=values > centre, initial=np.inf) - centre
+            centre, floor = lowest[0], lowest[1] - lowest[0]
             floor = min(floor, centre - start) if centre > start else floor
-        return cls(float(centre), _ODD * max(floor, 1e-280 * np.ptp(values)))
+        return cls(float(centre), _ODD * float(max(floor, 1e-280 * (highest - lowest[0]))))
 
     def position(self, values: np.ndarray) -> np.ndarray:
         return np.copysign(np.log1p(abs(values - self.centre) / self.floor), values - self.centre)
@@ -67,38 +72,62 @@ def middle(values: np.ndarray, start: float | None = None) -> tuple[float, float
     return centre, float(np.median(abs(others - centre)))
 
 
-def binned(
-    values: np.ndarray, batches: np.ndarray, num_batches: int, axis: Axis
-) -> tuple[np.ndarray, np.ndarray]:
-    """Rising nodes, and the weights (batch, node). A batch's own match its counts and means."""
-    first, last = axis.place(np.array([values.min(), values.max()]))[0]
-    parts = [slice(start, start + _CHUNK) for start in range(0, len(values), _CHUNK)]
-    index, through = np.empty(len(values), np.int32), np.empty(len(values))
-    sums = np.zeros((4, last - first + 1))
-    for part in parts:
-        bins, t = axis.place(values[part])
-        index[part], through[part] = bins - first, t
-        for total, power in zip(sums, (None, t, t * t, t * t * t), strict=True):
-            total += np.bincount(index[part], power, len(total))
-    used = sums[0] > 0
-    near, far = _two_nodes(*(sums[1:, used] / sums[0, used]))
+def lowest_two(values: np.ndarray) -> np.ndarray:
+    """That differ. Infinity stands for one that is not there."""
+    least = values.min(initial=np.inf)
+    return np.array([least, np.min(values, where=values > least, initial=np.inf)])
 
-    compact, by_batch = np.cumsum(used) - 1, np.zeros((2, num_batches * len(near)))
-    stride = max(_CHUNK, by_batch.size)
-    for start in range(0, len(values), stride):
-        part = slice(start, start + stride)
-        slots = batches[part].astype(np.intp) * len(near) + compact[index[part]]
-        for total, power in zip(by_batch, (None, through[part]), strict=True):
-            total += np.bincount(slots, power, len(total))
-    counts, firsts = by_batch.reshape(2, num_batches, -1)
-    split = far > near
-    on_far = np.where(split, (firsts - near * counts) / np.where(split, far - near, 1.0), 0.0)
 
-    bins = first + np.flatnonzero(used)
-    nodes = np.append(axis.at(bins, near), axis.at(bins, far)[split])
-    weights = np.hstack([counts - on_far, on_far[:, split]])
-    order = np.argsort(nodes)
-    return nodes[order], weights[:, order]
+class Moments(NamedTuple):
+    """Sums of the powers of how far through its bin each value lies. Those of two parts add."""
+
+    bins: np.ndarray  # Rising, and none empty.
+    sums: np.ndarray  # (power 0 to 3, bin)
+    by_batch: np.ndarray  # (power 0 and 1, batch, bin)
+
+    @classmethod
+    def of(cls, values: np.ndarray, batches: np.ndarray, num_batches: int, axis: Axis) -> Self:
+        first, last = axis.place(np.array([values.min(), values.max()]))[0]
+        parts = [slice(start, start + _CHUNK) for start in range(0, len(values), _CHUNK)]
+        index, through = np.empty(len(values), np.int32), np.empty(len(values))
+        sums = np.zeros((4, last - first + 1))
+        for part in parts:
+            bins, t = axis.place(values[part])
+            index[part], through[part] = bins - first, t
+            for total, power in zip(sums, (None, t, t * t, t * t * t), strict=True):
+                total += np.bincount(index[part], power, len(total))
+        used = sums[0] > 0
+
+        compact, count = np.cumsum(used) - 1, np.count_nonzero(used)
+        by_batch = np.zeros((2, num_batches * count))
+        stride = max(_CHUNK, by_batch.size)
+        for start in range(0, len(values), stride):
+            part = slice(start, start + stride)
+            slots = batches[part].astype(np.intp) * count + compact[index[part]]
+            for total, power in zip(by_batch, (None, through[part]), strict=True):
+                total += np.bincount(slots, power, len(total))
+        return cls(
+            first + np.flatnonzero(used), sums[:, used], by_batch.reshape(2, num_batches, -1)
+        )
+
+    def merged(self, other: "Moments") -> "Moments":
+        bins = np.union1d(self.bins, other.bins)
+        sums, by_batch = (np.zeros((*array.shape[:-1], len(bins))) for array in self[1:])
+        for part in (self, other):
+            places = np.searchsorted(bins, part.bins)
+            sums[:, places] += part.sums
+            by_batch[..., places] += part.by_batch
+        return Moments(bins, sums, by_batch)
+
+    def nodes(self, axis: Axis) -> tuple[np.ndarray, np.ndarray]:
+        """Rising nodes, and the weights (batch, node). A batch's own match its counts and means."""
+        near, far = _two_nodes(*(self.sums[1:] / self.sums[0]))
+        (counts, firsts), split = self.by_batch, far > near
+        on_far = np.where(split, (firsts - near * counts) / np.where(split, far - near, 1.0), 0.0)
+        nodes = np.append(axis.at(self.bins, near), axis.at(self.bins, far)[split])
+        weights = np.hstack([counts - on_far, on_far[:, split]])
+        order = np.argsort(nodes)
+        return nodes[order], weights[:, order]
 
 
 def _two_nodes(mean: np.ndarray, square: np.ndarray, cube: np.ndarray) -> np.ndarray:

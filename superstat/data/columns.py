@@ -34,15 +34,23 @@ def as_column(values: Any, name: str = "values", finite: bool = True) -> np.ndar
     return column
 
 
-def as_labels(labels: Any, length: int, name: str) -> np.ndarray:
-    """Whole numbers from 0, in the order in which the labels first appear; −1 where missing."""
-    import pandas as pd
+def name_of(values: Any) -> str | None:
+    name = getattr(values, "name", None)
+    # A Dask array's name is a key in its graph.
+    return name if isinstance(name, str) and name and not hasattr(values, "chunks") else None
 
+
+def as_labels(labels: Any, length: int, name: str) -> np.ndarray:
+    """With None for those that are masked."""
     array = _one_dimensional(labels, name)
     require_length(array, length, name)
     if np.ma.is_masked(labels):
         array = np.where(np.ma.getmaskarray(labels), np.array(None), array.astype(object))
-    return pd.factorize(array)[0]
+    return array
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def require_length(array: np.ndarray, length: int, name: str) -> None:

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from superstat.data.bins import Axis
-from superstat.data.columns import as_column, refuse
-from superstat.data.prepare import FEWEST_VALUES, WHOLE_NUMBERS, Prepared, counted, require_sizes
+from superstat.data.columns import as_column, counted, refuse
+from superstat.data.prepare import WHOLE_NUMBERS, Prepared, require_sizes
 from superstat.data.record import Group, Record, Support
 from superstat.data.recording import Recording
+from superstat.data.survey import FEWEST_VALUES
 from superstat.errors import InputError
 
 MOST_BINS, MOST_UNEQUAL_BINS = 100_000, 2000

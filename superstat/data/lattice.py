@@ -34,10 +34,13 @@ class Lattice(NamedTuple):
 
 def thinned(values: np.ndarray, size: int = _SAMPLE) -> np.ndarray:
     """At most `size` of the values, from all along them, and in step with no period of theirs."""
-    if len(values) <= size:
-        return values
-    places = (np.arange(size) + np.arange(size) * 0.6180339887 % 1) * (len(values) / size)
-    return values[places.astype(np.intp)]
+    return values if len(values) <= size else values[thinned_places(len(values), size)]
+
+
+def thinned_places(count: int, size: int = _SAMPLE) -> np.ndarray:
+    if count <= size:
+        return np.arange(count)
+    return ((np.arange(size) + np.arange(size) * 0.6180339887 % 1) * (count / size)).astype(np.intp)
 
 
 def find_lattice(values: np.ndarray, strays: bool = True) -> Lattice | None:

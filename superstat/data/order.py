@@ -1,9 +1,12 @@
 """Whether values that follow each other are dependent, and the batches that allow for it."""
 
+from collections.abc import Sized
+from typing import NamedTuple
+
 import numpy as np
 from scipy import special
 
-from superstat.data.lattice import thinned
+from superstat.data.parts import Column
 
 BATCHES = 20
 MOST_CLUSTER_BATCHES = 100
@@ -12,35 +15,68 @@ FEWEST_IN_BATCH = 2
 FALSE_ALARM_RATE = 0.001
 _STRETCH = 5000
 _LAGS = 20
+_MOST_RUNS = 2**16
 
 
-def consecutive_batches(count: int) -> np.ndarray:
-    number = min(BATCHES, count // FEWEST_IN_BATCH)
-    sizes = np.diff(np.arange(number + 1) * count // number)
+def number_of_batches(count: int, clusters: Sized | None = None) -> int:
+    if clusters is None:
+        return min(BATCHES, count // FEWEST_IN_BATCH)
+    return min(len(clusters), MOST_CLUSTER_BATCHES)
+
+
+def consecutive_batches(count: int, start: int = 0, stop: int | None = None) -> np.ndarray:
+    """Of the places from `start` to `stop`, among `count` values."""
+    number = number_of_batches(count)
+    sizes = np.diff(np.clip(np.arange(number + 1) * count // number, start, stop))
     return np.repeat(np.arange(number, dtype=np.int8), sizes)
 
 
-def cluster_batches(labels: np.ndarray) -> np.ndarray:
+def cluster_batches(clusters: np.ndarray, number: int) -> np.ndarray:
     """Many clusters are pooled with their neighbours, whole, which keeps batches independent."""
-    used = np.bincount(labels) > 0
-    number = int(used.sum())
-    batch = (np.cumsum(used) - 1) * min(number, MOST_CLUSTER_BATCHES) // number
-    return batch.astype(np.int8)[labels]
+    return (clusters * min(number, MOST_CLUSTER_BATCHES) // number).astype(np.int8)
 
 
-def is_sorted(values: np.ndarray) -> bool:
+def is_sorted(column: Column) -> bool:
     """By value, by size, or with all copies of each value together, as counts spelt out are."""
-    sample = thinned(values)
-    if not any(map(_has_no_order, (sample, abs(sample)))):
-        return False
-    return any(map(_has_no_order, (values, abs(values))))
+    sample = column.ordered_sample.values
+    for key in (np.positive, np.abs):
+        if _has_no_order(_Runs.of(key(sample)), len(sample)):
+            runs = column.reduced(lambda rows, key=key: _Runs.of(key(rows.values)), _Runs.merged)
+            if _has_no_order(runs, len(column)):
+                return True
+    return False
 
 
-def _has_no_order(values: np.ndarray) -> bool:
-    runs = values[np.append(True, values[1:] != values[:-1])]
-    if np.all(runs[1:] > runs[:-1]) or np.all(runs[1:] < runs[:-1]):
-        return True
-    return 4 * len(runs) < len(values) and len(np.unique(runs)) == len(runs)
+class _Runs(NamedTuple):
+    """Of equal values. Of very many, only the ends are kept, and whether all rise or fall."""
+
+    values: np.ndarray
+    rise: bool
+    fall: bool
+    is_whole: bool
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> "_Runs":
+        runs = values[np.diff(values, prepend=np.nan) != 0]
+        steps, is_whole = np.diff(runs), len(runs) <= _MOST_RUNS
+        kept = runs if is_whole else runs[[0, -1]]
+        return cls(kept, bool(np.all(steps > 0)), bool(np.all(steps < 0)), is_whole)
+
+    def merged(self, other: "_Runs") -> "_Runs":
+        both = _Runs.of(np.append(self.values, other.values))
+        return _Runs(both.values, *map(all, zip(both[1:], self[1:], other[1:], strict=True)))
+
+
+def _has_no_order(runs: _Runs, count: int) -> bool:
+    is_grouped = runs.is_whole and len(np.unique(runs.values)) == len(runs.values) < count / 4
+    return runs.rise or runs.fall or is_grouped
+
+
+def stretches(count: int) -> np.ndarray:
+    """The places that the test of neighbours looks at."""
+    if count <= BATCHES * _STRETCH:
+        return np.arange(count)
+    return (np.arange(BATCHES)[:, None] * count // BATCHES + np.arange(_STRETCH)).ravel()
 
 
 def ranks(values: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
@@ -52,8 +88,7 @@ def ranks(values: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
 
 def neighbours_correlate(values: np.ndarray, centre: float) -> bool:
     """Ljung and Box's test on the ranks of the values, and on those of their sizes."""
-    if len(values) > BATCHES * _STRETCH:
-        values = np.concatenate([part[:_STRETCH] for part in np.array_split(values, BATCHES)])
+    values = values[stretches(len(values))]
     count, lags = len(values), np.arange(1, min(_LAGS, len(values) // 5) + 1)
     for series in (ranks(values), ranks(abs(values - centre))):
         if series.any():

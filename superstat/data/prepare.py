@@ -1,37 +1,28 @@
-"""From a column of values, or a histogram, to a `Record` and notes on what was found."""
+"""From a column of values to a `Record`, and notes on what was found.
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+Each step is a pass over the column's parts, whose small results merge. So a column in memory, on
+disk or on a cluster gives the same record.
+"""
+
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from superstat.data import order
-from superstat.data.bins import Axis, binned, middle
-from superstat.data.columns import as_column, as_labels, refuse, require_length
-from superstat.data.lattice import Lattice, thinned
-from superstat.data.record import Group, Record, Support
+from superstat.data.bins import Axis, lowest_two, middle
+from superstat.data.columns import counted
+from superstat.data.grouping import Cells, by_recording, groups_of, merged_by_key
+from superstat.data.lattice import Lattice
+from superstat.data.parts import Column, Parts, Rows
+from superstat.data.record import Record, Support
 from superstat.data.recording import Recording, find_recordings
-from superstat.data.ties import check_tie, find_tie
+from superstat.data.survey import Reading, Survey, require_enough, surveyed
+from superstat.data.ties import Nearby, Tie, check_tie, commonest
 from superstat.errors import InputError
 
-FEWEST_VALUES = 10
 SIZES = (1e-100, 1e100)  # Of the typical value. Squares of much more would overflow.
 WHOLE_NUMBERS = Recording(Lattice(1.0, 0.0, 1e-9))
-
-
-@dataclass(frozen=True)
-class Reading:
-    """What the user said of the values. `peak` is where ties matter; None where that is free."""
-
-    support: Support
-    peak: float | None
-    xmin: float = -np.inf
-    xmax: float = np.inf
-    resolution: float | None = None
-    dependence: bool | None = None
-    cluster: Any = None
-    censored: Any = None
 
 
 class Prepared(NamedTuple):
@@ -40,75 +31,51 @@ class Prepared(NamedTuple):
     notes: list[str]
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+class _Look(NamedTuple):
+    """At the snapped values."""
 
+    lowest: np.ndarray  # The two least that differ.
+    highest: float
+    sizes: np.ndarray  # Of each source.
+    nearby: dict[int, Nearby]  # By source.
 
-def within(column: np.ndarray, xmin: float, xmax: float) -> np.ndarray:
-    """Where xmin ≤ value ≤ xmax. Float noise, as in 0.30000001, loses no value at a limit."""
-    sample = np.unique(thinned(column))
-    gaps = np.diff(sample[np.isfinite(sample)])
-    most = 0.01 * np.median(gaps) if len(gaps) else 0.0
-    below, above = (min(2e-7 * abs(limit), most) for limit in (xmin, xmax))
-    return (column >= xmin - below) & (column <= xmax + above)
-
-
-def prepare_values(column: np.ndarray, kept: np.ndarray, reading: Reading) -> Prepared:
-    """`kept` marks the values to fit, which lie in the support."""
-    notes = []
-    missing = int(np.isnan(column).sum())
-    values = column if kept.all() else column[kept]
-    if missing:
-        notes.append(f"{counted(missing, 'missing value')} (NaN) left out.")
-    offered = len(column) - missing
-    if len(values) < offered:
-        notes.append(
-            f"{len(values):,} of {offered:,} values ({len(values) / offered:.1%}) lie within xmin "
-            "and xmax. The fit and its probabilities are conditional on that."
+    def merged(self, other: "_Look") -> "_Look":
+        return _Look(
+            lowest_two(np.append(self.lowest, other.lowest)),
+            max(self.highest, other.highest),
+            self.sizes + other.sizes,
+            merged_by_key(Nearby.merged, self.nearby, other.nearby),
         )
-    _require_enough(values, len(column), offered, reading)
-    sides = _sides(reading, kept, notes)
-    batches = _batches(reading.cluster, kept, len(values))
 
-    recordings, sources = _recordings(values, reading)
-    values = _snapped(values, recordings, sources, reading)
-    _require_enough(values, len(column), offered, reading)
-    start = reading.support.start
-    centre, spread = middle(values, start)
-    require_sizes(spread, values)
-    axis = Axis.of(values, start)
-    notes += _describe(recordings, sources, reading)
 
-    groups = []
-    for (source, side), chosen in _split(sources, sides):
-        own, recording = values[chosen], recordings[source]
-        for part, gaps, is_rounded in _by_cell(own, recording, side, reading, len(values), notes):
-            members = own[part]
-            nodes, weights = binned(members, batches[chosen][part], int(batches.max()) + 1, axis)
-            groups.append(Group(nodes, weights, source, gaps, is_rounded, side, members.view))
+def prepare_values(parts: Parts, reading: Reading) -> Prepared:
+    notes: list[str] = []
+    column, survey = surveyed(parts, reading, notes)
+    recordings, column = _recordings(column, reading)
+    if any(recording.lattice for recording in recordings):
+        column = column.mapped(partial(_snapped, recordings, reading.support))
+    peaks = _peaks(column.sample, recordings, reading)
+    look = column.reduced(partial(_look, len(recordings), peaks), _Look.merged)
+    survey = survey._replace(low=look.lowest[0], high=look.highest)
+    require_enough(survey, reading)
+
+    start, sample = reading.support.start, column.sample.values
+    centre, spread = middle(sample, start)
+    require_sizes(spread, np.array([survey.low, survey.high]))
+    axis = Axis.for_sample(sample, start, len(column), look.lowest, look.highest)
+    notes += _describe(recordings, look.sizes, reading)
+    ties = _ties(look.nearby, recordings, reading, len(column), notes)
+
+    num_batches = order.number_of_batches(len(column), survey.clusters)
+    groups = groups_of(
+        column, Cells(recordings, ties, reading.support.is_discrete), num_batches, axis
+    )
     cuts = axis.edges_around(np.concatenate([group.nodes for group in groups]))
-    limits = _limits(column, kept, values, recordings, reading)
-    facts = (reading.support, axis, *limits, cuts, centre, spread, offered)
-    record = Record(tuple(groups), tuple(recordings), *facts)
-    return Prepared(record, _is_dependent(values, record, reading, notes), notes)
-
-
-def _require_enough(values: np.ndarray, given: int, offered: int, reading: Reading) -> None:
-    if not given:
-        raise InputError("There is nothing to fit: the values are empty.")
-    if not offered:
-        raise InputError(f"There is nothing to fit: all {given:,} values are missing (NaN).")
-    if len(values) > 1 and np.ptp(values) <= 1e-14 * abs(values[0]):
-        raise InputError(
-            f"There is nothing to fit: all {len(values):,} values are {values[0]:.12g}, and a law "
-            "needs values that vary. Check that this is the right column."
-        )
-    if len(values) < FEWEST_VALUES:
-        cut = f" within xmin = {reading.xmin:g} and xmax = {reading.xmax:g}. Widen those limits"
-        raise InputError(
-            f"A fit needs at least {FEWEST_VALUES} values, but there are only {len(values)}"
-            f"{cut if len(values) < offered else '. Gather or pool more'}."
-        )
+    limits = _limits(survey, recordings, reading)
+    facts = (reading.support, axis, *limits, cuts, centre, spread, survey.offered)
+    record = Record(groups, tuple(recordings), *facts)
+    is_dependent = survey.clusters is not None or _is_dependent(column, record, reading, notes)
+    return Prepared(record, is_dependent, notes)
 
 
 def require_sizes(spread: float, values: np.ndarray) -> None:
@@ -121,173 +88,102 @@ def require_sizes(spread: float, values: np.ndarray) -> None:
         )
 
 
-def _sides(reading: Reading, kept: np.ndarray, notes: list[str]) -> np.ndarray | None:
-    if (censored := reading.censored) is None:
-        return None
-    flags = np.asarray(censored)
-    is_boolean = flags.dtype == bool or (flags.dtype == object and bool in map(type, flags.flat))
-    column = as_column(flags * 1 if is_boolean else censored, "censored")
-    require_length(column, len(kept), "censored")
-    refuse(
-        column,
-        kept & ~np.isin(column, (-1, 0, 1)),
-        "censored must be True or 1 where the true value is at least the one given, −1 where it "
-        "is at most that, and else False or 0",
-        "none of these",
-        "For a limit of the instrument, pass censored=values >= limit.",
-        "censored",
-    )
-    sides = column[kept].astype(np.int8)
-    if np.count_nonzero(sides == 0) < FEWEST_VALUES:
-        raise InputError(
-            f"A fit needs at least {FEWEST_VALUES} values that are not censored, but there are "
-            f"{np.count_nonzero(sides == 0)}. In censored=, True marks a value as censored."
-        )
-    limits = [
-        (1, "least", "xmax", reading.xmax < reading.support.high),
-        (-1, "most", "xmin", reading.xmin > reading.support.low),
-    ]
-    for side, word, limit, cuts in limits:
-        if number := int(np.sum(sides == side)):
-            if cuts:
-                raise InputError(
-                    f"The truth behind a censored value may lie beyond {limit}, so the two cannot "
-                    f"be used together. Leave {limit} out, and instead set the values beyond it to "
-                    "that limit and mark them as censored too."
-                )
-            notes.append(f"{counted(number, 'censored value')}: the truth is at {word} as large.")
-    return sides
-
-
-def _batches(cluster: Any, kept: np.ndarray, count: int) -> np.ndarray:
-    if cluster is None:
-        return order.consecutive_batches(count)
-    labels = as_labels(cluster, len(kept), "cluster")
-    if np.any(unlabelled := kept & (labels < 0)):
-        raise InputError(
-            f"cluster[{unlabelled.argmax()}] is missing, but its value is not. Give it a label, "
-            "or mark the value as missing too."
-        )
-    batches = order.cluster_batches(labels[kept])
-    if batches.max() < 2:
-        raise InputError(
-            f"cluster has {counted(int(batches.max()) + 1, 'label')}, and errors need at least 3 "
-            "independent clusters; 20 or more are best. Use finer ones, or leave cluster out."
-        )
-    return batches
-
-
-def _recordings(values: np.ndarray, reading: Reading) -> tuple[list[Recording], np.ndarray]:
-    sources = np.zeros(len(values), np.int8)
+def _recordings(column: Column, reading: Reading) -> tuple[list[Recording], Column]:
     if reading.support.is_discrete:
-        return [WHOLE_NUMBERS], sources
+        return [WHOLE_NUMBERS], column
     if reading.resolution == 0:
-        return [Recording()], sources
+        return [Recording()], column
     if reading.resolution is None:
-        return find_recordings(values)
-    step, sample = reading.resolution, thinned(values)
-    lattices = [Lattice(step, offset, 0.01 * step) for offset in (0.0, middle(values)[0] % step)]
-    return [Recording(max(lattices, key=lambda one: one.holds(sample).sum() // 2))], sources
+        return find_recordings(column)
+    step, sample = reading.resolution, column.sample.values
+    lattices = [Lattice(step, offset, 0.01 * step) for offset in (0.0, middle(sample)[0] % step)]
+    return [Recording(max(lattices, key=lambda one: one.holds(sample).sum() // 2))], column
 
 
-def _snapped(
-    values: np.ndarray, recordings: list[Recording], sources: np.ndarray, reading: Reading
-) -> np.ndarray:
-    if not any(recording.lattice for recording in recordings):
-        return values
-    snapped = np.empty_like(values)
-    for source, recording in enumerate(recordings):
-        chosen: Any = sources == source if len(recordings) > 1 else slice(None)
-        snapped[chosen] = recording.snap(values[chosen])
-    return np.clip(snapped, reading.support.low, reading.support.high, out=snapped)
+def _snapped(recordings: list[Recording], support: Support, rows: Rows) -> Rows:
+    if rows.sources is None:
+        snapped = recordings[0].snap(rows.values)
+    else:
+        snapped = np.empty_like(rows.values)
+        for source, recording in enumerate(recordings):
+            chosen = rows.sources == source
+            snapped[chosen] = recording.snap(rows.values[chosen])
+    return rows._replace(values=np.clip(snapped, support.low, support.high, out=snapped))
 
 
-def _limits(
-    column: np.ndarray,
-    kept: np.ndarray,
-    values: np.ndarray,
+def _peaks(sample: Rows, recordings: list[Recording], reading: Reading) -> dict[int, tuple]:
+    """By source, the value at which ties would matter, and the width of its cell."""
+    if reading.support.is_discrete:
+        return {}
+    if reading.peak is None:
+        found = {
+            source: commonest(own.values) for source, side, own in by_recording(sample) if not side
+        }
+    else:
+        found = dict.fromkeys(range(len(recordings)), reading.peak)
+    return {k: (peak, recordings[k].gaps(np.array([peak])).max()) for k, peak in found.items()}
+
+
+def _look(num_sources: int, peaks: dict[int, tuple], rows: Rows) -> _Look:
+    sizes, nearby = np.zeros(num_sources, int), {}
+    for source, side, own in by_recording(rows):
+        sizes[source] += len(own.values)
+        if source in peaks and not side:
+            nearby[source] = Nearby.of(own.values, *peaks[source])
+    return _Look(lowest_two(rows.values), rows.values.max(initial=-np.inf), sizes, nearby)
+
+
+def _ties(
+    nearby: dict[int, Nearby],
     recordings: list[Recording],
     reading: Reading,
-) -> tuple[float, float]:
+    count: int,
+    notes: list[str],
+) -> dict[int, Tie]:
+    """Those that need a cell of their own. Those that would drive the fit are refused."""
+    at_start, found = reading.peak == reading.support.low, {}
+    for source in sorted(nearby):
+        if (tie := nearby[source].tie(at_start)) is None:
+            continue
+        is_continuous = recordings[source].lattice is None
+        check_tie(tie, count, is_continuous, at_start, reading.resolution is None)
+        if is_continuous:
+            found[source] = tie
+            notes.append(
+                f"{counted(tie.size, 'value')} of exactly {tie.value:.12g} got a cell of width "
+                f"{tie.gaps.mean():.3g}, the distance to the next value."
+            )
+    return found
+
+
+def _limits(survey: Survey, recordings: list[Recording], reading: Reading) -> tuple[float, float]:
     """The user's, moved so that noise puts no lattice point on the other side from its values."""
     limits = []
-    for side, limit, nearest in [(1, reading.xmin, values.min()), (-1, reading.xmax, values.max())]:
+    for side, limit, nearest, cut_off in [
+        (1, reading.xmin, survey.low, survey.last_below),
+        (-1, reading.xmax, survey.high, survey.first_above),
+    ]:
         edge, lattice = side * limit, recordings[0].lattice
-        if np.isfinite(limit) and lattice and len(recordings) == 1:
-            cut_off = side * column[~kept]
-            last = np.max(cut_off, where=cut_off < edge, initial=-np.inf)
-            if np.isfinite(last):
-                edge = max(edge, side * lattice.snap(side * last) + lattice.step / 1000)
+        if np.isfinite(cut_off) and lattice and len(recordings) == 1:
+            edge = max(edge, side * lattice.snap(np.array(cut_off)) + lattice.step / 1000)
         limits.append(float(side * min(edge, side * nearest)))
     return limits[0], limits[1]
 
 
-def _describe(recordings: list[Recording], sources: np.ndarray, reading: Reading) -> list[str]:
+def _describe(recordings: list[Recording], sizes: np.ndarray, reading: Reading) -> list[str]:
     if reading.support.is_discrete or not any(recording.lattice for recording in recordings):
         return []
     if len(recordings) == 1:
         how = "have" if reading.resolution is None else "were given"
         return [f"The values {how} {recordings[0].describe()}, so each is fitted as its cell."]
-    sizes = np.bincount(sources)
     parts = [f"{size:,} have {one.describe()}" for size, one in zip(sizes, recordings, strict=True)]
     return [f"The step changes along the values: {', '.join(parts)}. Each has its own cell."]
 
 
-def _split(sources: np.ndarray, sides: np.ndarray | None) -> Iterator[tuple[tuple[int, int], Any]]:
-    codes = 3 * sources + (1 if sides is None else sides + 1)
-    present = np.flatnonzero(np.bincount(codes))
-    for code in map(int, present):
-        yield (code // 3, code % 3 - 1), codes == code if len(present) > 1 else slice(None)
-
-
-def _by_cell(
-    values: np.ndarray,
-    recording: Recording,
-    side: int,
-    reading: Reading,
-    count: int,
-    notes: list[str],
-) -> Iterator[tuple[Any, np.ndarray, bool]]:
-    """Parts of the values whose cells have one shape: (which, gaps, whether they were rounded)."""
-    if reading.support.is_discrete:
-        yield slice(None), np.full(2, float(side != 0)), False
-        return
-    at_start, step = reading.peak == reading.support.low, recording.gaps(np.zeros(1))[0, 0]
-    tie = None if side else find_tie(values, reading.peak, at_start, step)
-    if tie and recording.digits:
-        tie = find_tie(values, tie.value, at_start, recording.gaps(np.array([tie.value])).max())
-    if tie:
-        check_tie(tie, count, recording.lattice is None, at_start, reading.resolution is None)
-    if recording.digits:
-        yield from _by_decade(values, recording)
-    elif recording.lattice or tie is None:
-        yield slice(None), np.full(2, step), recording.lattice is not None
-    else:
-        notes.append(
-            f"{counted(tie.size, 'value')} of exactly {tie.value:.12g} got a cell of width "
-            f"{tie.gaps.mean():.3g}, the distance to the next value."
-        )
-        yield values == tie.value, tie.gaps, False
-        yield values != tie.value, np.zeros(2), False
-
-
-def _by_decade(values: np.ndarray, recording: Recording) -> Iterator[tuple[Any, np.ndarray, bool]]:
-    codes = np.empty(len(values), np.int32)
-    for start in range(0, len(values), 2**18):
-        part = slice(start, start + 2**18)
-        powers = np.rint(np.log10(recording.gaps(values[part]))) + 400
-        codes[part] = 3 * powers[:, 0] + np.sign(powers[:, 1] - powers[:, 0])
-    for code in np.flatnonzero(np.bincount(codes)):
-        chosen = codes == code
-        yield chosen, recording.gaps(values[chosen.argmax()][None])[0], True
-
-
-def _is_dependent(values: np.ndarray, record: Record, reading: Reading, notes: list[str]) -> bool:
-    if reading.cluster is not None:
-        return True
+def _is_dependent(column: Column, record: Record, reading: Reading, notes: list[str]) -> bool:
     if reading.dependence is False:
         return False
-    if order.is_sorted(values):
+    if order.is_sorted(column):
         if reading.dependence:
             raise InputError(
                 "The values are sorted, so their dependence cannot be measured. Give them in the "
@@ -298,7 +194,8 @@ def _is_dependent(values: np.ndarray, record: Record, reading: Reading, notes: l
             "taken as independent; if they are not, the intervals are too narrow."
         )
         return False
-    found = order.neighbours_correlate(values, record.centre) or order.batches_differ(
+    [stretches] = column.take(order.stretches(len(column)))
+    found = order.neighbours_correlate(stretches.values, record.centre) or order.batches_differ(
         record.nodes, record.weights, record.centre
     )
     if not (found or reading.dependence):

@@ -32,7 +32,7 @@ class Group:
             a pair for each node.
         is_rounded: Whether the record's rounding rule places the cell. Else it is the nearest.
         side: 1 where the true value is at least the recorded one, −1 where it is at most that.
-        exact: Gives the values themselves, for as long as the fit has them.
+        exact: Gives the distinct values in some bins, and their counts, while the fit has them.
     """
 
     nodes: np.ndarray
@@ -41,7 +41,9 @@ class Group:
     gaps: np.ndarray
     is_rounded: bool = False
     side: int = 0
-    exact: Callable[[], np.ndarray] | None = field(default=None, repr=False)
+    exact: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]] | None = field(
+        default=None, repr=False
+    )
 
     @property
     def counts(self) -> np.ndarray:
@@ -87,6 +89,11 @@ class Record:
     @property
     def count(self) -> int:
         return round(sum(group.weights.sum() for group in self.groups))
+
+    @property
+    def is_histogram(self) -> bool:
+        """Values always come in several batches."""
+        return len(self.groups[0].weights) == 1
 
     @property
     def shares(self) -> np.ndarray:

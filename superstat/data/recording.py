@@ -1,11 +1,13 @@
 """How values were written down: to a step, to so many digits, or exactly."""
 
 import math
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from superstat.data.lattice import Lattice, find_lattice, thinned
+from superstat.data.lattice import Lattice, find_lattice, thinned, thinned_places
+from superstat.data.parts import Column, Rows
 
 # A value's cell as the corners of a trapezium, in units of the gaps to its two neighbours.
 ROUNDINGS = {
@@ -56,35 +58,67 @@ def cell_corners(gaps: np.ndarray, rounding: str) -> np.ndarray:
     return gaps[..., [0, 0, 1, 1]] * ROUNDINGS[rounding]
 
 
-def find_recordings(values: np.ndarray) -> tuple[list[Recording], np.ndarray]:
-    """The ways in which `values` were recorded, and the place in that list for each value."""
-    labels = np.zeros(len(values), np.int8)
-    distinct = np.unique(thinned(values))
-    strict = find_lattice(values, strays=False)
-    if digits := _significant_digits(distinct, strict):
-        # Values outside the sample may be smaller, and so have more decimals.
-        smallest = np.min(abs(values), where=values != 0, initial=np.inf)
-        step = 10.0 ** (math.floor(math.log10(smallest) + 1e-9) + 1 - digits)
-        if strict and strict.holds(values).all():
-            step = max(step, 10.0 ** math.floor(math.log10(strict.step) + 1e-9))
-        return [Recording(Lattice(step, 0.0, 0.01 * step), digits)], labels
+def find_recordings(column: Column) -> tuple[list[Recording], Column]:
+    """The ways in which values were recorded. If they are several, rows get their `sources`."""
+    sample = column.sample.values
+    strict = find_lattice(sample, strays=False)
+    if digits := _significant_digits(np.unique(sample), strict):
+        return [Recording(_finest_of_digits(column, digits, strict), digits)], column
 
-    recordings = [Recording(find_lattice(values))]
-    for lattice in _coarser_in_places(values, recordings[0].lattice):
-        inside = _long_runs(values, lattice.holds(values) & (labels == 0))
-        if inside.any():
-            labels[inside] = len(recordings)
-            recordings.append(Recording(lattice))
-    if len(recordings) == 1:
-        return recordings, labels
-    rest = values[labels == 0]
-    if len(rest) < _FEWEST_CHANGES:
-        # Too few to have a step of their own: they are strays of their neighbours'.
-        placed = np.flatnonzero(labels)
-        before = np.maximum(np.searchsorted(placed, np.flatnonzero(labels == 0)) - 1, 0)
-        labels[labels == 0] = labels[placed[before]]
-        return recordings[1:], labels - 1
-    return [Recording(find_lattice(rest)), *recordings[1:]], labels
+    overall = find_lattice(sample)
+    lattices = _coarser_in_places(column, overall)
+    if not lattices:
+        return [Recording(overall)], column
+
+    def tallied(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        sources = _sources(rows.values, lattices)
+        return np.bincount(sources, minlength=1 + len(lattices)), thinned(rows.values[sources == 0])
+
+    sizes, rest = column.reduced(
+        tallied, lambda a, b: (a[0] + b[0], thinned(np.append(a[1], b[1])))
+    )
+    used = [lattice for lattice, size in zip(lattices, sizes[1:], strict=True) if size]
+    if not used:
+        return [Recording(overall)], column
+    # Too few to have a step of their own are strays of their neighbours'.
+    has_rest = sizes[0] >= _FEWEST_CHANGES
+    recordings = [Recording(one) for one in ([find_lattice(rest)] if has_rest else []) + used]
+
+    def with_sources(rows: Rows) -> Rows:
+        sources = _sources(rows.values, used)
+        return rows._replace(sources=sources if has_rest else _without_rest(sources))
+
+    return recordings, column.mapped(with_sources)
+
+
+def _finest_of_digits(column: Column, digits: int, strict: Lattice | None) -> Lattice:
+    """Values outside the sample may be smaller, and so have more decimals."""
+
+    def looked_at(rows: Rows) -> np.ndarray:
+        smallest = np.min(abs(rows.values), where=rows.values != 0, initial=np.inf)
+        return np.array([smallest, bool(strict and strict.holds(rows.values).all())])
+
+    smallest, all_hold = column.reduced(looked_at, np.minimum)
+    step = 10.0 ** (math.floor(math.log10(smallest) + 1e-9) + 1 - digits)
+    if strict and all_hold:
+        step = max(step, 10.0 ** math.floor(math.log10(strict.step) + 1e-9))
+    return Lattice(step, 0.0, 0.01 * step)
+
+
+def _sources(values: np.ndarray, lattices: list[Lattice]) -> np.ndarray:
+    """For each value, the number from 1 of the first lattice on which it has a long run; or 0."""
+    sources = np.zeros(len(values), np.int8)
+    for number, lattice in enumerate(lattices if len(values) else [], 1):
+        sources[_long_runs(values, lattice.holds(values) & (sources == 0))] = number
+    return sources
+
+
+def _without_rest(sources: np.ndarray) -> np.ndarray:
+    placed, rest = np.flatnonzero(sources), np.flatnonzero(sources == 0)
+    if not len(placed):
+        return sources
+    sources[rest] = sources[placed[np.maximum(np.searchsorted(placed, rest) - 1, 0)]]
+    return sources - 1
 
 
 def _significant_digits(distinct: np.ndarray, lattice: Lattice | None) -> int | None:
@@ -104,13 +138,14 @@ def _significant_digits(distinct: np.ndarray, lattice: Lattice | None) -> int | 
     return None
 
 
-def _coarser_in_places(values: np.ndarray, overall: Lattice | None) -> list[Lattice]:
+def _coarser_in_places(column: Column, overall: Lattice | None) -> list[Lattice]:
     """Lattices of stretches of the values, coarsest first."""
-    spread = np.subtract(*np.quantile(thinned(values), [0.75, 0.25]))
+    spread = np.subtract(*np.quantile(column.sample.values, [0.75, 0.25]))
     least = max(_COARSE * spread, 1.5 * overall.step if overall else 0.0)
+    number = int(np.clip(len(column) // 100, 1, _STRETCHES))
+    ends = pairwise(np.arange(number + 1) * len(column) // number)
     found: list[Lattice] = []
-    for stretch in np.array_split(values, np.clip(len(values) // 100, 1, _STRETCHES)):
-        sample = thinned(stretch, 1024)
+    for sample, *_ in column.take(*(a + thinned_places(b - a, 1024) for a, b in ends)):
         lattice = find_lattice(sample)
         if lattice is None or lattice.step < least:
             continue

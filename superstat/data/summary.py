@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from superstat.data.bins import Axis, binned, middle
+from superstat.data.bins import Axis, Moments, middle
 from superstat.data.columns import as_column
 from superstat.data.gauss import rule_for_panels
 from superstat.data.lattice import thinned
@@ -78,7 +78,7 @@ def summarise(values: Any, size: int = 256) -> Summary:
         # A law is smooth in the log of the distance from 0, or else from a peak far away from it.
         centre, spread = middle(present)
         axis = Axis.of(present, None if present.min() < 0 or centre > _FAR * spread else 0.0)
-        nodes, by_batch = binned(present, np.zeros(len(present), np.int8), 1, axis)
+        nodes, by_batch = Moments.of(present, np.zeros(len(present), np.int8), 1, axis).nodes(axis)
         weights = by_batch[0]
         width = np.ptp(axis.position(nodes)) / (size // _ORDER - 3)
         if len(nodes) > size:

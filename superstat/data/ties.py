@@ -8,6 +8,7 @@ from superstat.data.lattice import thinned
 from superstat.errors import InputError
 
 _FEWEST = 5
+_MOST_NEIGHBOURS = 2**16
 _NEXT_CELLS = 5.5
 _LEVEL = 1.5
 # How many times denser than their neighbours ties may be, in a guessed cell and in a known one.
@@ -23,36 +24,61 @@ class Tie(NamedTuple):
     excess: float  # On a lattice: how many more it holds than the cells beside it can explain.
 
 
+class Nearby(NamedTuple):
+    """The values at and around a peak. `step` is the width of its cell, or 0 if that is unknown."""
+
+    peak: float
+    step: float
+    counts: np.ndarray  # At the peak; elsewhere; within two cells of it; and within four.
+    nearest: np.ndarray  # The least distances above 0.
+
+    @classmethod
+    def of(cls, values: np.ndarray, peak: float, step: float) -> "Nearby":
+        distances = abs(values - peak)
+        distances = distances[distances > 0]
+        within = [np.count_nonzero(distances < cells * step) if step else 0 for cells in (2.5, 4.5)]
+        counts = np.array([len(values) - len(distances), len(distances), *within])
+        return cls(peak, step, counts, _least(distances))
+
+    def merged(self, other: "Nearby") -> "Nearby":
+        nearest = _least(np.append(self.nearest, other.nearest))
+        return self._replace(counts=self.counts + other.counts, nearest=nearest)
+
+    def tie(self, at_start: bool) -> Tie | None:
+        (size, others, near, within_four), step = self.counts.tolist(), self.step
+        if size < (1 if at_start else 2) or not others:
+            return None
+        neighbours = min(max(min(size, others // 8), 20), (others + 1) // 2, _MOST_NEIGHBOURS)
+        excess = _excess(size, near, within_four - near, at_start)
+        farthest = np.partition(self.nearest, neighbours - 1)[neighbours - 1]
+        # A zero is less than anything else that was recorded.
+        width = step or self.nearest.min()
+        reach = farthest * (1 if at_start else 2)
+        gaps = np.array([0.0, 2 * width] if at_start else [width, width])
+        # On a coarse lattice the next cells hold the neighbours, and the first may hold any share.
+        is_coarse = farthest <= _NEXT_CELLS * step
+        crowding = 0.0 if is_coarse else float(size / width * reach / neighbours)
+        return Tie(self.peak, size, gaps, crowding, excess)
+
+
+def _least(distances: np.ndarray) -> np.ndarray:
+    if len(distances) > _MOST_NEIGHBOURS:
+        distances.partition(_MOST_NEIGHBOURS)
+    return distances[:_MOST_NEIGHBOURS].copy()
+
+
+def commonest(values: np.ndarray) -> float:
+    distinct, counts = np.unique(thinned(values), return_counts=True)
+    return float(distinct[counts.argmax()])
+
+
 def find_tie(values: np.ndarray, peak: float | None, at_start: bool, step: float) -> Tie | None:
-    """The values at `peak` or, where that is free, at the commonest value.
-
-    `step` is the width of their cell, or 0 where that has to be guessed.
-    """
-    if peak is None:
-        distinct, counts = np.unique(thinned(values), return_counts=True)
-        peak = float(distinct[counts.argmax()])
-    distances = abs(values - peak)
-    distances = distances[distances > 0]
-    size = len(values) - len(distances)
-    if size < (1 if at_start else 2) or not len(distances):
-        return None
-    neighbours = min(max(min(size, len(distances) // 8), 20), (len(distances) + 1) // 2)
-    excess = _excess(size, distances, step, at_start) if step else 0.0
-    distances.partition(neighbours - 1)
-    # A zero is less than anything else that was recorded.
-    width = step or distances[:neighbours].min()
-    reach = distances[neighbours - 1] * (1 if at_start else 2)
-    gaps = np.array([0.0, 2 * width] if at_start else [width, width])
-    # On a coarse lattice the next cells hold the neighbours, and the first may hold any share.
-    is_coarse = distances[neighbours - 1] <= _NEXT_CELLS * step
-    crowding = 0.0 if is_coarse else float(size / width * reach / neighbours)
-    return Tie(peak, size, gaps, crowding, excess)
+    """The values at `peak` or, where that is free, at the commonest value."""
+    return Nearby.of(values, commonest(values) if peak is None else peak, step).tie(at_start)
 
 
-def _excess(size: int, distances: np.ndarray, step: float, at_start: bool) -> float:
+def _excess(size: int, near: int, far: int, at_start: bool) -> float:
     """A steep peak shows in the next four cells too. Where those are level, it is a spike."""
-    near = np.count_nonzero(distances < 2.5 * step)
-    far = np.count_nonzero(distances < 4.5 * step) - near
     if far < 20 or near > _LEVEL * far:
         return 0.0
     steepest = max((near + 2 * near**0.5) / (far - 2 * far**0.5), 1.0)

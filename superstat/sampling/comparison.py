@@ -1,23 +1,20 @@
 """`Comparison`: samplers and exact laws side by side, with one verdict."""
 
 from collections.abc import Mapping
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtr, ndtri
 
 from superstat.errors import InputError
+from superstat.presentable import Presentable
 from superstat.sampling import tails
 from superstat.sampling.arguments import require_count
 from superstat.sampling.diagnostics import MIN_ESS
 from superstat.sampling.draws import Draws
 from superstat.sampling.quantities import Quantities, check_exact, featured, gather
 from superstat.sampling.text import to_error, with_error
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 FALSE_ALARM_RATE = 0.001
 POWER = 0.9
@@ -29,7 +26,7 @@ _PRINTED_QUANTITIES = 4
 _PRINTED = {"quantile": (0.05, 0.5, 0.95), "tail": (0.99, 0.999)}
 
 
-class Comparison:
+class Comparison(Presentable):
     """What `compare_samplers` found.
 
     Attributes:
@@ -104,12 +101,6 @@ class Comparison:
     def detectable(self) -> float:
         """The smallest difference in a probability that every test would find 9 times in 10."""
         return float(self.tests["detectable"].max())
-
-    def plot(self, path: str | Path | None = None) -> "Figure":
-        """Each sampler's upper tails on log-log axes, over the exact curve. Saved to `path`."""
-        from superstat.report.plots import plot_tails
-
-        return plot_tails(self, path)
 
     def to_dict(self) -> dict[str, Any]:
         """Everything but the draws, as plain values."""

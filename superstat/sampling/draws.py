@@ -1,5 +1,6 @@
 """`Draws`: the result of a run."""
 
+import copy
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from superstat.presentable import Presentable
 from superstat.sampling import diagnostics
 from superstat.sampling.arguments import require_between
 from superstat.sampling.text import format_table
@@ -22,7 +24,7 @@ RUN_FACTS = ("sampler", "settings", "seed", "warmup", "gradients", "compile_seco
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Draws(Mapping[str, np.ndarray]):
+class Draws(Mapping[str, np.ndarray], Presentable):
     """A mapping from latent and deterministic sites to arrays of shape (chain, draw, ...).
 
     Attributes:
@@ -88,6 +90,12 @@ class Draws(Mapping[str, np.ndarray]):
     def _health(self) -> diagnostics.Health:
         judged = {name: site for name, site in self.sites.items() if name not in self.unjudged}
         return diagnostics.examine(judged, self.stats)
+
+    def with_facts(self, **facts: Any) -> "Draws":
+        """The same draws and diagnostics, with other facts of the run."""
+        other = copy.copy(self)
+        vars(other).update(facts)
+        return other
 
     @property
     def problems(self) -> list[str]:

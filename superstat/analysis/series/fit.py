@@ -4,7 +4,7 @@ import math
 import os
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -15,6 +15,7 @@ import numpy as np
 from scipy import special
 
 from superstat.analysis.families import MIXTURES, Family, choose_families
+from superstat.analysis.many import Fitter, fit_each
 from superstat.analysis.series import forecast, sampler
 from superstat.analysis.series.check import check_memory
 from superstat.analysis.series.impostors import find_impostor
@@ -23,11 +24,14 @@ from superstat.analysis.series.observations import LOCAL_LAWS, Observations, nam
 from superstat.analysis.series.refinement import LANES, Pair, Refinement, compile_usual_sizes
 from superstat.analysis.series.result import CONVINCING, Series
 from superstat.analysis.series.track import track_beta
+from superstat.data.columns import as_column, name_of
+from superstat.data.labelled import Labelled, split
+from superstat.data.parts import Rows
 from superstat.errors import ConvergenceWarning, InputError
 from superstat.laws.mixing_parts import check_mixing, levels_of, members, range_of
 from superstat.sampling.arguments import require_count
 from superstat.sampling.draws import Draws
-from superstat.sampling.progress import progress_bar
+from superstat.sampling.progress import Report, progress_bar
 
 _DECISIVE = 50.0  # Nats of lead, beyond which the Laplace fit of T = 1 is good enough.
 _CLEAR = 2.0  # Nats, and errors.
@@ -59,7 +63,10 @@ def fit_series(
     rounding: str = "auto",
     drop_stuck: bool = True,
     progress: bool | None = None,
-) -> Series:
+    by: Any = None,
+    client: Any = None,
+    workers: int | None = None,
+) -> Any:
     """Fit a β that stays with the probability 1 − 1/T at each step, and else is redrawn from f(β).
 
     Args:
@@ -74,19 +81,52 @@ def fit_series(
         rounding: "nearest", "down" or "up". By default the data choose, where they can.
         drop_stuck: Treat values as gaps where they repeat more than rounding can explain.
         progress: Show a progress bar. The default shows one on long runs.
+        by: A label for each value. Each label's values are a series, and the result is `Groups`.
+            So it is where `x` is a dict of series.
+        client, workers: For many series, as in `fit_groups`.
 
     Raises:
         InputError: For bad arguments, and for values that the local law cannot give.
     """
-    import pandas as pd
+    fit_one = series_fitter(local, families, seed, trend, period, resolution, rounding, drop_stuck)
+    if by is not None or isinstance(x, Mapping | Labelled):
+        labelled = split(x, by)
+        return fit_each(fit_one, labelled, int(seed), client, workers, progress)
+    if client is not None:
+        raise InputError("client= shares out many series. Give by=, or a dict of series as x.")
+    with progress_bar("fit_series", progress) as report:
+        series = fit_one(Rows(x), report)
+    if series.problems:
+        listed = "".join(f"\n- {problem}" for problem in series.problems)
+        warnings.warn(f"This fit cannot be trusted:{listed}", ConvergenceWarning, stacklevel=2)
+    return series
 
+
+def series_fitter(
+    local: Any,
+    families: Any,
+    seed: int,
+    trend: Any,
+    period: Any,
+    resolution: Any,
+    rounding: str,
+    drop_stuck: bool = True,
+) -> Fitter:
     name = name_of_local(local, LOCAL_LAWS, "fit_series")
     chosen = choose_families(families, MIXTURES)
     require_count("seed", seed, least=0, most=2**63 - 1)
-    observations = observe(x, name, resolution, rounding, drop_stuck, trend, period)
-    rng = np.random.default_rng(seed)
+    recording = {"resolution": resolution, "rounding": rounding, "drop_stuck": drop_stuck}
+    return partial(_fit, name, chosen, seed, recording | {"trend": trend, "period": period})
 
-    with jax.enable_x64(True), progress_bar("fit_series", progress) as report:
+
+def _fit(
+    name: str, chosen: list[Family], seed: int, options: dict, rows: Rows, report: Report
+) -> Series:
+    import pandas as pd
+
+    x, rounding, rng = rows.values, options["rounding"], np.random.default_rng(seed)
+    observations = observe(x, name, **options)
+    with jax.enable_x64(True):
         for family in chosen:
             _require_smooth(observations, family)
         refinement = _begin(
@@ -130,13 +170,11 @@ def fit_series(
         rounding=observations.rounding,
         outlooks=outlooks,
         seed=int(seed),
+        recorded=as_column(x, "x").copy(),
+        name=name_of(x),
     )
     _refuse_if_too_coarse(series)
-    series = replace(series, notes=[*_cautions(series), *series.notes])
-    if series.problems:
-        listed = "".join(f"\n- {problem}" for problem in series.problems)
-        warnings.warn(f"This fit cannot be trusted:{listed}", ConvergenceWarning, stacklevel=2)
-    return series
+    return replace(series, notes=[*_cautions(series), *series.notes])
 
 
 def _require_smooth(observations: Observations, family: Family) -> None:

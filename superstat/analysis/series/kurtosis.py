@@ -9,6 +9,7 @@ import numpy as np
 
 from superstat.analysis.series.observations import checked_series, name_of_local
 from superstat.errors import InputError
+from superstat.presentable import Presentable
 from superstat.sampling.arguments import require_count
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ _NEAR = 1.3  # The factor by which they may differ from it.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LocalKurtosis:
+class LocalKurtosis(Presentable):
     """The length of window in which the mean kurtosis is that of the local law.
 
     Attributes:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import textwrap
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ from superstat.analysis.series import forecast
 from superstat.analysis.series.baseline import Baseline
 from superstat.analysis.series.observations import ROUNDINGS
 from superstat.analysis.series.track import LEVELS
+from superstat.analysis.wording import WIDTH, notes_as_lines
 from superstat.data.columns import as_column, refuse
 from superstat.errors import InputError
 from superstat.sampling.arguments import require_between, require_count
@@ -46,6 +48,8 @@ class Series(ByFamily):
         resolution, origin, rounding: The values were rounded to origin + k·resolution, by that
             rule. The resolution is 0 for continuous values.
         outlooks: What `exceedance` needs of each family.
+        recorded: The series as it was given.
+        name: Of its column, if it had one. Plots show it.
     """
 
     local: str
@@ -64,6 +68,8 @@ class Series(ByFamily):
     rounding: str
     outlooks: dict[str, forecast.Outlook]
     seed: int
+    recorded: np.ndarray
+    name: str | None = None
 
     @property
     def best(self) -> str:
@@ -162,7 +168,7 @@ class Series(ByFamily):
         facts = ("has_time_scale", "log_bayes_factor", "best", "plausible")
         checks = ("adequate", "converged", "problems", "misfits", "notes", "seed")
         return {name: getattr(self, name) for name in recording + facts + checks} | {
-            "conclusion": self._conclusion(),
+            "conclusion": self.conclusion,
             "ranking": self.ranking.to_dict("index"),
             "families": {
                 name: {site: _interval(values) for site, values in run.items()}
@@ -170,7 +176,8 @@ class Series(ByFamily):
             },
         }
 
-    def _conclusion(self) -> str:
+    @property
+    def conclusion(self) -> str:
         odds = f"(log Bayes factor against T = 1: {self.log_bayes_factor:,.1f})"
         if self.has_time_scale:
             return f"β changes on a time scale of T = {_text(self[self.best]['T'])} samples {odds}."
@@ -191,17 +198,20 @@ class Series(ByFamily):
             }
         ).fillna("")
         rivals = " or ".join(self.plausible[1:])
-        lines = [
-            self._conclusion(),
+        sentences = [
+            self.conclusion,
             *(f"NOT CONVERGED, {problem}" for problem in self.problems),
             f"For {self.count:,} {self.local} values the best family is {self.best}"
             + (f", but {rivals} cannot be ruled out." if rivals else "."),
             *(f"MISFIT: {misfit}" for misfit in self.misfits),
             *["The autocorrelation of |u| agrees with the model."] * self.adequate,
+        ]
+        lines = [
+            *(textwrap.fill(sentence, WIDTH) for sentence in sentences),
             "",
             table.reindex(["log evidence", *shown]).dropna().to_string(),
             "Medians, with central 95% intervals.",
-            *(f"- {note}" for note in self.notes),
+            *notes_as_lines(self.notes),
         ]
         return "\n".join(lines)
 

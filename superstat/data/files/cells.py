@@ -20,6 +20,8 @@ _WORD = r"(?:\d[\d./-]+ \d\d?:)?(?:\x22[^\x22]*\x22|\S+)(?: [AP]M\b| UTC\b)?"
 _TRIMMED = "' ' || chr(9) || chr(160) || chr(13)"
 # With these, DuckDB keeps every row. Left to itself, it drops any that it takes for titles.
 _EVERY_ROW = "auto_detect = false, header = false, null_padding = true, parallel = false"
+_TIMESTAMP = r"DATE|TIMESTAMP[\w ]*"
+_MOST_MEBIBYTES = {".parquet": float("inf"), ".gz": 512, ".xlsx": 128}
 _SNIFFING = "all_varchar = true, header = false, null_padding = true"
 
 
@@ -39,6 +41,7 @@ class Cells:
     names: Of the columns, where the format itself has them.
     is_numeric: For each column, whether it is numbers already, and not text.
     is_aligned: Whether blanks part the columns, so that an empty cell leaves no trace.
+    timestamps: The columns that are times already. `t0`, `t1` and so on hold their microseconds.
     """
 
     def __init__(self, path: Path, form: Format) -> None:
@@ -49,25 +52,43 @@ class Cells:
         self.connection = duckdb.connect(config={"autoinstall_known_extensions": False})
         self.sql = self.connection.execute
         self.sql("SET enable_progress_bar = false; SET TimeZone = 'UTC'").fetchall()
+        self.sql("SET temp_directory = ''; SET enable_external_file_cache = false").fetchall()
         self.is_text = path.suffix.lower() not in _LOADERS
+        self.is_parquet = path.suffix.lower() == ".parquet"
+        self.timestamps: list[int] = []
+        _require_small(path)
         try:
             _LOADERS.get(path.suffix.lower(), _load_text)(self)
         except duckdb.Error as error:
             raise InputError(_explained(error)) from error
         self.sql("SET enable_external_access = false").fetchall()
 
-    def store(self, source: str, *parameters: Any) -> None:
-        columns = self.sql(f"DESCRIBE FROM {source}", parameters).fetchall()
-        kinds = [column[1] for column in columns]
-        self.is_numeric = [bool(re.match(r"U?\w*INT|DOUBLE|FLOAT|DECIMAL", one)) for one in kinds]
-        parts = [
+    def selected(self, kinds: list[str]) -> str:
+        """SQL for the first columns of a source, which have these types."""
+        self.is_numeric = [
+            bool(re.match(r"(\w*INT(EGER)?|DOUBLE|FLOAT|DECIMAL[\d(,)]*)$", one)) for one in kinds
+        ]
+        return ", ".join(
             f"#{i + 1} AS c{i}"
             if numeric
             else f"coalesce(trim(#{i + 1}::VARCHAR, {_TRIMMED}), '') AS c{i}"
             for i, numeric in enumerate(self.is_numeric)
-        ]
-        select = f"SELECT {', '.join(parts)}, row_number() OVER () - 1 AS place FROM {source}"
+        )
+
+    def store(self, source: str, *parameters: Any) -> None:
+        kinds = [row[1] for row in self.sql(f"DESCRIBE FROM {source}", parameters).fetchall()]
+        select = f"SELECT {self.selected(kinds)}, row_number() OVER () - 1 AS place FROM {source}"
         self.sql(f"CREATE OR REPLACE TABLE cells AS {select}", parameters).fetchall()
+
+    def look_at(self, start: int, stop: int) -> None:
+        """Parquet stays on disk, and `cells` shows these rows of it. Other files are whole."""
+        if self.is_parquet:
+            view = f"FROM every_row WHERE place >= {start:d} AND place < {stop:d}"
+            self.sql(f"CREATE OR REPLACE VIEW cells AS {view}").fetchall()
+
+    def count(self) -> int:
+        table = "every_row" if self.is_parquet else "cells"
+        return self.sql(f"SELECT count(*) FROM {table}").fetchall()[0][0]
 
     def head(self) -> list[Row]:
         texts = ", ".join(f"coalesce(c{i}::VARCHAR, '')" for i in range(len(self.is_numeric)))
@@ -91,6 +112,16 @@ class Cells:
         with duckdb.connect() as connection:
             [(line,)] = connection.execute(query, given).fetchall()
         return f"line {line or place + 1}"
+
+
+def _require_small(path: Path) -> None:
+    suffix, size = path.suffix.lower(), path.stat().st_size / 2**20
+    most = _MOST_MEBIBYTES.get(suffix, 2048)
+    if size > most:
+        raise InputError(
+            f"It holds {size:,.0f} MiB, and a file of this kind is read whole, up to {most:,} MiB. "
+            "Convert it to Parquet, which is streamed."
+        )
 
 
 def _literal(path: Path) -> str:
@@ -180,8 +211,15 @@ def _are_split_numbers(bulk: list[Row], cells: Cells) -> bool:
 
 def _load_parquet(cells: Cells) -> None:
     path = _literal(cells.path)
-    cells.names = [row[0] for row in cells.sql("DESCRIBE FROM read_parquet(?)", [path]).fetchall()]
-    cells.store("read_parquet(?)", path)
+    file = cells.connection.read_parquet(path, file_row_number=True, hive_partitioning=False)
+    file.create_view("file")
+    cells.names, kinds = file.columns[:-1], list(map(str, file.types[:-1]))
+    cells.timestamps = [i for i, kind in enumerate(kinds) if re.fullmatch(_TIMESTAMP, kind)]
+    times = "".join(f", epoch_us(#{i + 1}) AS t{i}" for i in cells.timestamps)
+    select = f"SELECT {cells.selected(kinds)}{times}, file_row_number AS place FROM file"
+    cells.sql(f"CREATE VIEW every_row AS {select}").fetchall()
+    cells.sql("SET allowed_paths = ?", [[path, str(cells.path.resolve())]]).fetchall()
+    cells.look_at(0, HEAD)
 
 
 def _store_frame(cells: Cells, frame: Any) -> None:

@@ -35,6 +35,13 @@ def _is_known(value: float) -> bool:
     return _KNOWN.fullmatch(f"{value:.7g}") is not None
 
 
+def ends_in_total(values: np.ndarray) -> bool:
+    """Whether the last value is the sum of the others, and far larger than any of them."""
+    others = values[:-1][np.isfinite(values[:-1])]
+    is_apart = len(others) >= 2 * _FEWEST and abs(values[-1]) > 2 * abs(others).max()
+    return bool(is_apart and np.isclose(values[-1], others.sum(), rtol=1e-4, atol=0))
+
+
 def marked(values: np.ndarray, codes: list[float]) -> np.ndarray:
     """With NaN for each code, even where float32 has blurred it."""
     for code in codes:

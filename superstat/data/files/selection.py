@@ -1,101 +1,165 @@
 """From files and a user's choice of column, rows and transform, to the values to fit."""
 
+import re
 import shutil
 import sys
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from functools import reduce
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import duckdb
 import numpy as np
 
-from superstat.data.files import times as clock
-from superstat.data.files.cells import Format
-from superstat.data.files.codes import likely_code, marked
-from superstat.data.files.table import Table
-from superstat.data.lattice import find_lattice
-from superstat.data.prepare import counted
+from superstat.data.columns import counted
+from superstat.data.files.choice import Selection
+from superstat.data.files.source import Source, Stretch
+from superstat.data.files.spool import Spool
+from superstat.data.files.steps import OutOfOrder, Stepper
+from superstat.data.labelled import Labelled, places_by_label, require_few
+from superstat.data.parts import Rows
 from superstat.errors import InputError
 
-
-@dataclass(frozen=True)
-class Selection:
-    """The fields are the options of the command line."""
-
-    column: str | None = None
-    missing: Sequence[str] = ()
-    where: str | None = None
-    diff: int | None = None
-    log_returns: bool = False
-    waiting_times: bool = False
-    unit: str = "hours"
-    time: str | None = None
-    time_format: str | None = None
-    cluster: str | None = None
-    keep_gaps: bool = False  # For a series, whose values must be evenly spaced.
-    form: Format = field(default_factory=Format)
-
-    def __post_init__(self) -> None:
-        if (self.diff is not None) + self.log_returns + self.waiting_times > 1:
-            raise InputError("Give only one of --diff, --log-returns and --waiting-times.")
-        if self.unit not in clock.UNITS:
-            raise InputError(f"--unit must be one of {', '.join(clock.UNITS)}.")
-        if self.form.decimal not in (None, ".", ","):
-            raise InputError("--decimal must be a point or a comma.")
-
-    @property
-    def codes(self) -> list[float]:
-        found = []
-        for word in self.missing:
-            with suppress(ValueError):
-                found.append(float(word.replace(",", ".")))
-        return [code for code in found if np.isfinite(code)]
-
-    @property
-    def lag(self) -> int:
-        return self.diff or int(self.log_returns)
+STRETCH_ROWS = 2**21
+MOST_ROWS_HELD = 50_000_000
 
 
 class Selected(NamedTuple):
-    values: np.ndarray
+    values: Any  # An array; parts, if they are many; or `Labelled`, for groups.
     cluster: np.ndarray | None
     are_rounded_differences: bool
     rows: dict[str, int]  # How many were "read", "filtered" out and "missing".
     notes: list[str]
-    unit: float = 1.0  # Of waiting times, in that of one file's values.
+    name: str | None  # Of the values.
+    dates: np.ndarray | None  # Of the steps of a series.
 
 
 def select(paths: Sequence[Path], choice: Selection) -> Selected:
     """The path "-" is standard input. No difference reaches from one file into the next."""
-    parts = []
-    for path in paths:
-        try:
-            with TemporaryDirectory() as folder:
-                parts.append(_from_file(_on_disk(path, Path(folder)), choice))
-        except InputError as error:
+    try:
+        return _Reader(choice, may_stream=True).read(paths)
+    except OutOfOrder:
+        return _Reader(choice, may_stream=False).read(paths)
+
+
+class _Reader:
+    def __init__(self, choice: Selection, may_stream: bool) -> None:
+        self.choice, self.spool = choice, Spool()
+        self.is_held = bool(choice.by or choice.waiting_times or choice.keep_gaps)
+        self.may_stream = may_stream and not self.is_held
+        self.rows = Counter(dict.fromkeys(["read", "filtered", "missing"], 0))
+        self.notes: list[str] = []
+        self.held: dict[Any, list[Stretch]] = defaultdict(list)  # By label, or under None.
+        self.failures: dict[Any, str] = {}
+        self.is_rounded, self.unlabelled = False, 0
+
+    def read(self, paths: Sequence[Path]) -> Selected:
+        for path in paths:
             name = "Standard input" if str(path) == "-" else path
-            raise InputError(f"{name}: {error}") from error
-    values = np.concatenate([part.values for part in parts])
-    labels = [part.cluster for part in parts if part.cluster is not None]
-    cluster = np.concatenate(labels) if labels else None
-    rows = {name: sum(part.rows[name] for part in parts) for name in parts[0].rows}
-    notes = [
-        f"{counted(rows['read'], 'row')} read"
-        + f", {rows['filtered']:,} left out by --where" * bool(choice.where)
-        + f", {rows['missing']:,} with no value.",
-        *dict.fromkeys(note for part in parts for note in part.notes),
-    ]
+            try:
+                with TemporaryDirectory() as folder:
+                    self._add(source := Source(_on_disk(path, Path(folder)), self.choice))
+            except InputError as error:
+                raise InputError(f"{name}: {error}") from error
+            except duckdb.Error as error:  # Parquet is read bit by bit, so damage can show late.
+                raise InputError(f"{name}: It cannot be read: {error}") from error
+        choice, rows, dates = self.choice, self.rows, None
+        if choice.by:
+            values, cluster = self._groups(source), None
+        elif self.is_held:
+            whole = self._whole(None, source)
+            values, cluster = whole.values, whole.cluster
+            if source.timed is not None and source.holds_dates(source.timed):
+                dates = whole.times.astype("M8[us]")
+        else:
+            values, cluster = self.spool.contents()
+        notes = [
+            f"{counted(rows['read'], 'row')} read"
+            + f", {rows['filtered']:,} left out by --where" * bool(choice.where)
+            + f", {self.unlabelled:,} left out with no label for --by" * bool(self.unlabelled)
+            + f", {rows['missing']:,} with no value.",
+            *dict.fromkeys(self.notes),
+        ]
+        return Selected(values, cluster, self.is_rounded, dict(rows), notes, _name(source), dates)
+
+    def _stretches(self, source: Source) -> Iterator[Stretch]:
+        length, count = source.table.length, 0
+        size = STRETCH_ROWS if self.may_stream and source.table.cells.is_parquet else max(length, 1)
+        if size > MOST_ROWS_HELD and source.table.cells.is_parquet:
+            raise InputError(
+                f"It has {length:,} rows. A series, waiting times, groups, and differences of rows "
+                f"that are not in the order of time, are held in memory, up to {MOST_ROWS_HELD:,}."
+            )
+        for start in range(0, length, size):
+            stretch = source.read(start, min(start + size, length))
+            count += len(stretch.rows)
+            self.rows["missing"] += int(np.isnan(stretch.values).sum())
+            yield from [stretch] * bool(len(stretch.rows))
+        if not count:
+            where = self.choice.where
+            raise InputError(
+                f"None of its {length:,} rows meets --where {where!r}."
+                if length
+                else "It has no rows."
+            )
+        self.rows.update(read=length, filtered=length - count)
+
+    def _add(self, source: Source) -> None:
+        choice, stepper, carried = self.choice, Stepper(source), None
+        for stretch in self._stretches(source):
+            if choice.by:
+                self._add_groups(stretch, stepper)
+                continue
+            if choice.is_in_steps:
+                stretch, carried = stepper(stretch, carried)
+            if self.is_held:
+                self.held[None].append(stretch)
+            else:
+                self.spool.add(stretch.values, stretch.cluster)
+        self.notes += source.table.notes + (stepper.notes() if choice.is_in_steps else [])
+        self.is_rounded |= stepper.tally["rounded"] > 0
+
+    def _add_groups(self, stretch: Stretch, stepper: Stepper) -> None:
+        labels, places, _ = places_by_label(stretch.by, len(stretch.by))
+        self.unlabelled += len(stretch.by) - sum(map(len, places))
+        for label, own in zip(labels, places, strict=True):
+            member = stretch.take(own)._replace(by=None)
+            try:
+                self.held[label].append(stepper(member)[0] if self.choice.is_in_steps else member)
+            except InputError as error:
+                self.failures[label] = str(error)
+
+    def _whole(self, label: Any, source: Source) -> Stretch:
+        whole = reduce(Stretch.joined, self.held[label])
+        if not self.choice.waiting_times:
+            return whole
+        whole = whole.take(np.argsort(whole.values)[: np.count_nonzero(~np.isnan(whole.values))])
+        return whole.take(slice(1, None))._replace(values=np.diff(whole.values) / source.unit)
+
+    def _groups(self, source: Source) -> Labelled:
+        import pandas as pd
+
+        labels = sorted({*self.held, *self.failures})
+        require_few(len(labels))
+        # Whole numbers sort as numbers. A code such as 007 stays text.
+        are_whole = all(re.fullmatch(r"0|-?[1-9][0-9]{0,14}", label) for label in labels)
+        labels.sort(key=int if are_whole else str)
+        wholes = (self.failures.get(label) or self._whole(label, source) for label in labels)
+        members = [x if isinstance(x, str) else Rows(x.values, None, x.cluster) for x in wholes]
+        name = source.table.names[source.by or 0] or "group"
+        return Labelled(pd.Index(map(int, labels) if are_whole else labels, name=name), members, [])
+
+
+def _name(source: Source) -> str | None:
+    choice, name = source.choice, source.table.names[source.index]
     if choice.waiting_times:
-        order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
-        values, cluster = np.diff(values[order]), _part(cluster, order[1:])
-        values /= parts[0].unit
-    return Selected(values, cluster, all(p.are_rounded_differences for p in parts), rows, notes)
-
-
-def _part(labels: np.ndarray | None, rows: np.ndarray) -> np.ndarray | None:
-    return None if labels is None else labels[rows]
+        return "wait" + f" ({choice.unit})" * source.are_events
+    if choice.lag:
+        kind = "log return" if choice.log_returns else "difference"
+        return kind + f" of {name}" * bool(name) + f" at lag {choice.lag}" * (choice.lag > 1)
+    return name or None
 
 
 def _on_disk(path: Path, folder: Path) -> Path:
@@ -114,120 +178,3 @@ def _on_disk(path: Path, folder: Path) -> Path:
     if not path.stat().st_size:
         raise InputError("It is empty.")
     return path
-
-
-def _from_file(path: Path, choice: Selection) -> Selected:
-    table = Table(path, choice.form, choice.column, choice.missing)
-    dated = [i for i in range(len(table.names)) if table.holds_times(i)]
-    numeric = [i for i in table.valued if i not in dated]
-    index = table.index_of(
-        choice.column, "--column", dated or numeric if choice.waiting_times else numeric
-    )
-    notes, kept = table.notes, np.ones(table.length, bool)
-    if choice.where:
-        kept = table.matching(choice.where, choice.codes)
-        if not kept.any():
-            raise InputError(f"None of its {table.length:,} rows meets --where {choice.where!r}.")
-    if choice.waiting_times and (table.time_columns(index)[0] in dated or choice.time_format):
-        values, unit = _times(table, index, choice), 1e6 * clock.UNITS[choice.unit]
-        notes.append(
-            f"The column {table.label(index)} is read as times; waits are in {choice.unit}."
-        )
-    else:
-        values, unit = _numbers(table, index, kept, choice), 1.0
-    cluster = None
-    if choice.cluster:
-        cluster = table.labels(table.index_of(choice.cluster, "--cluster"))
-    rows = {"read": table.length, "filtered": int(np.sum(~kept))}
-    rows["missing"] = int(np.isnan(values[kept]).sum())
-
-    order, is_rounded = np.flatnonzero(kept), False
-    if choice.waiting_times or not (choice.lag or choice.keep_gaps):
-        return Selected(values[order], _part(cluster, order), False, rows, notes, unit)
-    timed = dated[0] if dated and choice.time is None else None
-    if choice.time not in (None, "none"):
-        timed = table.index_of(choice.time, "--time")
-    order, steps = _in_time(table, timed, order, choice)
-    values = values[order]
-    if choice.log_returns:
-        if np.any(bad := values <= 0):
-            line = table.where_is(order[bad.argmax()], index)
-            raise InputError(f"Log returns need values above 0, but {line} has {values[bad][0]:g}.")
-        values = np.log(values)
-    elif choice.diff and not np.isnan(values).all():
-        is_rounded = find_lattice(values[~np.isnan(values)]) is not None
-    series = np.full(steps[-1] + 1, np.nan)
-    series[steps] = values
-    if lag := choice.lag:
-        if lag >= len(series):
-            raise InputError(f"--diff {lag} needs more than its {counted(len(series), 'row')}.")
-        # A difference is kept only if no value between its ends is missing.
-        gaps = np.append(0, np.cumsum(np.isnan(series)))
-        whole = gaps[lag + 1 :] == gaps[: -lag - 1]
-        series = np.append(
-            np.full(lag, np.nan), np.where(whole, series[lag:] - series[:-lag], np.nan)
-        )
-        kind = "log return" if choice.log_returns else "difference"
-        notes.append(f"{counted(int(whole.sum()), kind)} at lag {lag}, none across a gap.")
-    if choice.keep_gaps:
-        return Selected(series[lag:], None, is_rounded, rows, notes)
-    used = ~np.isnan(series[steps])
-    return Selected(series[steps][used], _part(cluster, order[used]), is_rounded, rows, notes)
-
-
-def _numbers(table: Table, index: int, kept: np.ndarray, choice: Selection) -> np.ndarray:
-    values = marked(table.numbers(index), choice.codes)
-    is_settled = "none" in (word.lower() for word in choice.missing)
-    if not is_settled and (code := likely_code(values[kept])) is not None:
-        found = kept & (values == code)
-        line = table.where_is(int(found.argmax()), index)
-        raise InputError(
-            f"{code:.7g} looks like a code for a missing value. It comes "
-            f"{counted(int(found.sum()), 'time')}, first in {line}. If it is one, pass "
-            f"--missing {code:.7g}; if it is a true value, pass --missing none."
-        )
-    return values
-
-
-def _times(table: Table, index: int, choice: Selection) -> np.ndarray:
-    texts, *clocks = map(table.texts, table.time_columns(index))
-    for hours in clocks:
-        both = zip(texts, hours, strict=True)
-        texts = np.array([day and hour and f"{day} {hour}" for day, hour in both], object)
-    return clock.microseconds(texts, choice.time_format, lambda row: table.where_is(row, index))
-
-
-def _in_time(
-    table: Table, index: int | None, order: np.ndarray, choice: Selection
-) -> tuple[np.ndarray, np.ndarray]:
-    """The rows from first to last, and the number of the step at which each lies."""
-    if index is not None and len(order) > 2:
-        name, advice = table.label(index), "To take the rows as evenly spaced, pass --time none."
-        is_date = table.holds_times(table.time_columns(index)[0]) or choice.time_format
-        times = (_times(table, index, choice) if is_date else table.numbers(index))[order]
-        if np.any(bad := np.isnan(times)):
-            line = table.where_is(order[bad.argmax()], index)
-            raise InputError(f"The time in {line} is missing, in the column {name}. {advice}")
-        rising = np.argsort(times, kind="stable")
-        if np.any(bad := np.diff(times[rising]) == 0):
-            line = table.where_is(order[rising][1:][bad.argmax()], index)
-            raise InputError(
-                f"The column {name} repeats a time in {line}. If the file holds several series, "
-                f"pick one with --where; else name a finer column with --time. {advice}"
-            )
-        order, steps = order[rising], clock.steps_of(times[rising])
-        if steps is not None:
-            absent = counted(int(steps[-1]) + 1 - len(steps), "step")
-            table.notes.append(
-                f"The rows are in the order of {name}, which shows {absent} missing."
-            )
-            return order, steps
-        table.notes.append(f"The rows are in the order of {name}, whose steps are uneven.")
-        return order, np.arange(len(order))
-    table.notes.append(
-        "No column of times is used, so the rows are taken as evenly spaced, first to last. To "
-        "have absent steps found, name one with --time."
-    )
-    # Rows that --where drops leave gaps, unless they belong to other, interleaved series.
-    stride = max(int(np.gcd.reduce(np.diff(order), initial=0)), 1)
-    return order, (order - order[0]) // stride

@@ -8,6 +8,7 @@ from typing import Any
 import duckdb
 import numpy as np
 
+from superstat.data.columns import counted
 from superstat.data.files.cells import Cells, Format
 from superstat.data.files.layout import (
     MISSING,
@@ -17,7 +18,6 @@ from superstat.data.files.layout import (
     find_layout,
     is_word,
 )
-from superstat.data.prepare import counted
 from superstat.errors import InputError
 
 _SAMPLE = 200
@@ -54,7 +54,7 @@ class Table:
             layout = Layout(cells.names, 0, 0, 0, [i for i in range(width) if cells.is_numeric[i]])
         self.names = list(layout.names or [""] * width)
         self.valued, self.head = layout.valued, cells.head()[:_SAMPLE]
-        [(self.length,)] = self.sql("SELECT count(*) FROM cells").fetchall()
+        self.length = cells.count()
 
     def _trim(self, wanted: str | None) -> Layout:
         """Leave only the rows of data in `cells`."""
@@ -218,6 +218,9 @@ class Table:
     def numbers(self, index: int) -> np.ndarray:
         return np.ma.filled(self._fetch(self._number(index)), np.nan)
 
+    def microseconds(self, index: int) -> np.ndarray:
+        return np.ma.filled(self._fetch(f"t{index}::DOUBLE"), np.nan)
+
     def texts(self, index: int) -> np.ndarray:
         """None where one is missing."""
         text = f"c{index}::VARCHAR"
@@ -232,8 +235,13 @@ class Table:
         return np.where(found == "", np.array(None), found)
 
     def where_is(self, row: int, index: int) -> str:
+        if self.cells.is_parquet:
+            return self.cells.where_is(int(row), "")
         query = f"SELECT place, c{index}::VARCHAR FROM cells ORDER BY place LIMIT 1 OFFSET ?"
         return self.cells.where_is(*self.sql(query, [int(row)]).fetchall()[0])
+
+    def _example(self, index: int) -> str:
+        return next((row[index] for row in self.head if row[index]), "")
 
     def _all_match(self, index: int, pattern: re.Pattern) -> bool:
         cells = [row[index] for row in self.head if row[index]]
@@ -268,7 +276,7 @@ class Table:
                     typed = self._number(i)
                     for code in codes:
                         typed = f"nullif({typed}, {code!r}::DOUBLE)"
-                elif self.holds_times(i) and not re.match(r"\d{4}-", str(self.texts(i)[0])):
+                elif self.holds_times(i) and not re.match(r"\d{4}-", self._example(i)):
                     raise InputError(f"--where needs the dates of {name!r} as year-month-day.")
                 parts.append(f"{typed} AS {quoted(name)}")
         try:

@@ -1,0 +1,139 @@
+"""`fit_groups`, and the running of any fit over many groups."""
+
+import uuid
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache, partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from superstat.analysis import workers as sharing
+from superstat.analysis.families import Family
+from superstat.analysis.fit import fit_prepared
+from superstat.analysis.groups import Groups, row_of, table_of
+from superstat.analysis.model import Programs
+from superstat.analysis.result import Fit
+from superstat.analysis.setting import Setting
+from superstat.data.columns import name_of
+from superstat.data.labelled import Labelled, split
+from superstat.data.parts import Parts, Rows
+from superstat.data.survey import Reading
+from superstat.errors import ConvergenceWarning, InputError
+from superstat.laws.local import LocalLaw
+from superstat.sampling.arguments import require_count
+from superstat.sampling.progress import Report, progress_bar
+
+Fitter = Callable[[Rows, Report], Any]
+
+
+def fit_groups(
+    values: Any,
+    by: Any = None,
+    local: str | LocalLaw | None = None,
+    xmin: float | None = None,
+    xmax: float | None = None,
+    resolution: float | str = "auto",
+    rounding: str = "auto",
+    dependence: bool | str = "auto",
+    cluster: Any = None,
+    censored: Any = None,
+    families: Sequence[str | Family] | None = None,
+    priors: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    *,
+    client: Any = None,
+    workers: int | None = None,
+    progress: bool | None = None,
+) -> Groups:
+    """`fit` for each group of values. One that cannot be fitted gets a row with the reason.
+
+    The other arguments are those of `fit`. The result does not depend on where the work is done.
+
+    Args:
+        values: A column, or a dict from labels to columns.
+        by: For a column, a label for each value, such as its station.
+        client: A `distributed.Client`, whose workers then do the fits.
+        workers: Without one, how many processes work, this one among them. By default, a long job
+            gets one for each core.
+        progress: Show a progress bar. The default shows one on long runs.
+    """
+    require_count("seed", seed, least=0, most=2**63 - 1)
+    setting = Setting.of(local, families, priors)
+    reading = setting.reading(xmin, xmax, resolution, rounding, dependence, cluster)
+    with jax.enable_x64(True):
+        setting.chosen_priors()  # A mistake in them is no fault of any one group.
+    fit_one = partial(_fit_group, uuid.uuid4(), setting, reading, rounding, int(seed))
+    labelled = split(values, by, censored, cluster)
+    return fit_each(fit_one, labelled, int(seed), client, workers, progress)
+
+
+@lru_cache(maxsize=4)
+def _programs_of(call: uuid.UUID) -> Programs:
+    """Each process traces a family once in a call."""
+    return Programs(for_many=True)
+
+
+def _fit_group(
+    call: uuid.UUID,
+    setting: Setting,
+    reading: Reading,
+    rounding: str,
+    seed: int,
+    rows: Rows,
+    report: Report,
+) -> Fit:
+    setting = replace(setting, programs=_programs_of(call))
+    prepared = setting.read(Parts([rows]), reading, rounding)
+    fit = fit_prepared(setting, prepared, rounding, seed, report)
+    # Its answers are then the same here as from another process.
+    alone = {k: (replace(m, programs=Programs()), x) for k, (m, x) in fit.posteriors.items()}
+    return replace(fit, posteriors=alone, name=name_of(rows.values))
+
+
+def _attempt(fit_one: Fitter, member: Rows | str) -> tuple[Any, dict[str, Any]]:
+    if isinstance(member, str):
+        return None, {"count": 0, "reason": member}
+    try:
+        result = fit_one(member, lambda *_: None)
+    except InputError as error:
+        return None, {"count": 0, "reason": str(error)}
+    except (ArithmeticError, ValueError, LookupError) as error:
+        return None, {"count": 0, "reason": f"The fit broke down: {error!r}."}
+    return result, row_of(result)
+
+
+def fit_each(
+    fit_one: Fitter,
+    labelled: Labelled,
+    seed: int,
+    client: Any,
+    workers: int | None,
+    progress: bool | None,
+) -> Groups:
+    if workers is not None:
+        require_count("workers", workers)
+    (labels, members, notes), task, done = labelled, partial(_attempt, fit_one), 0
+    with progress_bar("groups", progress) as report:
+
+        def advance(count: int) -> None:
+            nonlocal done
+            report("fitting", done := done + count, len(members))
+
+        if client is None:
+            outcomes = sharing.on_cores(task, members, workers, advance)
+        else:
+            outcomes = sharing.on_cluster(task, members, client, advance)
+    results = {k: one for k, (one, _) in zip(labels, outcomes, strict=True) if one is not None}
+    groups = Groups(results, table_of([row for _, row in outcomes], labels), notes, seed)
+    if not groups.converged:
+        doubted = labels[np.flatnonzero(~groups.table["converged"].fillna(True))]
+        warnings.warn(
+            f"{len(doubted):,} of these fits cannot be trusted, such as that of {doubted[0]!r}. "
+            "See the column `converged` of the table, and each fit's notes.",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
+    return groups

@@ -1,0 +1,91 @@
+"""The files that a command writes."""
+
+import os
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
+
+import typer
+
+import superstat as ss
+from superstat.errors import InputError
+
+
+def _output(text: str) -> Any:
+    return Annotated[Path | None, typer.Option(help=text, rich_help_panel="Files to write")]
+
+
+Out: Any = _output("The result, for ss.load (.nc).")
+Report: Any = _output("One page with the conclusion, plots and tables (.html).")
+Plot: Any = _output("The main figure (.pdf, .png or .svg).")
+Tables: Any = _output("A folder for the tables, as CSV and LaTeX.")
+
+_SUFFIXES = {"out": (".nc",), "report": (".html", ".htm"), "plot": (".png", ".pdf", ".svg")}
+# They do not change the result, and may name a user's folders or hosts.
+_NOT_REPEATED = ("out", "report", "plot", "tables", "scheduler", "workers", "as_json")
+
+
+class Outputs(NamedTuple):
+    out: Path | None
+    report: Path | None
+    plot: Path | None
+    tables: Path | None
+
+    def check(self, inputs: Sequence[Path] = ()) -> None:
+        """Find out before a long run that its result could not be kept."""
+        for option, path in self._asdict().items():
+            if path is None:
+                continue
+            suffixes = _SUFFIXES.get(option)
+            if suffixes and (path.suffix.lower() not in suffixes or path.is_dir()):
+                raise InputError(
+                    f"--{option} needs a name that ends in {' or '.join(suffixes)}, not {path}."
+                )
+            if not suffixes and (path.is_file() or path.suffix.lower() in (".csv", ".tex")):
+                raise InputError(f"--tables needs a folder, not the file {path}.")
+            folder = path if path.is_dir() else path.parent
+            if not (folder.is_dir() and os.access(folder, os.W_OK)):
+                raise InputError(
+                    f"--{option} {path}: the folder {folder} is missing or not writable."
+                )
+        if self.tables and inputs:
+            from superstat.report.contents import TABLE_NAMES
+
+            taken = {(self.tables / f"{name}.csv").resolve() for name in TABLE_NAMES}
+            if clashes := [path for path in inputs if path.resolve() in taken]:
+                raise InputError(
+                    f"--tables {self.tables} would overwrite {clashes[0]}. Name another."
+                )
+
+    def write(self, result: Any, context: typer.Context) -> None:
+        is_empty = hasattr(result, "failures") and result.estimates().empty
+        for path, write in [
+            (self.out, lambda path: ss.save(result, path)),
+            (self.tables, lambda path: ss.export(result, path)),
+            (None if is_empty else self.plot, result.plot),
+            (self.report, lambda path: result.report(path, command=_command(context))),
+        ]:
+            if path:
+                write(path)
+                typer.echo(f"Wrote {path}", err=True)
+        if is_empty and self.plot:
+            typer.echo(
+                f"No group has an estimate to plot, so {self.plot} is not written.", err=True
+            )
+
+
+def _command(context: typer.Context) -> str:
+    """As it could be typed in the folder of its files."""
+    words = ["superstat", str(context.info_name)]
+    for parameter in context.command.params:
+        value, flag = context.params[str(parameter.name)], parameter.opts[0]
+        if parameter.name in _NOT_REPEATED or value in (parameter.default, (), None):
+            continue
+        for each in value if isinstance(value, list | tuple) else [value]:
+            text = f"{each:.15g}" if isinstance(each, float) else str(each)
+            if not flag.startswith("-"):
+                words.append(Path(each).name)
+            else:
+                words += [flag] if each is True else [flag, text]
+    return shlex.join(words)

@@ -1,0 +1,228 @@
+"""The first pass over a column: checking it, counting it, and keeping the values within limits."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from superstat.data import order
+from superstat.data.columns import as_column, as_labels, counted, refuse, require_length
+from superstat.data.lattice import thinned
+from superstat.data.parts import Column, Parts, Rows
+from superstat.data.record import Support
+from superstat.errors import InputError
+
+FEWEST_VALUES = 10
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the user said of the values.
+
+    Attributes:
+        peak: Where ties matter; None where that is free.
+        check: Refuses any of a column's marked values that the local law cannot give.
+    """
+
+    support: Support
+    peak: float | None
+    xmin: float = -np.inf
+    xmax: float = np.inf
+    resolution: float | None = None
+    dependence: bool | None = None
+    check: Callable[[np.ndarray, np.ndarray], None] | None = None
+
+
+class Survey(NamedTuple):
+    given: int
+    missing: int
+    lengths: tuple[int, ...]  # Of the values kept, by part.
+    low: float
+    high: float
+    last_below: float  # The nearest values that xmin and xmax cut off.
+    first_above: float
+    sides: np.ndarray | None  # How many are censored from below, not at all, and from above.
+    clusters: np.ndarray | None  # Their labels, as they first appear.
+
+    @property
+    def count(self) -> int:
+        return sum(self.lengths)
+
+    @property
+    def offered(self) -> int:
+        return self.given - self.missing
+
+    def merged(self, other: "Survey") -> "Survey":
+        both: Any = self.clusters, other.clusters
+        return Survey(
+            self.given + other.given,
+            self.missing + other.missing,
+            self.lengths + other.lengths,
+            min(self.low, other.low),
+            max(self.high, other.high),
+            max(self.last_below, other.last_below),
+            min(self.first_above, other.first_above),
+            None if self.sides is None else self.sides + other.sides,
+            None if self.clusters is None else _distinct(np.concatenate(both, dtype=object)),
+        )
+
+
+def _distinct(labels: np.ndarray) -> np.ndarray:
+    import pandas as pd
+
+    return pd.unique(labels)
+
+
+def within(column: np.ndarray, xmin: float, xmax: float) -> np.ndarray:
+    """Where xmin ≤ value ≤ xmax. Float noise, as in 0.30000001, loses no value at a limit."""
+    sample = np.unique(thinned(column))
+    gaps = np.diff(sample[np.isfinite(sample)])
+    most = 0.01 * np.median(gaps) if len(gaps) else 0.0
+    below, above = (min(2e-7 * abs(limit), most) for limit in (xmin, xmax))
+    return (column >= xmin - below) & (column <= xmax + above)
+
+
+def _checked(reading: Reading, rows: Rows, place: str) -> tuple[Rows, np.ndarray]:
+    try:
+        column = as_column(rows.values)
+        kept = within(column, reading.xmin, reading.xmax)
+        if reading.check:
+            reading.check(column, kept)
+        return Rows(column, _sides(rows.sides, kept), _labels(rows.batches, kept)), kept
+    except InputError as error:
+        if not place:
+            raise
+        raise InputError(f"In {place}: {error}") from None
+
+
+def _sides(censored: Any, kept: np.ndarray) -> np.ndarray | None:
+    if censored is None:
+        return None
+    flags = np.asarray(censored)
+    is_boolean = flags.dtype == bool or (flags.dtype == object and bool in map(type, flags.flat))
+    column = as_column(flags * 1 if is_boolean else censored, "censored")
+    require_length(column, len(kept), "censored")
+    refuse(
+        column,
+        kept & ~np.isin(column, (-1, 0, 1)),
+        "censored must be True or 1 where the true value is at least the one given, −1 where it "
+        "is at most that, and else False or 0",
+        "none of these",
+        "For a limit of the instrument, pass censored=values >= limit.",
+        "censored",
+    )
+    return np.where(kept, column, 0).astype(np.int8)
+
+
+def _labels(cluster: Any, kept: np.ndarray) -> np.ndarray | None:
+    if cluster is None:
+        return None
+    import pandas as pd
+
+    labels = as_labels(cluster, len(kept), "cluster")
+    if np.any(unlabelled := kept & pd.isna(labels)):
+        raise InputError(
+            f"cluster[{unlabelled.argmax()}] is missing, but its value is not. Give it a label, "
+            "or mark the value as missing too."
+        )
+    return labels
+
+
+def _survey(reading: Reading, part: tuple[Rows, np.ndarray]) -> Survey:
+    (column, sides, labels, _), kept = part
+    values, others = (column, column[:0]) if kept.all() else (column[kept], column[~kept])
+    return Survey(
+        len(column),
+        int(np.isnan(others).sum()),
+        (len(values),),
+        values.min(initial=np.inf),
+        values.max(initial=-np.inf),
+        np.max(others, where=others < reading.xmin, initial=-np.inf),
+        np.min(others, where=others > reading.xmax, initial=np.inf),
+        None if sides is None else np.bincount(sides[kept] + 1, minlength=3),
+        None if labels is None else _distinct(labels[kept]),
+    )
+
+
+def _kept(count: int, clusters: Any, part: tuple[Rows, np.ndarray], first: int) -> Rows:
+    rows, kept = part
+    rows = rows if kept.all() else rows.take(kept)
+    if clusters is None:
+        batches = order.consecutive_batches(count, first, first + len(rows.values))
+    else:
+        batches = order.cluster_batches(clusters.get_indexer(rows.batches), len(clusters))
+    return rows._replace(batches=batches)
+
+
+def surveyed(parts: Parts, reading: Reading, notes: list[str]) -> tuple[Column, Survey]:
+    """The values to fit, in their batches."""
+    count = len(parts.items)
+    places = [f"part {i + 1} of {count}" * (count > 1) for i in range(count)]
+    checked = parts.mapped(partial(_checked, reading), places)
+    survey = checked.reduced(partial(_survey, reading), Survey.merged)
+    require_enough(survey, reading)
+    if survey.missing:
+        notes.append(f"{counted(survey.missing, 'missing value')} (NaN) left out.")
+    if survey.count < survey.offered:
+        notes.append(
+            f"{survey.count:,} of {survey.offered:,} values ({survey.count / survey.offered:.1%}) "
+            "lie within xmin and xmax. The fit and its probabilities are conditional on that."
+        )
+    if survey.sides is not None:
+        notes += _describe_censoring(survey.sides, reading)
+    clusters = None if survey.clusters is None else _clusters(survey.clusters)
+    column = Column(checked, survey.lengths)
+    return column.mapped(partial(_kept, survey.count, clusters), column.firsts.tolist()), survey
+
+
+def require_enough(survey: Survey, reading: Reading) -> None:
+    if not survey.given:
+        raise InputError("There is nothing to fit: the values are empty.")
+    if not survey.offered:
+        raise InputError(f"There is nothing to fit: all {survey.given:,} values are missing (NaN).")
+    if survey.count > 1 and survey.high - survey.low <= 1e-14 * abs(survey.low):
+        raise InputError(
+            f"There is nothing to fit: all {survey.count:,} values are {survey.low:.12g}, and a "
+            "law needs values that vary. Check that this is the right column."
+        )
+    if survey.count < FEWEST_VALUES:
+        cut = f" within xmin = {reading.xmin:g} and xmax = {reading.xmax:g}. Widen those limits"
+        raise InputError(
+            f"A fit needs at least {FEWEST_VALUES} values, but there are only {survey.count}"
+            f"{cut if survey.count < survey.offered else '. Gather or pool more'}."
+        )
+
+
+def _describe_censoring(counts: np.ndarray, reading: Reading) -> list[str]:
+    if counts[1] < FEWEST_VALUES:
+        raise InputError(
+            f"A fit needs at least {FEWEST_VALUES} values that are not censored, but there are "
+            f"{counts[1]}. In censored=, True marks a value as censored."
+        )
+    notes = []
+    for number, word, limit, cuts in [
+        (counts[2], "least", "xmax", reading.xmax < reading.support.high),
+        (counts[0], "most", "xmin", reading.xmin > reading.support.low),
+    ]:
+        if number and cuts:
+            raise InputError(
+                f"The truth behind a censored value may lie beyond {limit}, so the two cannot "
+                f"be used together. Leave {limit} out, and instead set the values beyond it to "
+                "that limit and mark them as censored too."
+            )
+        if number:
+            notes.append(f"{counted(number, 'censored value')}: the truth is at {word} as large.")
+    return notes
+
+
+def _clusters(labels: np.ndarray) -> Any:
+    import pandas as pd
+
+    if len(labels) < 3:
+        raise InputError(
+            f"cluster has {counted(len(labels), 'label')}, and errors need at least 3 "
+            "independent clusters; 20 or more are best. Use finer ones, or leave cluster out."
+        )
+    return pd.Index(labels, tupleize_cols=False)

@@ -1,0 +1,173 @@
+"""A `Fit` in a `Tree`. Its laws are stored by name and parameters, never as code."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+
+from superstat.analysis.families import MIXTURES, RIVALS, Family, Peak, Scales
+from superstat.analysis.model import Model, Programs
+from superstat.analysis.result import Fit
+from superstat.data.bins import Axis
+from superstat.data.lattice import Lattice
+from superstat.data.record import Group, Record, Support
+from superstat.data.recording import Recording
+from superstat.errors import InputError
+from superstat.laws import local as laws
+from superstat.report.stored_runs import get_runs, put_runs
+from superstat.report.tree import Tree
+
+_VERDICTS = ("has_mixing", "light_tails", "dependent", "effective_count", "likelihood_error")
+_FACTS = (*_VERDICTS, "notes", "seed", "name")
+_RECORD_FACTS = ("xmin", "xmax", "centre", "spread", "offered", "rounding")
+_OWN_FAMILIES = MIXTURES | RIVALS
+# The arguments that make each law.
+_OWN_LAWS = {
+    "Exponential": (),
+    "Gamma": ("shape",),
+    "Gaussian": ("loc", "mass", "dim"),
+    "LogNormal": ("mu",),
+    "Maxwell": ("dim", "mass"),
+    "Pareto": ("minimum",),
+    "Poisson": (),
+    "Uniform": (),
+    "Weibull": ("shape",),
+}
+
+
+@dataclass(frozen=True)
+class Code:
+    """What the user gave back to `load`, and the programs that the loaded fits share."""
+
+    local: laws.LocalLaw | None = None
+    families: Sequence[Family] = ()
+    programs: Programs = field(default_factory=Programs)
+
+
+def _put_record(tree: Tree, record: Record) -> None:
+    tree.put_facts(
+        **{name: getattr(record, name) for name in (*_RECORD_FACTS, "hole")},
+        support=record.support._asdict(),
+        axis=record.axis._asdict(),
+        recordings=[
+            {"lattice": one.lattice and one.lattice._asdict(), "digits": one.digits}
+            for one in record.recordings
+        ],
+        groups=[
+            {"source": one.source, "is_rounded": one.is_rounded, "side": one.side}
+            for one in record.groups
+        ],
+    )
+    tree.put_arrays(cuts=record.cuts)
+    for i, group in enumerate(record.groups):
+        arrays = {f"{name}_{i}": getattr(group, name) for name in ("nodes", "weights", "gaps")}
+        tree.put_arrays(**arrays)
+
+
+def _get_record(tree: Tree) -> Record:
+    facts, arrays = tree.facts(), tree.arrays()
+    return Record(
+        groups=tuple(
+            Group(**{name: arrays[f"{name}_{i}"] for name in ("nodes", "weights", "gaps")}, **one)
+            for i, one in enumerate(facts["groups"])
+        ),
+        recordings=tuple(
+            Recording(one["lattice"] and Lattice(**one["lattice"]), one["digits"])
+            for one in facts["recordings"]
+        ),
+        support=Support(**facts["support"]),
+        axis=Axis(**facts["axis"]),
+        cuts=arrays["cuts"],
+        hole=facts["hole"] and tuple(facts["hole"]),
+        **{name: facts[name] for name in _RECORD_FACTS},
+    )
+
+
+def _describe_law(local: Any) -> dict[str, Any]:
+    name = type(local).__name__
+    if name in _OWN_LAWS and type(local) is getattr(laws, name):
+        return {"name": name, "arguments": {key: getattr(local, key) for key in _OWN_LAWS[name]}}
+    return {"name": str(local), "arguments": None}
+
+
+def _probe(model: Model, positions: np.ndarray, record: Record) -> np.ndarray:
+    """Log densities at the first draw, by which a user's code is known again."""
+    nodes = record.nodes[np.linspace(1, len(record.nodes) - 1, 5).astype(int)]
+    with jax.enable_x64(True):
+        return model.evaluate(positions[0, :1], nodes)[0][0, 0]
+
+
+def put_fit(tree: Tree, fit: Fit) -> None:
+    law, models = _describe_law(fit.local), dict(fit.absent)
+    for name, (model, positions) in fit.posteriors.items():
+        is_own = name in _OWN_FAMILIES and law["arguments"] is not None
+        models[name] = {
+            "scales": model.scales._asdict(),
+            "peak": model.peak._asdict(),
+            "free_loc": model.free_loc,
+            "probe": None if is_own else _probe(model, positions, fit.record),
+        }
+    tree.put_facts(**{name: getattr(fit, name) for name in _FACTS}, local=law, models=models)
+    put_runs(tree / "families", fit.draws)
+    _put_record(tree / "record", fit.record)
+    (tree / "ranking").put_table(fit.ranking)
+    (tree / "tail_check").put_table(fit.tail_check)
+    # Priors are code too, so the one table that needs them is made now.
+    has_own_priors = "chi2" in fit.posteriors and fit.posteriors["chi2"][0].chosen
+    if has_own_priors or "q_by_threshold" in vars(fit):
+        (tree / "q_by_threshold").put_table(fit.q_by_threshold)
+
+
+def _get_law(described: dict[str, Any], code: Code) -> Any:
+    name, arguments = described["name"], described["arguments"]
+    if arguments is None or name not in _OWN_LAWS:
+        return code.local or name
+    return getattr(laws, name)(**arguments)
+
+
+def get_fit(tree: Tree, code: Code) -> Fit:
+    facts, draws, record = tree.facts(), get_runs(tree / "families"), _get_record(tree / "record")
+    local, posteriors, absent = _get_law(facts["local"], code), {}, {}
+    families = {family.name: family for family in code.families} | _OWN_FAMILIES
+    for name in draws:
+        stored = facts["models"][name]
+        if isinstance(local, str) or name not in families:
+            absent[name] = stored
+            continue
+        model = Model(
+            family=families[name],
+            local=local,
+            scales=Scales(**stored["scales"]),
+            free_loc=stored["free_loc"],
+            peak=Peak(**stored["peak"]),
+            chosen={},
+            direct=True,
+            programs=code.programs,
+        )
+        with jax.enable_x64(True):
+            is_same = set(model.names) <= set(draws[name])
+        if is_same:
+            posteriors[name] = model, np.stack([draws[name][k] for k in model.names], axis=-1)
+        if is_same and stored["probe"] is not None:
+            found = _probe(*posteriors[name], record)
+            is_same = np.allclose(found, stored["probe"], rtol=1e-6, atol=1e-6, equal_nan=True)
+        if not is_same:
+            raise InputError(
+                f"With the local law or the family that was given, {name!r} is not the law that "
+                "was fitted. Give those of the original call, or leave them out."
+            )
+    fit = Fit(
+        draws=draws,
+        ranking=(tree / "ranking").table(),
+        tail_check=(tree / "tail_check").table(),
+        local=local,
+        record=record,
+        posteriors=posteriors,
+        absent=absent,
+        **{name: facts[name] for name in _FACTS},
+    )
+    if "q_by_threshold" in tree:
+        vars(fit)["q_by_threshold"] = (tree / "q_by_threshold").table()
+    return fit

@@ -1,0 +1,144 @@
+"""Tables as text cells, CSV and LaTeX. A user's names stay text in each."""
+
+import re
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from superstat.errors import InputError
+from superstat.presentable import Presentable
+from superstat.report.files import replacing
+from superstat.sampling.text import to_error
+
+_MOST_LATEX_ROWS = 2000
+_COUNTS = ("observed", "expected")
+# What a spreadsheet would take for the start of a formula.
+_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")
+_LATEX = str.maketrans(
+    {char: rf"\{char}" for char in "&%$#_{}"}
+    | {char: f"{{{char}}}" for char in "[]*-`"}  # After \\ or each other, these are syntax.
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", '"': "{''}"}
+    | {"β": r"$\beta$", "χ": r"$\chi$", "μ": r"$\mu$", "−": "$-$", "≥": r"$\geq$", "≤": r"$\leq$"}
+    | dict.fromkeys(map(chr, range(32)), " ")
+)
+
+
+class Cells(NamedTuple):
+    names: list[str]
+    rows: list[tuple[str, ...]]
+    is_numeric: list[bool]
+
+
+def _flat(table: pd.DataFrame) -> pd.DataFrame:
+    """With its index as columns, unless that only counts the rows."""
+    counts_rows = table.index.name is None and table.index.equals(pd.RangeIndex(len(table)))
+    return table.reset_index(drop=counts_rows, allow_duplicates=True)
+
+
+def _cell(value: Any, error: float) -> str:
+    if isinstance(value, bool | np.bool_):
+        return "yes" if value else "no"
+    if pd.api.types.is_scalar(value) and pd.isna(value):
+        return ""
+    if isinstance(value, Integral) or not isinstance(value, Real):
+        return str(value)
+    number = float(value)
+    if 0 < error < np.inf and number:
+        return to_error(number, min(error, abs(number)))
+    return f"{number:.0f}" if 1e3 <= abs(number) < 1e9 else f"{number:.4g}"
+
+
+def as_cells(table: pd.DataFrame) -> Cells:
+    """Estimates get the digits that their intervals justify. Labels keep all of theirs."""
+    flat = _flat(table)
+    labels = len(flat.columns) - len(table.columns)
+    columns, is_numeric = [], []
+    for i, (name, column) in enumerate(flat.items()):
+        stem, errors = re.sub("_?(median|lower|upper)$", "", str(name)), np.zeros(len(flat))
+        ends = [f"{stem}_{end}".lstrip("_") for end in ("lower", "upper")]
+        is_numeric.append(i >= labels and column.dtype.kind in "iuf")
+        if is_numeric[-1] and set(ends) <= set(table) and not set(_COUNTS) <= set(table):
+            errors = (table[ends[1]] - table[ends[0]]).to_numpy(float, na_value=np.nan) / 2
+        if i < labels and column.dtype.kind == "f":
+            column = column.map("{:.15g}".format)
+        columns.append(list(map(_cell, column, errors)))
+    return Cells(list(map(str, flat.columns)), list(zip(*columns, strict=True)), is_numeric)
+
+
+def as_text(table: pd.DataFrame) -> str:
+    names, rows, _ = as_cells(table)
+    return pd.DataFrame(rows, columns=names).to_string(index=False)
+
+
+def _latex_number(text: str) -> str:
+    text = re.sub(r"e([-+]\d+)", lambda power: rf"\times 10^{{{int(power[1])}}}", text)
+    return "${}$".format(text.replace("inf", r"\infty")) if text else ""
+
+
+def as_latex(table: pd.DataFrame) -> str:
+    """A tabular that needs no package."""
+    names, rows, is_numeric = as_cells(table)
+
+    def line(cells: Any, numeric: Any) -> str:
+        texts = (
+            _latex_number(cell) if is_number else cell.translate(_LATEX)
+            for cell, is_number in zip(cells, numeric, strict=True)
+        )
+        return " & ".join(texts) + r" \\"
+
+    alignment = "".join("r" if is_number else "l" for is_number in is_numeric)
+    lines = [
+        rf"\begin{{tabular}}{{{alignment}}}",
+        r"\hline",
+        line(names, [False] * len(names)),
+        r"\hline",
+        *(line(row, is_numeric) for row in rows),
+        r"\hline",
+        r"\end{tabular}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _no_formula(cell: Any) -> Any:
+    is_formula = isinstance(cell, str) and _FORMULA.match(cell)
+    return f"'{cell}" if is_formula and not re.fullmatch(r"-\d+(\.\d+)?", cell) else cell
+
+
+def _write(table: pd.DataFrame, path: Path) -> None:
+    with replacing(path) as draft:
+        if path.suffix.lower() == ".tex":
+            draft.write_text(as_latex(table), "utf-8")
+            return
+        flat = _flat(table).apply(lambda c: c if c.dtype.kind in "biufmM" else c.map(_no_formula))
+        # Excel takes a file for UTF-8 only if it has a byte-order mark.
+        options = {"index": False, "encoding": "utf-8-sig", "lineterminator": "\r\n"}
+        flat.rename(columns=_no_formula).to_csv(draft, **options)
+
+
+def export(what: Any, path: str | Path) -> list[Path]:
+    """Write a table to a .csv or .tex file, or a result's tables to a folder in both forms.
+
+    CSV keeps every digit, and LaTeX those that matter. In a folder, a table of more than 2,000 rows
+    gets no LaTeX. The result lists the files.
+    """
+    path = Path(path).expanduser()
+    is_file = path.suffix.lower() in (".csv", ".tex")
+    if isinstance(what, pd.DataFrame) and is_file:
+        _write(what, path)
+        return [path]
+    if not isinstance(what, Presentable) or is_file:
+        raise InputError(
+            "export takes a table and a name that ends in .csv or .tex, or a result and a folder. "
+            f"It got a {type(what).__name__} and {path}. A result's tables are in its .tables()."
+        )
+    tables, written = what.tables(), []
+    path.mkdir(parents=True, exist_ok=True)
+    for name, table in tables.items():
+        for suffix in (".csv", ".tex")[: 1 + (len(table) <= _MOST_LATEX_ROWS)]:
+            written.append(path / f"{name}{suffix}")
+            _write(table, written[-1])
+    return written
