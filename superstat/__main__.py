@@ -1,3 +1,3 @@
-from superstat.cli import app
+from superstat.cli import main
 
-app(prog_name="superstat")
+main()

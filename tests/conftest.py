@@ -7,6 +7,8 @@ import pytest
 from superstat.laws.numerics import compiling
 from superstat.mcmc import driver
 
+gc.set_threshold(200_000)  # As on the command line, and for the same reason.
+
 MAPS = Path("/proc/self/maps")
 
 

@@ -11,6 +11,7 @@ from fits import waits
 from support import ROOT
 from typer.testing import CliRunner
 
+import superstat as ss
 from superstat.cli import app
 
 DATA = ROOT.parent / "shared/data"
@@ -31,6 +32,41 @@ def test_a_mistake_gets_a_message_in_the_terms_of_the_command(run, tmp_path):
     assert (result.exit_code, result.stdout) == (2, "")
     assert "set --xmin" in result.stderr
     assert "--local gaussian" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--report", "page.csv"], "ends in .html"),
+        (["--out", "none/fit.nc"], "missing or not writable"),
+        (["--tables", "."], "would overwrite"),
+        (["--return-level", "0.01"], "give 100"),
+        (["--side", "left"], "upper, lower or both"),
+        (["--by", "site"], "no column 'site' for --by"),
+    ],
+)
+def test_an_option_that_cannot_work_stops_the_run(run, options, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.savetxt("ranking.csv", waits(50))
+    result = run("fit", "ranking.csv", *EXPONENTIAL, *options)
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert message in result.stderr
+
+
+def test_one_command_gives_an_answer_on_one_screen_and_all_the_files(run, tmp_path):
+    np.savetxt(path := tmp_path / "waits.txt", waits(90), header="<i>wait")
+    files = {"out": "fit.nc", "report": "fit.html", "plot": "fit.svg", "tables": "tables"}
+    options = [f"--{option}={tmp_path / name}" for option, name in files.items()]
+    lines = run("fit", path, *EXPONENTIAL, *options, "--exceedance", 3).stdout.splitlines()
+    assert len(lines) <= 24
+    assert max(map(len, lines)) <= 100
+    fit, page = ss.load(tmp_path / "fit.nc"), (tmp_path / "fit.html").read_text("utf-8")
+    assert float(lines[-1].split()[2]) == pytest.approx(fit.exceedance(3)["median"].item(), 0.05)
+    assert (fit.name, fit.notes[0]) == ("<i>wait", "90 rows read, 0 with no value.")
+    assert "superstat fit waits.txt --local exponential --families chi2 --exceedance 3<" in page
+    assert str(tmp_path) not in page
+    assert (tmp_path / "fit.svg").exists()
+    assert (tmp_path / "tables/estimates.tex").exists()
 
 
 @pytest.mark.slow

@@ -175,3 +175,30 @@ def test_waiting_times_come_from_times_in_any_order_and_zone(read):
         content = "date,time,mag\n" + lines("{x},5", stamps)
         for column in (None, "time"):
             assert read(content, column=column, waiting_times=True).values.tolist() == [7] * 8
+
+
+def test_a_total_without_a_label_is_not_taken_for_a_value(read):
+    with pytest.raises(InputError, match="line 42, is the sum"):
+        read(CLEAN + f",{WAITS.sum():.2f}\n")
+    assert len(read(CLEAN + f",{WAITS.sum():.2f}\n", missing=["none"]).values) == 41
+
+
+def test_each_group_has_its_own_differences_and_its_own_faults(read):
+    rows = [(day, site, site * day**2) for day in (1, 2, 3, 4, 6, 7) for site in (10, 2)]
+    rows += [(1, 3, 5), (1, 3, 6), (8, "", 1)]
+    text = "date,site,wait\n" + "".join("2020-06-0{},{},{}\n".format(*row) for row in rows)
+    found = read(text, by="site", diff=1)
+    labels, (two, three, ten), _ = found.values
+    assert (labels.name, list(labels)) == ("site", [2, 3, 10])
+    assert (two.values.tolist(), ten.values.tolist()) == ([6, 10, 14, 26], [30, 50, 70, 130])
+    assert "repeats a time in line 15" in three
+    assert "1 left out with no label" in found.notes[0]
+    waits = read(text, column="date", by="site", waiting_times=True, unit="days").values
+    assert waits.members[0].values.tolist() == [1, 1, 1, 2, 1]
+
+
+def test_a_file_too_large_to_hold_is_refused_at_once(read, tmp_path):
+    with (tmp_path / "data.csv").open("wb") as file:
+        file.truncate(2**31 + 2**20)
+    with pytest.raises(InputError, match="up to 2,048 MiB. Convert it to Parquet"):
+        read(None)

@@ -1,9 +1,36 @@
+import json
+from dataclasses import replace
+
+import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
+from fits import waits
+from numpyro import distributions as dist
 from support import ROOT, made_up_draws
 
 import superstat as ss
+from superstat.report.tree import Tree
+
+DATA = ROOT / "tests/data"
+ANSWERS = {
+    "fit": lambda fit: fit.exceedance([10, 100])["median"],
+    "series": lambda series: series.exceedance(10, steps=3)["probability"],
+    "groups": lambda groups: groups["south"].exceedance([10, 100])["median"],
+    "mixing": lambda mixing: mixing.peaks["beta"],
+    "kurtosis": lambda kurtosis: [kurtosis.T],
+    "comparison": lambda comparison: comparison.table["exact"].dropna()[:3],
+}
+
+
+@pytest.fixture
+def again(tmp_path):
+    def again(result, **code):
+        ss.save(result, tmp_path / "result.nc")
+        return ss.load(tmp_path / "result.nc", **code)
+
+    return again
 
 
 @pytest.fixture
@@ -33,6 +60,93 @@ def test_a_file_of_format_1_opens():
         3.5 * np.log(beta) + np.log(u) - (5 + u) * beta + np.log(5**2.5 / (0.75 * np.pi**0.5))
     )
     np.testing.assert_allclose(loaded.stats["log_density"], log_density)
+
+
+@pytest.mark.parametrize("kind", ANSWERS)
+def test_each_kind_of_format_1_answers_as_it_did_and_can_be_saved_again(kind, again):
+    loaded = ss.load(DATA / f"{kind}_format_1.nc")
+    expected = json.loads((DATA / "answers_format_1.json").read_text())[kind]
+    for result in (loaded, again(loaded)):
+        np.testing.assert_allclose(ANSWERS[kind](result), expected, rtol=1e-5)
+        assert (repr(result), result.versions["jax"]) == (repr(loaded), "0.10.2")
+
+
+def test_the_best_family_lies_where_arviz_looks():
+    tree = xr.load_datatree(DATA / "fit_format_1.nc", engine="h5netcdf")
+    q = ss.load(DATA / "fit_format_1.nc")["chi2"]["q"]
+    np.testing.assert_array_equal(tree["posterior/q"].transpose("chain", "draw"), q)
+    assert {"diverging", "lp"} <= set(tree["sample_stats"])
+    assert list(tree["ranking/family"].values) == ["chi2", "unmixed"]
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.date_range("2020-03-28", periods=3, tz="Europe/Berlin", name="a/b"),
+        pd.to_timedelta([1, 2, None], unit="ms"),
+        pd.period_range("2020", periods=3, freq="M"),
+        pd.Index(["NA", "", "β\0\n"], name="row"),
+        pd.Index([1, "1", (2, "b")], tupleize_cols=False),
+        pd.Index([True, False, True], name="x"),
+        pd.MultiIndex.from_tuples([("a", 1), ("a", 2), ("b", 1)], names=[None, "x"]),
+    ],
+    ids=lambda index: str(index.dtype),
+)
+def test_a_table_keeps_its_labels_and_types(index, tmp_path):
+    flags = pd.array([True, None, False], "boolean")
+    table = pd.DataFrame({"x": [1.5, np.nan, np.inf], "flag": flags, "=y": ["a", None, ""]}, index)
+    Tree(nodes := {}).put_table(table)
+    Tree(nodes).write(tmp_path / "table.nc")
+    pd.testing.assert_frame_equal(Tree.read(tmp_path / "table.nc").table(), table, check_freq=False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("local", "values", "options"),
+    [
+        ("gaussian", np.round(np.random.default_rng(0).standard_t(4, 900), 1), {"xmax": 5}),
+        (ss.local.Weibull(2), waits(300) ** 0.5 * 1e-9, {"censored": np.arange(300) < 9}),
+        ("exponential", waits(300), {"priors": {"n": dist.Uniform(2, 3)}}),
+    ],
+    ids=["signed", "censored", "priors"],
+)
+def test_a_loaded_fit_is_the_fit(local, values, options, again):
+    fit = ss.fit(pd.Series(values, name="x/y"), local, families=["chi2", "stretched"], **options)
+    loaded = again(fit)
+    assert (loaded.to_dict(), loaded.name) == (fit.to_dict(), "x/y")
+    for question in [
+        lambda one: one.exceedance(np.quantile(values, [0.3, 0.99]), families=list(fit)),
+        lambda one: one.return_level(500),
+        lambda one: one.curves("chi2")["density"],
+        lambda one: one.q_by_threshold.iloc[:, :2],
+    ]:
+        pd.testing.assert_frame_equal(question(loaded), question(fit), rtol=1e-5, atol=0)
+    if "priors" in options:
+        pd.testing.assert_frame_equal(loaded.q_by_threshold, fit.q_by_threshold)
+
+
+@pytest.mark.slow
+def test_a_family_of_the_users_needs_its_code_again_and_no_other(again, tmp_path):
+    own = ss.Family("a/b", lambda rate: dist.Gamma(3.0, rate), {"rate": dist.LogNormal(0, 2)})
+    fit = ss.fit(waits(300), "exponential", families=[own, "unmixed"])
+    bare = again(fit)
+    assert repr(bare) == repr(fit)
+    bare.report(tmp_path / "bare.html")
+    with pytest.raises(ss.InputError, match=r"ss.load\(path, families="):
+        bare.exceedance(5)
+    pd.testing.assert_frame_equal(again(bare, families=[own]).exceedance(5), fit.exceedance(5))
+    with pytest.raises(ss.InputError, match="not the law that was fitted"):
+        again(fit, families=[replace(own, mixing=lambda rate: dist.Gamma(3.1, rate))])
+
+
+@pytest.mark.slow
+def test_a_potential_needs_its_code_again(again):
+    local = ss.local.Boltzmann(lambda u: jnp.square(u) / 2)
+    fit = ss.fit(np.random.default_rng(0).normal(size=50), local, families=["unmixed"])
+    assert repr(again(fit)) == repr(fit)
+    with pytest.raises(ss.InputError, match=r"ss.load\(path, local="):
+        again(fit).exceedance(1)
+    pd.testing.assert_frame_equal(again(fit, local=local).exceedance(1), fit.exceedance(1))
 
 
 def test_a_failed_save_leaves_the_old_file(draws, tmp_path, monkeypatch):

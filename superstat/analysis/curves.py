@@ -33,7 +33,9 @@ class Scale(NamedTuple):
         above = nodes > record.centre
         least = np.quantile(nodes[above], 0.02, weights=counts[above], method="inverted_cdf")
         unit = max(least - record.centre, 1e-3 * record.spread)
-        return cls(record.centre, unit, max(low, min(least, record.centre + unit)), high)
+        shows_all = low == record.centre or record.support.is_discrete
+        # The least of continuous values lie decades below the rest, and show nothing.
+        return cls(record.centre, unit, low if shows_all else least, high)
 
     def points(self, count: int, margin: float = 0.0) -> np.ndarray:
         low, high = np.arcsinh((np.array([self.low, self.high]) - self.centre) / self.unit)

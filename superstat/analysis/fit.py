@@ -12,7 +12,7 @@ from superstat.analysis import tail_check
 from superstat.analysis.families import UNMIXED, Family
 from superstat.analysis.fitted import Fitted, fit_families
 from superstat.analysis.local_laws import support_of
-from superstat.analysis.mode import Mode, NoStart, find_mode
+from superstat.analysis.mode import Mode, NoStart, mode_beside
 from superstat.analysis.posterior import begin_compiling, evenly
 from superstat.analysis.ranking import Ranking, rank
 from superstat.analysis.result import Fit
@@ -157,9 +157,9 @@ def fit_prepared(
 def _unmixed_mode(modes: Mapping[str, Mode], record: Record) -> Mode | None:
     if UNMIXED.name in modes:
         return modes[UNMIXED.name]
-    any_model = next(iter(modes.values())).likelihood.model
+    best = max(modes.values(), key=lambda mode: mode.log_likelihood)
     try:
-        return find_mode(replace(any_model, family=UNMIXED, chosen={}), record)
+        return mode_beside(best, replace(best.likelihood.model, family=UNMIXED, chosen={}), record)
     except NoStart:
         return None
 

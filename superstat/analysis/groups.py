@@ -174,6 +174,8 @@ class Groups(Mapping[Hashable, Any], Presentable):
                 columns[name] = ["yes" if flag else "no" for flag in table[name]]
             if self.converged:
                 del columns["converged"]
+            if columns.get("chi2_adequate") == columns["adequate"]:
+                del columns["chi2_adequate"]
             lines += ["", pd.DataFrame(columns, list(map(_printable, table.index))).to_string()]
         if len(self) > len(table):
             lines.append(f"... and {len(self) - len(table):,} more in the full table")

@@ -2,6 +2,7 @@
 
 import uuid
 import warnings
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -26,7 +27,7 @@ from superstat.laws.local import LocalLaw
 from superstat.sampling.arguments import require_count
 from superstat.sampling.progress import Report, progress_bar
 
-Fitter = Callable[[Rows, Report], Any]
+Fitter = Callable[[Rows, int, Report], Any]  # The number is the seed.
 
 
 def fit_groups(
@@ -65,7 +66,7 @@ def fit_groups(
     reading = setting.reading(xmin, xmax, resolution, rounding, dependence, cluster)
     with jax.enable_x64(True):
         setting.chosen_priors()  # A mistake in them is no fault of any one group.
-    fit_one = partial(_fit_group, uuid.uuid4(), setting, reading, rounding, int(seed))
+    fit_one = partial(_fit_group, uuid.uuid4(), setting, reading, rounding)
     labelled = split(values, by, censored, cluster)
     return fit_each(fit_one, labelled, int(seed), client, workers, progress)
 
@@ -81,8 +82,8 @@ def _fit_group(
     setting: Setting,
     reading: Reading,
     rounding: str,
-    seed: int,
     rows: Rows,
+    seed: int,
     report: Report,
 ) -> Fit:
     setting = replace(setting, programs=_programs_of(call))
@@ -93,11 +94,12 @@ def _fit_group(
     return replace(fit, posteriors=alone, name=name_of(rows.values))
 
 
-def _attempt(fit_one: Fitter, member: Rows | str) -> tuple[Any, dict[str, Any]]:
+def _attempt(fit_one: Fitter, job: tuple[Rows | str, int]) -> tuple[Any, dict[str, Any]]:
+    member, seed = job
     if isinstance(member, str):
         return None, {"count": 0, "reason": member}
     try:
-        result = fit_one(member, lambda *_: None)
+        result = fit_one(member, seed, lambda *_: None)
     except InputError as error:
         return None, {"count": 0, "reason": str(error)}
     except (ArithmeticError, ValueError, LookupError) as error:
@@ -116,6 +118,9 @@ def fit_each(
     if workers is not None:
         require_count("workers", workers)
     (labels, members, notes), task, done = labelled, partial(_attempt, fit_one), 0
+    # With one seed for all, their Monte Carlo errors would not average out.
+    seeds = [seed ^ zlib.crc32(ascii(str(label)).encode()) << 31 for label in labels]
+    jobs = list(zip(members, seeds, strict=True))
     with progress_bar("groups", progress) as report:
 
         def advance(count: int) -> None:
@@ -123,9 +128,9 @@ def fit_each(
             report("fitting", done := done + count, len(members))
 
         if client is None:
-            outcomes = sharing.on_cores(task, members, workers, advance)
+            outcomes = sharing.on_cores(task, jobs, workers, advance)
         else:
-            outcomes = sharing.on_cluster(task, members, client, advance)
+            outcomes = sharing.on_cluster(task, jobs, client, advance)
     results = {k: one for k, (one, _) in zip(labels, outcomes, strict=True) if one is not None}
     groups = Groups(results, table_of([row for _, row in outcomes], labels), notes, seed)
     if not groups.converged:

@@ -1,12 +1,13 @@
 """The posterior's mode and its curvature, by Newton's method in a trust region."""
 
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import optimize
 
-from superstat.analysis.likelihood import Likelihood, shortened
+from superstat.analysis.likelihood import Likelihood, on_all_nodes, shortened
 from superstat.analysis.model import LANES, Model
 from superstat.data.record import Record
 
@@ -53,6 +54,22 @@ def find_mode(model: Model, record: Record, start: np.ndarray | None = None) -> 
         else:  # The climb went on where the old points no longer held.
             reach = min(reach, float(np.linalg.norm(found - position))) / 4
     return Mode(position, factor, float(likelihood(position[None])[0, 0]), likelihood)
+
+
+def mode_beside(mode: Mode, model: Model, record: Record) -> Mode:
+    """A quick search on the points of another family's `mode`.
+
+    It is exact where the two fit about as well, and only then does their difference matter.
+    """
+    table, rule = mode.likelihood.table, replace(mode.likelihood.rule, model=model)
+    start, step = np.zeros(model.size), record.count**-0.5
+    position, factor = _climb(Likelihood(model, table, rule), start, step, _REACH)
+    if not np.linalg.norm(position) < _REACH:
+        return find_mode(model, record)
+    likelihood = on_all_nodes(model, position, record)
+    if not (height := float(likelihood(position[None])[0, 0])) > -1e290:
+        return find_mode(model, record)
+    return Mode(position, factor, height, likelihood)
 
 
 def _climb(

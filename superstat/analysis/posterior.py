@@ -131,8 +131,11 @@ def _at_once(
 
     for run in independence.growing_runs(density, likelihood.model.size, rng):
         posterior = finish(run)
-        if posterior.draws.converged and posterior.draws.effective_draws >= EFFECTIVE_DRAWS:
-            draws = posterior.draws.with_facts(sampler="metropolis", settings=independence.SETTINGS)
+        # All parameters move together here, so what is derived from them mixes as well as they do.
+        derived = tuple(name for name in posterior.draws if name not in likelihood.model.names)
+        facts = {"sampler": "metropolis", "settings": independence.SETTINGS, "unjudged": derived}
+        draws = replace(posterior.draws, **facts)  # type: ignore[arg-type]
+        if draws.converged and draws.effective_draws >= EFFECTIVE_DRAWS:
             return replace(posterior, draws=draws)
     return None
 

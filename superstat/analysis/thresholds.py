@@ -23,11 +23,17 @@ def q_by_threshold(model: Model, record: Record, is_dependent: bool, seed: int) 
     """
     import pandas as pd
 
-    parts = {0.0 if record.support.start is None else max(record.xmin, record.support.low): record}
+    lowest = np.array(
+        [0.0 if record.support.start is None else max(record.xmin, record.support.low)]
+    )
+    if record.support.start is not None:
+        # The first row is of all the values, which lie beyond the lattice point below them.
+        lowest = record.recordings[0].beside(lowest, -1, strictly=True)
+    parts = {float(lowest[0]): record}
     for ladder in ladders(record, is_dependent)[:1]:
         for cut, threshold in zip(ladder.cuts, ladder.thresholds, strict=True):
             if record.support.start is not None:
-                parts[threshold] = record.outside(None, cut)
+                parts.setdefault(threshold, record.outside(None, cut))
             elif cut > record.centre + record.spread / 4:
                 below = record.cuts[record.cuts < record.centre]
                 mirror = (

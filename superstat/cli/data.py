@@ -194,8 +194,10 @@ def _run(files: list[Path], options: dict[str, Any], analyse: Callable) -> None:
             for question in _QUESTIONS
             if options.get(question)
         }
-        _show(result, risks, data.rows, options["as_json"])
-        outputs.write(result, options["context"])
+        try:
+            _show(result, risks, data.rows, options["as_json"])
+        finally:
+            outputs.write(result, options["context"])
         if not len(result):
             raise InputError("No group could be fitted.")
     raise typer.Exit(0 if result.converged else 1)

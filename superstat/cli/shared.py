@@ -18,6 +18,8 @@ Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 def plain_errors() -> Iterator[None]:
     try:
         yield
+    except BrokenPipeError:
+        raise  # Typer ends quietly where a reader such as head has had enough.
     except (InputError, OSError) as error:
         typer.echo(f"Error: {error}", err=True)
         raise typer.Exit(2) from None

@@ -72,8 +72,12 @@ def refuse(
         )
 
 
+def is_table(values: Any) -> bool:
+    return hasattr(values, "columns") and getattr(values, "ndim", 2) != 1
+
+
 def _one_dimensional(values: Any, name: str) -> np.ndarray:
-    if hasattr(values, "columns"):
+    if is_table(values):
         names = list(values.columns)
         raise InputError(
             f"{name} must be one column, but this is a table with the columns {names[:12]}. "

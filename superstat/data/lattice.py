@@ -43,8 +43,11 @@ def thinned_places(count: int, size: int = _SAMPLE) -> np.ndarray:
     return ((np.arange(size) + np.arange(size) * 0.6180339887 % 1) * (count / size)).astype(np.intp)
 
 
-def find_lattice(values: np.ndarray, strays: bool = True) -> Lattice | None:
-    """The coarsest lattice of finite `values`. With `strays`, 3% of them may lie off it."""
+def find_lattice(values: np.ndarray, strays: bool = True, least: float = 0.0) -> Lattice | None:
+    """The coarsest lattice of finite `values`. With `strays`, 3% of them may lie off it.
+
+    Steps far below `least` need not be looked for.
+    """
     sample = thinned(values)
     distinct, counts = np.unique(sample, return_counts=True)
     if len(distinct) < 3 < len(values) - len(sample):
@@ -52,7 +55,7 @@ def find_lattice(values: np.ndarray, strays: bool = True) -> Lattice | None:
     if len(distinct) < 2:
         return None
     decimal = _decimal_step(distinct)
-    found = [_from_gaps(distinct, decimal), _from_decimals(distinct, decimal)]
+    found = [_from_gaps(distinct, decimal, least), _from_decimals(distinct, decimal)]
     if strays:
         order = np.argsort(-counts, kind="stable")
         common = order[
@@ -60,7 +63,7 @@ def find_lattice(values: np.ndarray, strays: bool = True) -> Lattice | None:
         ]
         if len(common) >= 3 and counts[common].mean() >= 2:
             frequent = distinct[np.sort(common)]
-            coarse = _from_gaps(frequent, _decimal_step(frequent))
+            coarse = _from_gaps(frequent, _decimal_step(frequent), least)
             if coarse and coarse.holds(sample).mean() >= _MOST:
                 found.append(coarse)
     # Of equal steps the first wins, as it was fitted to the most values.
@@ -70,19 +73,27 @@ def find_lattice(values: np.ndarray, strays: bool = True) -> Lattice | None:
     return best
 
 
+def _quartiles(rising: np.ndarray) -> np.ndarray:
+    return np.interp(np.array([0.25, 0.75]) * (len(rising) - 1), np.arange(len(rising)), rising)
+
+
 def _finest(distinct: np.ndarray) -> float:
-    return _FINEST * float(np.quantile(abs(distinct), 0.75)) / 100
+    return _FINEST * float(_quartiles(np.sort(abs(distinct)))[1]) / 100
 
 
 def _decimal_step(distinct: np.ndarray) -> float:
     """The largest power of ten of which all are multiples, or 0."""
-    spread = np.subtract(*np.quantile(distinct, [0.75, 0.25]))
+    spread = np.diff(_quartiles(distinct))[0]
     # A few values could come within the usual noise of a multiple by chance.
     noise = min(_NOISE, _CHANCE ** (1 / len(distinct)) / 20)
+    finest = max(_FINEST * spread, _finest(distinct))
+    probe = float(distinct[len(distinct) // 3])  # It rules out most steps at little cost.
     for power in range(math.ceil(math.log10(spread)), -308, -1):
         step = 10.0**power
-        if step < max(_FINEST * spread, _finest(distinct)):
+        if step < finest:
             break
+        if abs(math.remainder(probe / step, 1)) > noise + 1e-15 * abs(probe / step):
+            continue
         multiples = distinct / step
         if np.all(abs(multiples - np.rint(multiples)) <= noise + 1e-15 * abs(multiples)):
             return step
@@ -101,12 +112,12 @@ def _from_decimals(distinct: np.ndarray, decimal: float) -> Lattice | None:
     return Lattice(factor * decimal, multiples[0] % factor * decimal, _NOISE * decimal)
 
 
-def _from_gaps(distinct: np.ndarray, decimal: float) -> Lattice | None:
+def _from_gaps(distinct: np.ndarray, decimal: float, least: float) -> Lattice | None:
     """For any step, such as 1/60 or a knot in m/s, as long as some values are one step apart."""
     gaps = np.sort(np.diff(distinct))
     # Gaps between noisy copies of one value are far smaller than any step.
     firsts = gaps[np.append(True, gaps[1:] > 10 * gaps[:-1])]
-    for first in firsts[firsts > _finest(distinct)][::-1]:
+    for first in firsts[firsts > max(_finest(distinct), least / 2)][::-1]:
         lattice = _fitted(distinct, gaps[(gaps >= first) & (gaps < 1.5 * first)].mean(), decimal)
         if lattice:
             return lattice

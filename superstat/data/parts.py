@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from superstat.data.columns import is_table
 from superstat.data.lattice import thinned, thinned_places
 from superstat.errors import InputError
 
@@ -90,7 +91,7 @@ def parts_of(values: Any, censored: Any = None, cluster: Any = None) -> Parts:
     """Of `Rows`, as the user gave them."""
     if isinstance(values, Parts):
         return values
-    if not hasattr(values, "to_delayed") or hasattr(values, "columns"):
+    if not hasattr(values, "to_delayed") or is_table(values):
         return Parts([Rows(values, censored, cluster)])
     from dask import delayed
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import FixedLocator, MaxNLocator
 
 from superstat.analysis.tail_check import LARGE_MISS
 from superstat.errors import InputError
@@ -54,6 +54,9 @@ def _value_scale(axes: Axes, fit: "Fit", x: np.ndarray) -> np.ndarray:
     if _is_signed(fit):
         if abs(record.centre) < record.spread < np.abs(x).max(initial=0) / _LINEAR_SPREADS:
             axes.set_xscale("asinh", linear_width=4 * record.spread)
+            first, last = np.ceil(np.log10([5 * record.spread, np.abs(x).max()]))
+            powers = 10.0 ** np.arange(first, last + 1, 1 + (last - first) // 4)
+            axes.xaxis.set_major_locator(FixedLocator([*-powers, 0, *powers]))
     elif record.support.is_discrete and x.max(initial=0) < 50:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     elif record.support.low >= 0:
@@ -184,8 +187,8 @@ def thresholds(fit: "Fit", label: str | None = None) -> list[Panel]:
         points = axes.errorbar(rest["threshold"], rest["median"], bars, marker="o", lw=0.9, **DATA)
         if (rest["threshold"] > 0).all():
             use_log(axes, "x", rest["threshold"], 8)
-        where = ", distance from the median" * _is_signed(fit)
-        name_axes(axes, f"threshold of {_name(fit, label)}{where}", table.columns.name)
+        what = "distance from the median" if _is_signed(fit) else _name(fit, label)
+        name_axes(axes, f"threshold of {what}", table.columns.name)
         legend(axes, [((area, line), "all values"), (points, "those beyond")])
 
     return [panel]

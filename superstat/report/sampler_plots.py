@@ -27,7 +27,8 @@ _TRACED_CHAINS, _TRACED_DRAWS = 4, 1000
 def _components(draws: Draws, sites: str | Iterable[str] | None) -> dict[str, np.ndarray]:
     """(chain, draw) by label. A site may be named whole, or by one component, as in "x[3]"."""
     if sites is None:
-        names = [name for name in draws if name not in draws.unjudged and draws[name].size]
+        names = [name for name in draws if draws[name].size]
+        names = [name for name in names if (name, name in draws.unjudged) != ("q_mixing", True)]
     else:
         names = [sites] if isinstance(sites, str) else list(sites)
     found = {}

@@ -65,8 +65,8 @@ def beta(
 def autocorrelation(series: "Series") -> list[Panel]:
     def panel(axes: Axes) -> None:
         table = series.autocorrelation
-        model = band(axes, table.index, table)
         shown = table.iloc[np.unique(np.geomspace(1, len(table), 50).astype(int)) - 1]
+        model = band(axes, shown.index, shown)
         data = axes.plot(shown.index, shown["observed"], marker="o", **DATA)[0]
         axes.axhline(0, color="black", linewidth=0.5)
         use_log(axes, "x", table.index, 20)

@@ -15,7 +15,7 @@ import numpy as np
 from scipy import special
 
 from superstat.analysis.families import MIXTURES, Family, choose_families
-from superstat.analysis.many import Fitter, fit_each
+from superstat.analysis.many import fit_each
 from superstat.analysis.series import forecast, sampler
 from superstat.analysis.series.check import check_memory
 from superstat.analysis.series.impostors import find_impostor
@@ -88,39 +88,26 @@ def fit_series(
     Raises:
         InputError: For bad arguments, and for values that the local law cannot give.
     """
-    fit_one = series_fitter(local, families, seed, trend, period, resolution, rounding, drop_stuck)
+    name = name_of_local(local, LOCAL_LAWS, "fit_series")
+    chosen = choose_families(families, MIXTURES)
+    require_count("seed", seed, least=0, most=2**63 - 1)
+    recording = {"resolution": resolution, "rounding": rounding, "drop_stuck": drop_stuck}
+    fit_one = partial(_fit, name, chosen, recording | {"trend": trend, "period": period})
     if by is not None or isinstance(x, Mapping | Labelled):
         labelled = split(x, by)
         return fit_each(fit_one, labelled, int(seed), client, workers, progress)
     if client is not None:
         raise InputError("client= shares out many series. Give by=, or a dict of series as x.")
     with progress_bar("fit_series", progress) as report:
-        series = fit_one(Rows(x), report)
+        series = fit_one(Rows(x), int(seed), report)
     if series.problems:
         listed = "".join(f"\n- {problem}" for problem in series.problems)
         warnings.warn(f"This fit cannot be trusted:{listed}", ConvergenceWarning, stacklevel=2)
     return series
 
 
-def series_fitter(
-    local: Any,
-    families: Any,
-    seed: int,
-    trend: Any,
-    period: Any,
-    resolution: Any,
-    rounding: str,
-    drop_stuck: bool = True,
-) -> Fitter:
-    name = name_of_local(local, LOCAL_LAWS, "fit_series")
-    chosen = choose_families(families, MIXTURES)
-    require_count("seed", seed, least=0, most=2**63 - 1)
-    recording = {"resolution": resolution, "rounding": rounding, "drop_stuck": drop_stuck}
-    return partial(_fit, name, chosen, seed, recording | {"trend": trend, "period": period})
-
-
 def _fit(
-    name: str, chosen: list[Family], seed: int, options: dict, rows: Rows, report: Report
+    name: str, chosen: list[Family], options: dict, rows: Rows, seed: int, report: Report
 ) -> Series:
     import pandas as pd
 

@@ -1,0 +1,62 @@
+"""`ss.fit_groups` against a loop over `ss.fit`, on 1,000 groups of about 2,000 values."""
+
+import argparse
+import time
+
+import numpy as np
+
+import superstat as ss
+
+OPTIONS = {"local": "exponential", "families": ["chi2"]}
+
+
+def simulated(count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Values, their labels, and each group's true q."""
+    rng = np.random.default_rng(0)
+    shapes, scales = rng.uniform(2, 6, count), rng.lognormal(0, 2, count)
+    labels = rng.permutation(np.arange(count).repeat(rng.integers(1500, 2500, count)))
+    return scales[labels] * rng.pareto(shapes[labels]), labels, 1 + 1 / (shapes + 1)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--groups", type=int, default=1000)
+    parser.add_argument("--looped", type=int, help="Loop over only so many, and scale the time.")
+    arguments = parser.parse_args()
+    count, looped = arguments.groups, arguments.looped or arguments.groups
+    values, labels, truths = simulated(count)
+    columns = [values[labels == label] for label in range(looped)]
+    ss.fit(columns[0], **OPTIONS)  # The loop is spared its compilation; fit_groups is not.
+
+    def loop(part: range) -> tuple[list, float]:
+        started = time.perf_counter()
+        return [ss.fit(columns[i], seed=i, **OPTIONS) for i in part], time.perf_counter() - started
+
+    # Half of the loop comes before and half after, so that a drift in speed hits both alike.
+    first, before = loop(range(looped // 2))
+    started = time.perf_counter()
+    groups = ss.fit_groups(values, by=labels, **OPTIONS)
+    together = time.perf_counter() - started
+    second, after = loop(range(looped // 2, looped))
+    apart = (before + after) * count / looped
+    print(f"fit_groups {together:.1f} s; loop {apart:.1f} s; ratio {together / apart:.3f}")
+
+    pairs = [(fit, groups[label]) for label, fit in enumerate(first + second)]
+    ours, theirs = ([pair[side]["chi2"]["q"] for pair in pairs] for side in (1, 0))
+    spreads = np.array([np.std(draws) for draws in theirs])
+    shifts = [np.median(a) - np.median(b) for a, b in zip(ours, theirs, strict=True)] / spreads
+    widths = [np.std(draws) for draws in ours] / spreads
+    same = np.mean([(a.has_mixing, a.adequate) == (b.has_mixing, b.adequate) for a, b in pairs])
+    covered = np.mean((groups.table["q_lower"] < truths) & (truths < groups.table["q_upper"]))
+    print(
+        f"Medians of q differ by {shifts.mean():+.3f} ± {shifts.std():.3f} posterior standard "
+        f"deviations (at most {abs(shifts).max():.2f}).\n"
+        f"The ratio of their widths is {widths.mean():.3f} ± {widths.std():.3f}.\n"
+        f"{same:.1%} have the same verdicts, and {covered:.1%} of the intervals cover the true q.\n"
+        f"{sum(fit['chi2'].sampler == 'hmc' for fit in groups.values())} groups needed HMC, and "
+        f"{(~groups.table['converged']).sum()} did not converge."
+    )
+
+
+if __name__ == "__main__":
+    main()
