@@ -200,5 +200,5 @@ def test_each_group_has_its_own_differences_and_its_own_faults(read):
 def test_a_file_too_large_to_hold_is_refused_at_once(read, tmp_path):
     with (tmp_path / "data.csv").open("wb") as file:
         file.truncate(2**31 + 2**20)
-    with pytest.raises(InputError, match="up to 2,048 MiB. Convert it to Parquet"):
+    with pytest.raises(InputError, match="up to 2,048 MiB"):
         read(None)

@@ -25,8 +25,9 @@ CHUNKS = ((5, 0, 7000, 1, 2994, *[2000] * 10),)
 def assert_same(found, expected):
     assert found[1:] == expected[1:]
     ours, theirs = found.record, expected.record
-    for name in ("recordings", "axis", "xmin", "xmax", "centre", "spread", "offered"):
+    for name in ("axis", "xmin", "xmax", "centre", "spread", "offered"):
         assert getattr(ours, name) == getattr(theirs, name)
+    assert [x.describe() for x in ours.recordings] == [x.describe() for x in theirs.recordings]
     np.testing.assert_allclose(ours.nodes, theirs.nodes, rtol=1e-7)
     np.testing.assert_allclose(ours.weights, theirs.weights, rtol=1e-4, atol=1e-4)
     for one, other in zip(ours.groups, theirs.groups, strict=True):

@@ -92,8 +92,10 @@ def sample_posterior(
         likelihood = refined(guesses)
     for checks_left in reversed(range(_CHECKS)):
         finish = partial(_finish, likelihood, mapping, scores, seed)
-        posterior = _at_once(likelihood, mapping, finish, rng) if model.programs.for_many else None
-        if posterior is None:
+        quick = _at_once(likelihood, mapping, finish, rng) if model.programs.for_many else None
+        if quick is not None:
+            posterior = quick
+        else:
             height = likelihood.log_posterior(mode.position[None])[0, 0]
             density = partial(_log_density, likelihood, mapping, height - _DEEPEST)
             budget = _MOST_STEPS_IF_RULED_OUT if ruled_out else _MOST_STEPS

@@ -99,6 +99,7 @@ def _with_processes(
     from loky import ProcessPoolExecutor
 
     waiting, found = deque(range(0, len(items), size)), dict[int, list]()
+    done = 0
     pool = ProcessPoolExecutor(count, env=_environment())
 
     def feed() -> None:
@@ -113,7 +114,7 @@ def _with_processes(
         before, done = done, min(len(found) * size, len(items))
         advance(done - before)
 
-    done, feeders = 0, ThreadPoolExecutor(2 * count)
+    feeders = ThreadPoolExecutor(2 * count)
     try:
         feeding: list[Future] = [feeders.submit(feed) for _ in range(2 * count)]
         while (at := _next(waiting.popleft)) is not None:

@@ -47,7 +47,7 @@ def _coarser_in_places(column: Column, overall: Lattice | None) -> list[Lattice]
     number = int(np.clip(len(column) // 100, 1, _STRETCHES))
     ends = pairwise(np.arange(number + 1) * len(column) // number)
     found: list[Lattice] = []
-    for sample, *_ in column.take(*(a + thinned_places(b - a, 1024) for a, b in ends)):
+    for sample, *_ in column.take(*(a + thinned_places(int(b - a), 1024) for a, b in ends)):
         lattice = find_lattice(sample, least=least)
         if lattice is None or lattice.step < least:
             continue

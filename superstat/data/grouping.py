@@ -88,16 +88,12 @@ def groups_of(column: Column, cells: Cells, num_batches: int, axis: Axis) -> tup
 
     merge = partial(merged_by_key, lambda first, second: (first[0].merged(second[0]), first[1]))
     found = column.reduced(summed, merge)
-    return tuple(
-        Group(
-            *moments.nodes(axis),
-            key.source,
-            *cells.shape(key, example),
-            key.side,
-            _Exact(column, cells, axis, key, moments),
-        )
-        for key, (moments, example) in sorted(found.items())
-    )
+    groups = []
+    for key, (moments, example) in sorted(found.items()):
+        (nodes, weights), (gaps, is_rounded) = moments.nodes(axis), cells.shape(key, example)
+        exact = _Exact(column, cells, axis, key, moments)
+        groups.append(Group(nodes, weights, key.source, gaps, is_rounded, key.side, exact))
+    return tuple(groups)
 
 
 @dataclass

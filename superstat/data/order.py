@@ -27,7 +27,7 @@ def number_of_batches(count: int, clusters: Sized | None = None) -> int:
 def consecutive_batches(count: int, start: int = 0, stop: int | None = None) -> np.ndarray:
     """Of the places from `start` to `stop`, among `count` values."""
     number = number_of_batches(count)
-    sizes = np.diff(np.clip(np.arange(number + 1) * count // number, start, stop))
+    sizes: np.ndarray = np.diff(np.clip(np.arange(number + 1) * count // number, start, stop))
     return np.repeat(np.arange(number, dtype=np.int8), sizes)
 
 

@@ -1,6 +1,6 @@
 """Rows in parts, which lie in memory, on disk or on a Dask cluster, and are never gathered."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from typing import Any, NamedTuple, Self
@@ -43,11 +43,11 @@ class Parts:
     def _folded(self, merge: Callable) -> Any:
         return reduce(merge, self.items)
 
-    def mapped(self, function: Callable, *each: Sequence) -> Self:
+    def mapped(self, function: Callable, *each: Iterable) -> Self:
         entries = zip(self.items, *each, strict=True)
         return type(self)([self._applied(partial(_call, function, own), x) for x, *own in entries])
 
-    def reduced(self, function: Callable, merge: Callable, *each: Sequence) -> Any:
+    def reduced(self, function: Callable, merge: Callable, *each: Iterable) -> Any:
         """`merge` takes the results of two neighbouring stretches, in their order."""
         return self.mapped(function, *each)._folded(merge)
 
@@ -66,25 +66,33 @@ class Streamed(Parts):
         return reduce(merge, (item() for item in self.items))
 
 
+@dataclass(frozen=True)
+class _Sealed:
+    """Dask sends plain containers by msgpack, which turns named tuples into bare ones."""
+
+    content: Any
+
+
 class _Distributed(Parts):
     """Each item is a `dask.delayed`. Dask computes again what a lost worker held."""
 
     def _applied(self, function: Callable, item: Any) -> Any:
-        from dask import delayed
-
-        return delayed(function, traverse=False)(item)
+        return _task(lambda part: function(part.content))(item)
 
     def _folded(self, merge: Callable) -> Any:
-        from dask import delayed
-
-        items, fold = self.items, delayed(partial(_fold, merge), traverse=False)
+        items, fold = self.items, _task(lambda *parts: reduce(merge, (x.content for x in parts)))
         while len(items) > 1:
             items = [fold(*items[at : at + _FAN_IN]) for at in range(0, len(items), _FAN_IN)]
-        return items[0].compute()
+        return items[0].compute().content
 
 
-def _fold(merge: Callable, *results: Any) -> Any:
-    return reduce(merge, results)
+def _task(function: Callable) -> Callable:
+    from dask import delayed
+
+    def summarise(*parts: Any) -> _Sealed:
+        return _Sealed(function(*parts))
+
+    return delayed(summarise, pure=False)
 
 
 def parts_of(values: Any, censored: Any = None, cluster: Any = None) -> Parts:
@@ -93,8 +101,6 @@ def parts_of(values: Any, censored: Any = None, cluster: Any = None) -> Parts:
         return values
     if not hasattr(values, "to_delayed") or is_table(values):
         return Parts([Rows(values, censored, cluster)])
-    from dask import delayed
-
     given = {"values": values, "sides": censored, "batches": cluster}
     given = {name: column for name, column in given.items() if column is not None}
     if not hasattr(values, "chunks"):
@@ -103,14 +109,15 @@ def parts_of(values: Any, censored: Any = None, cluster: Any = None) -> Parts:
         ):
             raise InputError("With a Dask column, censored and cluster must be from its table too.")
         frames = values.to_frame("values").assign(**given).to_delayed()
-        return _Distributed([delayed(_rows_of_frame)(frame) for frame in frames])
+        return _Distributed(list(map(_task(lambda frame: Rows(**dict(frame.items()))), frames)))
     if values.ndim != 1:
         raise InputError(
             f"values must be one column, but its shape is {values.shape}. Pick one, as in "
             "values[:, 0], or pool them all with values.ravel()."
         )
     blocks = [_chunked_like(values, column).to_delayed() for column in given.values()]
-    make = delayed(partial(_rows_of_arrays, tuple(given)), traverse=False)
+    names = list(given)
+    make = _task(lambda *arrays: Rows(**dict(zip(names, arrays, strict=True))))
     return _Distributed([make(*arrays) for arrays in zip(*blocks, strict=True)])
 
 
@@ -125,14 +132,6 @@ def _chunked_like(values: Any, column: Any) -> Any:
     raise InputError(
         f"censored and cluster need the shape of the values, {values.shape}, not {column.shape}."
     )
-
-
-def _rows_of_frame(frame: Any) -> Rows:
-    return Rows(**dict(frame.items()))
-
-
-def _rows_of_arrays(names: tuple[str, ...], *arrays: np.ndarray) -> Rows:
-    return Rows(**dict(zip(names, arrays, strict=True)))
 
 
 @dataclass(frozen=True)
@@ -153,7 +152,7 @@ class Column:
     def firsts(self) -> np.ndarray:
         return np.cumsum(self.lengths) - self.lengths
 
-    def mapped(self, function: Callable, *each: Sequence) -> "Column":
+    def mapped(self, function: Callable, *each: Iterable) -> "Column":
         return Column(self.parts.mapped(function, *each), self.lengths)
 
     def reduced(self, function: Callable, merge: Callable) -> Any:

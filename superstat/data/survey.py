@@ -47,7 +47,7 @@ class Survey(NamedTuple):
     clusters: np.ndarray | None  # Their labels, as they first appear.
 
     @property
-    def count(self) -> int:
+    def kept(self) -> int:
         return sum(self.lengths)
 
     @property
@@ -165,16 +165,16 @@ def surveyed(parts: Parts, reading: Reading, notes: list[str]) -> tuple[Column, 
     require_enough(survey, reading)
     if survey.missing:
         notes.append(f"{counted(survey.missing, 'missing value')} (NaN) left out.")
-    if survey.count < survey.offered:
+    if survey.kept < survey.offered:
         notes.append(
-            f"{survey.count:,} of {survey.offered:,} values ({survey.count / survey.offered:.1%}) "
+            f"{survey.kept:,} of {survey.offered:,} values ({survey.kept / survey.offered:.1%}) "
             "lie within xmin and xmax. The fit and its probabilities are conditional on that."
         )
     if survey.sides is not None:
         notes += _describe_censoring(survey.sides, reading)
     clusters = None if survey.clusters is None else _clusters(survey.clusters)
     column = Column(checked, survey.lengths)
-    return column.mapped(partial(_kept, survey.count, clusters), column.firsts.tolist()), survey
+    return column.mapped(partial(_kept, survey.kept, clusters), column.firsts.tolist()), survey
 
 
 def require_enough(survey: Survey, reading: Reading) -> None:
@@ -182,16 +182,16 @@ def require_enough(survey: Survey, reading: Reading) -> None:
         raise InputError("There is nothing to fit: the values are empty.")
     if not survey.offered:
         raise InputError(f"There is nothing to fit: all {survey.given:,} values are missing (NaN).")
-    if survey.count > 1 and survey.high - survey.low <= 1e-14 * abs(survey.low):
+    if survey.kept > 1 and survey.high - survey.low <= 1e-14 * abs(survey.low):
         raise InputError(
-            f"There is nothing to fit: all {survey.count:,} values are {survey.low:.12g}, and a "
+            f"There is nothing to fit: all {survey.kept:,} values are {survey.low:.12g}, and a "
             "law needs values that vary. Check that this is the right column."
         )
-    if survey.count < FEWEST_VALUES:
+    if survey.kept < FEWEST_VALUES:
         cut = f" within xmin = {reading.xmin:g} and xmax = {reading.xmax:g}. Widen those limits"
         raise InputError(
-            f"A fit needs at least {FEWEST_VALUES} values, but there are only {survey.count}"
-            f"{cut if survey.count < survey.offered else '. Gather or pool more'}."
+            f"A fit needs at least {FEWEST_VALUES} values, but there are only {survey.kept}"
+            f"{cut if survey.kept < survey.offered else '. Gather or pool more'}."
         )
 
 

@@ -31,7 +31,7 @@ def _components(draws: Draws, sites: str | Iterable[str] | None) -> dict[str, np
         names = [name for name in names if (name, name in draws.unjudged) != ("q_mixing", True)]
     else:
         names = [sites] if isinstance(sites, str) else list(sites)
-    found = {}
+    found: dict[str, np.ndarray] = {}
     for name in names:
         site = name if name in draws else name.rpartition("[")[0]
         labels = diagnostics.labels(site, draws[site].shape[2:]) if site in draws else []
@@ -151,7 +151,7 @@ def exact_cdf(group: Quantities) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _tail_panel(group: Quantities, axes: Axes) -> None:
-    (points, logarithmic), entries = tail_grid(group, _POINTS), []
+    (points, logarithmic), entries = tail_grid(group, _POINTS), list[Any]()
     if group.cdf is not None:
         places, below = exact_cdf(group)
         entries.append((axes.plot(places, 1 - below, color="black", linewidth=1)[0], "exact"))

@@ -26,7 +26,7 @@ def _times(index: pd.Index) -> tuple[np.ndarray, str]:
     return np.arange(len(index)), "sample"
 
 
-def _extremes(times: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, ...]:
+def _extremes(times: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[Any, Any, Any]:
     starts = np.arange(0, len(times), -(-len(times) // _COLUMNS))
     return times[starts], np.fmin.reduceat(low, starts), np.fmax.reduceat(high, starts)
 

@@ -19,6 +19,7 @@ from superstat.analysis.series.kurtosis import LocalKurtosis
 from superstat.analysis.series.result import Series
 from superstat.errors import InputError
 from superstat.laws.local import LocalLaw
+from superstat.presentable import Presentable
 from superstat.report import stored_runs as runs
 from superstat.report.files import replacing
 from superstat.report.stored_fits import Code, get_fit, put_fit
@@ -100,7 +101,7 @@ def _get_groups(tree: Tree, code: Code) -> Groups:
 
 
 class _Kind(NamedTuple):
-    result: type
+    result: type[Presentable]
     put: Callable[[Tree, Any], None]
     get: Callable[[Tree, Code], Any]
 

@@ -67,7 +67,8 @@ def _put_record(tree: Tree, record: Record) -> None:
 
 
 def _get_record(tree: Tree) -> Record:
-    facts, arrays = tree.facts(), tree.arrays()
+    facts = tree.facts()
+    arrays: Any = tree.arrays()
     return Record(
         groups=tuple(
             Group(**{name: arrays[f"{name}_{i}"] for name in ("nodes", "weights", "gaps")}, **one)

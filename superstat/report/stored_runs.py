@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -74,6 +75,10 @@ def put_comparison(tree: Tree, comparison: Comparison) -> None:
     tree.put_facts(**facts, quantities=len(comparison.quantities))
 
 
+def _read_off(places: np.ndarray, heights: np.ndarray, points: np.ndarray) -> np.ndarray:
+    return np.interp(points, places, heights)
+
+
 def get_comparison(tree: Tree) -> Comparison:
     facts, comparison = tree.facts(), Comparison.__new__(Comparison)
     vars(comparison).update({name: facts[name] for name in _VERDICT})
@@ -81,12 +86,10 @@ def get_comparison(tree: Tree) -> Comparison:
     comparison.draws, comparison.quantities = get_runs(tree / "runs"), []
     for i in range(facts["quantities"]):
         place = tree / f"quantities/{i}"
-        arrays = place.arrays()
+        arrays: Any = place.arrays()
         series = {name: arrays[f"run_{k}"] for k, name in enumerate(comparison.draws) if arrays}
         group = Quantities(series=series, cdf=None, **place.facts())
         if "exact" in arrays:
-            group = replace(
-                group, cdf=partial(np.interp, xp=arrays["exact"][0], fp=arrays["exact"][1])
-            )
+            group = replace(group, cdf=partial(_read_off, *arrays["exact"]))
         comparison.quantities.append(group)
     return comparison

@@ -28,15 +28,15 @@ _FAMILIES = {
 }
 _SYMBOLS = {"beta0": "β₀", "mu": "μ", "phi": "φ", "tau": "τ", "T_over_tau": "T/τ"}
 BLUE = _LOOKS[0][0]
-DATA: dict[str, Any] = {"color": "black", "markersize": 3.5, "linestyle": "none", "zorder": 5}
+DATA: Any = {"color": "black", "markersize": 3.5, "linestyle": "none", "zorder": 5}
 _LONGEST_NAME = 40
 
 
-def look(number: int) -> dict[str, Any]:
+def look(number: int) -> Any:
     return dict(zip(("color", "linestyle", "marker"), _LOOKS[number % len(_LOOKS)], strict=True))
 
 
-def family_look(family: str, fitted: Iterable[str]) -> dict[str, Any]:
+def family_look(family: str, fitted: Iterable[str]) -> Any:
     """A family of the library's looks the same in every plot."""
     names = [*_FAMILIES, *sorted(set(fitted) - set(_FAMILIES))]
     return look(names.index(family)) | {"label": _FAMILIES.get(family, family)}
@@ -54,17 +54,15 @@ def plain(name: Any) -> str:
 
 def name_axes(axes: Axes, x: str | None, y: str | None) -> None:
     """Names are text, so a $ in one starts no formula."""
-    for text, put in [(x, axes.set_xlabel), (y, axes.set_ylabel)]:
+    for text, axis in [(x, axes.xaxis), (y, axes.yaxis)]:
         if text is not None:
-            put(text, parse_math=False, usetex=False)
+            axis.set_label_text(text, parse_math=False, usetex=False)
 
 
 def legend(axes: Axes, entries: list[tuple[Any, str]], **options: Any) -> None:
-    box = axes.legend(
-        [handle for handle, _ in entries],
-        ["·"] * len(entries),
-        **{"frameon": False, "fontsize": "small"} | options,
-    )
+    handles = [handle for handle, _ in entries]
+    options.setdefault("fontsize", "small")
+    box = axes.legend(handles, ["·"] * len(entries), frameon=False, **options)
     # Given at once, a name that starts with _ would be left out.
     for text, (_, name) in zip(box.get_texts(), entries, strict=True):
         text.set(text=plain(name), parse_math=False, usetex=False)
@@ -72,7 +70,8 @@ def legend(axes: Axes, entries: list[tuple[Any, str]], **options: Any) -> None:
 
 def band(axes: Axes, x: Any, table: Any, **style: Any) -> Any:
     """The `median` as a line, within the area from `lower` to `upper`."""
-    style = {"color": BLUE, "linewidth": 1.3} | style | {"marker": ""}
+    style.setdefault("color", BLUE)
+    style.update(linewidth=1.3, marker="")
     axes.fill_between(x, table["lower"], table["upper"], color=style["color"], alpha=0.2, lw=0)
     return axes.plot(x, table["median"], **style)[0]
 

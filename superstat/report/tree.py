@@ -48,9 +48,9 @@ class Tree:
     def node(self) -> Node:
         return self.nodes[self.path]
 
-    def put(self, attrs: dict[str, Any] | None = None, variables: Any = ()) -> None:
+    def put(self, attrs: Any = (), variables: Any = ()) -> None:
         node = self.nodes.setdefault(self.path, Node({}, {}))
-        node.attrs.update(attrs or {})
+        node.attrs.update(attrs)
         node.variables.update(variables)
 
     def put_facts(self, **facts: Any) -> None:
@@ -162,7 +162,9 @@ class Tree:
                 str(name): Variable(tuple(map(str, one.dims)), one.to_numpy(), one.attrs)
                 for name, one in group.variables.items()
             }
-            nodes[group.path.rstrip("/")] = Node(group.attrs, variables)
+            nodes[group.path.rstrip("/")] = Node(
+                {str(k): x for k, x in group.attrs.items()}, variables
+            )
         return cls(nodes)
 
 

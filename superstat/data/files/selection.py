@@ -66,6 +66,7 @@ class _Reader:
             except duckdb.Error as error:  # Parquet is read bit by bit, so damage can show late.
                 raise InputError(f"{name}: It cannot be read: {error}") from error
         choice, rows, dates = self.choice, self.rows, None
+        values: Any
         if choice.by:
             values, cluster = self._groups(source), None
         elif self.is_held:

@@ -38,7 +38,7 @@ class Stepper:
         series[steps] = self._levels(stretch)
         if lag:
             series = _differences(series, lag)
-            self.tally["differences"] += np.count_nonzero(~np.isnan(series))
+            self.tally["differences"] += int(np.sum(~np.isnan(series)))
         last = stretch.take(slice(-lag, None))
         if self.choice.keep_gaps:
             every = np.arange(lag, len(series))
