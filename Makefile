@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow lint format benchmark notebooks
+.PHONY: demo test test-slow test-newest check-install lint format benchmark notebooks
 
 demo: $(VENV)/installed
 	$(BIN)/superstat demo --plots superstat-demo
@@ -12,6 +12,14 @@ test: $(VENV)/installed-dev
 
 test-slow: $(VENV)/installed-dev
 	$(BIN)/pytest -n 2 --dist worksteal -m slow
+
+test-newest:
+	"$$(scripts/find_python.sh 3.13)" -m venv build/newest
+	build/newest/bin/pip install --quiet ".[dev]"
+	build/newest/bin/pytest -n 2 --dist loadfile -m "not slow"
+
+check-install:
+	scripts/check_install.sh 3.11 3.13
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
@@ -23,7 +31,9 @@ format: $(VENV)/installed-dev
 	$(BIN)/ruff check --fix .
 
 benchmark: $(VENV)/installed
+	$(BIN)/python benchmarks/command_line.py
 	$(BIN)/python benchmarks/fit_speed.py
+	$(BIN)/python benchmarks/groups.py
 	$(BIN)/python benchmarks/marginals.py
 	$(BIN)/python benchmarks/markov.py
 	$(BIN)/python benchmarks/series_speed.py
@@ -32,6 +42,7 @@ benchmark: $(VENV)/installed
 notebooks: $(VENV)/installed
 	$(BIN)/pip install --quiet --editable ".[notebooks]"
 	$(BIN)/jupyter execute --inplace notebooks/*.ipynb
+	$(BIN)/python scripts/make_readme_picture.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

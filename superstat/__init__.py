@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from superstat.analysis.series.result import Series
     from superstat.analysis.series.simulation import simulate
     from superstat.data.summary import Summary, summarise
+    from superstat.demo import example_delays
     from superstat.errors import ConvergenceWarning, InputError, ModelError
     from superstat.laws import local, mixing
     from superstat.laws.conversions import Conventions, convert
@@ -65,6 +66,7 @@ __all__ = [
     "compare_samplers",
     "convert",
     "effective_boltzmann_factor",
+    "example_delays",
     "exp_q",
     "export",
     "fit",
@@ -109,6 +111,7 @@ _MODULES = {
     "compare_samplers": "sampling.compare",
     "convert": "laws.conversions",
     "effective_boltzmann_factor": "laws.type_a",
+    "example_delays": "demo",
     "exp_q": "laws.q_functions",
     "export": "report.tables",
     "fit": "analysis.fit",

@@ -6,6 +6,7 @@ import jax
 import matplotlib
 import numpy as np
 import pytest
+from fits import assert_near
 from matplotlib import pyplot
 from scipy import stats
 from support import FALSE_ALARM_RATE, ROOT
@@ -67,3 +68,34 @@ def test_the_thermal_averages_are_the_exact_ones(run):
     # Arrhenius's law, up to a prefactor that changes no faster than β itself.
     slope = np.diff(np.log(found["times"]))[-1] / 2
     assert slope == pytest.approx(1, abs=1 / 58)
+
+
+@pytest.mark.slow
+def test_the_flights_have_their_reference_q_but_no_q_exponential_tail(run):
+    found = run("first_fit.ipynb")
+    assert np.median(found["fit"]["chi2"]["q"]) == pytest.approx(1.2516, abs=0.0023)
+    assert found["risk"].loc["chi2", "lower"] > 4 * np.mean(found["delays"] > 600)
+    assert found["loaded"].best == found["fit"].best
+
+
+@pytest.mark.slow
+def test_the_samplers_agree_with_each_other_and_only_with_the_right_law(run):
+    found = run("own_model.ipynb")
+    assert_near(found["draws"]["q"], 1.25)
+    verdicts = [found[name].verdict for name in ("posterior", "marginal", "wrong")]
+    assert verdicts == ["agree", "agree", "disagree"]
+
+
+@pytest.mark.slow
+def test_the_potential_is_recovered(run):
+    found = run("potential.ipynb")
+    for name, truth in found["truth"].items():
+        assert_near(found["draws"][name], truth)
+    assert np.abs(found["error"]).max() < 1e-4
+
+
+@pytest.mark.slow
+def test_the_series_has_its_time_scale_and_its_shuffled_copy_none(run):
+    found = run("series.ipynb")
+    assert_near(np.log(found["series"]["chi2"]["T"]), np.log(60))
+    assert (found["series"].has_time_scale, found["control"].has_time_scale) == (True, False)

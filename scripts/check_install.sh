@@ -1,0 +1,21 @@
+#!/usr/bin/env bash
+# Install the last commit from a wheel and from a git URL, and run it outside the clone.
+# The arguments are versions of Python.
+set -euo pipefail
+clone=$(cd "$(dirname "$0")/.." && pwd)
+folder=$(mktemp -d)
+trap 'rm -rf "$folder"' EXIT
+cd "$folder"
+export XDG_CACHE_HOME=$folder/cache
+for version in "$@"; do
+    "$("$clone/scripts/find_python.sh" "$version")" -m venv --clear venv
+    venv/bin/pip wheel --quiet --no-deps --wheel-dir wheels "git+file://$clone"
+    for source in wheels/superstat-*.whl "git+file://$clone"; do
+        venv/bin/pip install --quiet "$source"
+        venv/bin/python -c "import superstat as ss; ss.example_delays().to_csv('delays.csv', index=False)"
+        venv/bin/superstat demo >/dev/null
+        venv/bin/superstat fit delays.csv --local exponential --xmin 1 --report fit.html --out fit.nc >/dev/null
+        echo "Python $version, $source: demo and fit ran."
+        venv/bin/pip uninstall --quiet --yes superstat
+    done
+done
