@@ -1,6 +1,5 @@
 """`MixingFit`: a mixing density with its band."""
 
-import textwrap
 import warnings
 from dataclasses import dataclass
 from itertools import pairwise
@@ -8,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from superstat.analysis.wording import WIDTH, estimate, notes_as_lines
+from superstat.analysis.wording import estimate, notes_as_lines, wrapped
 from superstat.errors import ConvergenceWarning, InputError
 from superstat.presentable import Presentable
 from superstat.sampling.arguments import interval_quantiles
@@ -137,7 +136,7 @@ class MixingFit(Presentable):
                 "what follows is only the nearest miss. "
             )
         opening += f"From {self.count:,} values, f(β) shows {found}. Medians with 95% intervals:"
-        lines = [textwrap.fill(opening, WIDTH), ""]
+        lines = [wrapped(opening), ""]
         if len(peaks) > 1:
             lines += [
                 f"β = {estimate(beta)} has the share {estimate(share)}" for beta, share in peaks

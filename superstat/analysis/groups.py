@@ -1,13 +1,12 @@
 """`Groups`: a fit for each label, and one table of them all."""
 
-import textwrap
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from superstat.analysis.wording import WIDTH, interval_text, notes_as_lines
+from superstat.analysis.wording import interval_text, notes_as_lines, wrapped
 from superstat.data.columns import counted
 from superstat.errors import InputError
 from superstat.presentable import Presentable
@@ -161,7 +160,7 @@ class Groups(Mapping[Hashable, Any], Presentable):
         import pandas as pd
 
         table = self.table[self.table["reason"] == ""].iloc[:_PRINTED_ROWS]
-        lines = [textwrap.fill(self.conclusion, WIDTH)]
+        lines = [wrapped(self.conclusion)]
         if self.results:
             columns = {"count": [f"{count:,}" for count in table["count"]]}
             for name in (name for name in ("T", "q", "q_mixing") if name in table):

@@ -25,8 +25,15 @@ def interval_text(median: float, lower: float, upper: float) -> str:
     return "{} ({} to {})".format(*texts)
 
 
+def wrapped(text: str, indent: str = "") -> str:
+    """Lines break neither in "q = 1.2" nor in an option."""
+    text = text.replace(" = ", "\0=\0")
+    lines = textwrap.fill(text, WIDTH, subsequent_indent=indent, break_on_hyphens=False)
+    return lines.replace("\0", " ")
+
+
 def notes_as_lines(notes: list[str]) -> list[str]:
-    lines = [textwrap.fill(f"- {note}", WIDTH, subsequent_indent="  ") for note in notes]
+    lines = [wrapped(f"- {note}", "  ") for note in notes]
     return [""] * bool(lines) + lines
 
 
@@ -92,7 +99,7 @@ def describe(fit: "Fit") -> str:
         scores[name] = f"{row.difference:{style}} ± {row.error:{style}}" if row.error else "0"
     width, score_width = max(6, *map(len, fit)), max(5, *map(len, scores.values()))
     lines = [
-        textwrap.fill(conclusion(fit), WIDTH),
+        wrapped(conclusion(fit)),
         "",
         f"{fit.count:,} values; medians with 95% intervals; scores in nats, against the highest",
         f"{'family':<{width}} {'score':>{score_width}}  plausible adequate estimates",

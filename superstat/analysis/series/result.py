@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import textwrap
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +13,7 @@ from superstat.analysis.series import forecast
 from superstat.analysis.series.baseline import Baseline
 from superstat.analysis.series.observations import ROUNDINGS
 from superstat.analysis.series.track import LEVELS
-from superstat.analysis.wording import WIDTH, notes_as_lines
+from superstat.analysis.wording import notes_as_lines, wrapped
 from superstat.data.columns import as_column, refuse
 from superstat.errors import InputError
 from superstat.sampling.arguments import require_between, require_count
@@ -207,7 +206,7 @@ class Series(ByFamily):
             *["The autocorrelation of |u| agrees with the model."] * self.adequate,
         ]
         lines = [
-            *(textwrap.fill(sentence, WIDTH) for sentence in sentences),
+            *map(wrapped, sentences),
             "",
             table.reindex(["log evidence", *shown]).dropna().to_string(),
             "Medians, with central 95% intervals.",
