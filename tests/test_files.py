@@ -202,3 +202,49 @@ def test_a_file_too_large_to_hold_is_refused_at_once(read, tmp_path):
         file.truncate(2**31 + 2**20)
     with pytest.raises(InputError, match="up to 2,048 MiB"):
         read(None)
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet"])
+@pytest.mark.parametrize("form", ["integer", "decimal", "timestamp", "zoned"])
+def test_waits_keep_the_nanoseconds_of_a_clock(read, tmp_path, suffix, form):
+    waits = np.arange(40) * 37 % 101 + 1
+    ticks = 1_577_836_800 * 10**9 + np.cumsum([0, *waits])
+    column = {
+        "integer": ticks,
+        "decimal": [f"{tick // 10**9}.{tick % 10**9:09}" for tick in ticks],
+        "timestamp": pd.to_datetime(ticks),
+        "zoned": pd.to_datetime(ticks, utc=True),
+    }[form]
+    table, path = pd.DataFrame({"t": column})[::-1], tmp_path / f"data{suffix}"
+    table.to_csv(path, index=False) if suffix == ".csv" else table.to_parquet(path, index=False)
+    found = read(None, path.name, "t", waiting_times=True, unit="seconds").values
+    np.testing.assert_allclose(found, waits * (1 if form == "integer" else 1e-9), rtol=1e-6)
+    if form == "integer":
+        with pytest.raises(InputError, match="digits that a float cannot hold"):
+            read(None, path.name, "t", diff=1)
+
+
+@pytest.mark.parametrize(
+    ("labels", "condition"),
+    [
+        (["1.10", "1.1"], "id = '1.10'"),
+        (["01", "1"], "id in ('01', '02')"),
+        (["K7", "101", "102"], "id='K7'"),
+        (["101", "K7", "102"], "id = '101'"),
+        ([2**53 + 1, 2**53], f"id = {2**53 + 1}"),
+        ([4.5, np.nan], "id >= 4"),
+    ],
+)
+def test_a_condition_tells_labels_apart(read, tmp_path, labels, condition):
+    table = pd.DataFrame({"id": np.resize(labels, len(WAITS)), "wait": WAITS})
+    duckdb.from_df(table).write_parquet(str(tmp_path / "data.parquet"))
+    for content, name in [(table.to_csv(index=False), "data.csv"), (None, "data.parquet")]:
+        found = read(content, name, where=condition).values
+        np.testing.assert_array_equal(found, WAITS[:: len(labels)])
+
+
+def test_parquet_gives_float32_as_written_and_durations_as_seconds(read, tmp_path):
+    columns = "(1600 + range / 100)::FLOAT AS level, to_minutes(range) AS wait"
+    duckdb.sql(f"SELECT {columns} FROM range(40)").write_parquet(str(tmp_path / "data.parquet"))
+    np.testing.assert_allclose(read(None, "data.parquet", "level", diff=1).values, 0.01, 1e-9)
+    np.testing.assert_array_equal(read(None, "data.parquet").values, 60 * np.arange(40))

@@ -71,7 +71,10 @@ def test_groups_agree_with_single_fits_and_a_bad_one_gets_its_reason():
     table = pd.concat([table, pd.DataFrame({"sensor": [None], "wait": [1.0]})])
     groups = ss.fit_groups(table["wait"], by=table["sensor"], **CHI2)
     assert (list(groups), groups.table.index.name) == (list(sensors(4)), "sensor")
-    assert groups.notes == ["1 value without a label left out."]
+    assert groups.notes[:2] == [
+        "1 value without a label left out.",
+        "In 2 groups the values have a step of 1.",
+    ]
     for label, words in [("few", "at least 10"), ("flat", "are 3"), ("wild", "must be finite")]:
         assert words in groups.table.loc[label, "reason"]
         with pytest.raises(KeyError, match=words):
@@ -96,6 +99,7 @@ def test_groups_agree_with_single_fits_and_a_bad_one_gets_its_reason():
         ({"xmin": 2, "xmax": 1}, "xmin must lie below"),
         ({"priors": {"z": 1}}, "prior of 'z'"),
         ({"client": "localhost"}, "distributed.Client"),
+        ({"values": pd.Series(waits(30)).sort_values(), "by": pd.Series([0] * 30)}, "indexes"),
         ({"workers": 0}, "workers"),
         ({"values": np.ones(30_000), "by": np.arange(30_000)}, "past the limit of 20,000"),
     ],
@@ -103,6 +107,13 @@ def test_groups_agree_with_single_fits_and_a_bad_one_gets_its_reason():
 def test_a_mistake_in_the_call_is_no_fault_of_a_group(options, message):
     with pytest.raises(ss.InputError, match=message):
         ss.fit_groups(**{"values": waits(30), "by": [0] * 30} | CHI2 | options)
+
+
+def test_labels_of_any_kind_stay_apart_and_failures_keep_the_usual_columns():
+    labels = [1, "1", ("a", 0), ("a", 1)]
+    table = ss.fit_groups(waits(8), labels * 2, **CHI2).table
+    assert set(table.index) == set(labels)
+    assert table["q"].isna().all()
 
 
 @pytest.mark.slow

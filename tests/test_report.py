@@ -116,6 +116,16 @@ def test_a_wrong_request_for_a_plot_is_explained(arguments, options, message):
         saved("fit").plot(*arguments, **options)
 
 
+def test_a_part_of_a_series_is_picked_by_places_or_by_dates():
+    series = saved("series")
+    for ends in [{"start": 31, "stop": 41}, {"start": "2020-02-01", "stop": "2020-02-10"}]:
+        series.plot(kind="beta", ax=(axes := Figure().subplots()), **ends)
+        np.testing.assert_array_equal(axes.lines[0].get_ydata()[::2], series.recorded[31:41])
+    for ends in [{"start": 999}, {"start": 9, "stop": 5}, {"stop": "noon"}]:
+        with pytest.raises(ss.InputError, match="No sample lies"):
+            series.plot(kind="beta", **ends)
+
+
 def test_names_stay_text_in_the_plot_and_the_page(named, tmp_path):
     labels = named.plot(tmp_path / "plot.png").axes[0].get_yticklabels()
     assert sorted(label.get_text() for label in labels) == sorted(NAMES)

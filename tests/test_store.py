@@ -1,3 +1,4 @@
+import datetime
 import json
 from dataclasses import replace
 
@@ -87,6 +88,9 @@ def test_the_best_family_lies_where_arviz_looks():
         pd.period_range("2020", periods=3, freq="M"),
         pd.Index(["NA", "", "β\0\n"], name="row"),
         pd.Index([1, "1", (2, "b")], tupleize_cols=False),
+        pd.Index([datetime.date(2020, 1, 1), datetime.time(3), ("a", datetime.date.min)]),
+        pd.interval_range(0.5, 3.5),
+        pd.interval_range(pd.Timestamp("2020"), periods=3),
         pd.Index([True, False, True], name="x"),
         pd.MultiIndex.from_tuples([("a", 1), ("a", 2), ("b", 1)], names=[None, "x"]),
     ],

@@ -73,9 +73,10 @@ def _table(
         with np.errstate(invalid="ignore"):
             geometric = start + np.sqrt((first[:-1] - start) * (last[1:] - start))
         places = np.where(geometric > start, geometric, places)
+    inside = (last >= record.support.low) | (not record.support.is_discrete)
     return {
         "density": (places, np.maximum(-np.diff(above), 0) / np.diff(edges)),
-        "upper": (last, above),
+        "upper": (last[inside], above[..., inside]),
         "lower": (first, below),
     }
 

@@ -132,7 +132,10 @@ def fit_prepared(
     checked = pd.concat(map(pd.DataFrame, checks)) if checks else None
     table = pd.DataFrame(checked, columns=["family", *tail_check.COLUMNS]).set_index("family")
     effective = record.count / fits[ranking.plausible[0]].posterior.widening.inflation
-    if is_dependent:
+    if is_dependent and effective > 0.9 * record.count:
+        batches = len(record.weights)
+        notes.append(f"The errors allow for dependence, from {batches} batches; little was found.")
+    elif is_dependent:
         notes.append(
             f"The values are dependent: they count as about {effective:,.0f} independent ones. "
             f"All errors are widened to match, from {len(record.weights)} batches."

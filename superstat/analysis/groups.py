@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 _ENDS = {"": 0.5, "_lower": 0.025, "_upper": 0.975}
 _ESTIMATES = ("T", "q", "b", "q_mixing")
 _VERDICTS = ("has_mixing", "has_time_scale", "adequate", "converged", "chi2_adequate")
+_FACTS = ("effective_count", "resolution", "rounding")
 _PRINTED_ROWS, _PRINTED_REASONS, _LONGEST_LABEL = 16, 3, 24
 
 
@@ -28,6 +29,7 @@ def row_of(result: Any) -> dict[str, Any]:
     """Of a `Fit` or a `Series`."""
     row = {"count": result.count, "best": result.best, "plausible": ", ".join(result.plausible)}
     row |= {name: getattr(result, name) for name in _VERDICTS if hasattr(result, name)}
+    row |= {name: getattr(result, name) for name in _FACTS if hasattr(result, name)}
     has_q = "q" in result.get("chi2", ())
     if has_q and "adequate" in result.ranking:
         row["chi2_adequate"] = bool(result.ranking.loc["chi2", "adequate"])
@@ -44,9 +46,27 @@ def table_of(rows: list[dict[str, Any]], labels: "pd.Index") -> "pd.DataFrame":
 
     table = pd.DataFrame(rows, labels)
     estimates = [name + end for name in _ESTIMATES for end in _ENDS]
-    wanted = ["count", *estimates, "best", "plausible", *_VERDICTS, "reason"]
-    table = table[[name for name in wanted if name in table]]
+    wanted = ["count", *estimates, "best", "plausible", *_VERDICTS, *_FACTS, "reason"]
+    # Where every group failed, a script still finds the usual columns.
+    usual = () if "best" in table else ("q", "q_lower", "q_upper", "best", "adequate", "converged")
+    table = table.reindex(columns=[name for name in wanted if name in table or name in usual])
     return table.astype({name: "boolean" for name in _VERDICTS if name in table})
+
+
+def notes_on(results: list[Any]) -> list[str]:
+    """What the fits' own notes say, in sum."""
+    notes, steps = [], [one.resolution for one in results if one.resolution]
+    if steps:
+        low, high = f"{min(steps):.6g}", f"{max(steps):.6g}"
+        sizes = f"a step of {low}" if low == high else f"steps from {low} to {high}"
+        notes.append(f"In {counted(len(steps), 'group')} the values have {sizes}.")
+    if dependent := [one for one in results if getattr(one, "dependent", False)]:
+        factor = max(one.count / one.effective_count for one in dependent) ** 0.5
+        notes.append(
+            f"In {counted(len(dependent), 'group')} the errors allow for dependence, which widens "
+            f"them up to {factor:.1f} times. The full table has each group's effective_count."
+        )
+    return notes
 
 
 def _printable(label: Hashable) -> str:
@@ -78,7 +98,7 @@ class Groups(Mapping[Hashable, Any], Presentable):
             return self.results[label]
         if label in self.failures:
             raise KeyError(f"The group {label!r} was not fitted. {self.failures[label]}")
-        raise KeyError(f"There is no group {label!r}. Some are {list(self.table.index[:8])}.")
+        raise KeyError(f"There is no group {label!r}. Some are {list(self)[:8]}.")
 
     def __iter__(self) -> Iterator[Hashable]:
         return iter(self.results)

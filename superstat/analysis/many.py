@@ -14,7 +14,7 @@ import numpy as np
 from superstat.analysis import workers as sharing
 from superstat.analysis.families import Family
 from superstat.analysis.fit import fit_prepared
-from superstat.analysis.groups import Groups, row_of, table_of
+from superstat.analysis.groups import Groups, notes_on, row_of, table_of
 from superstat.analysis.model import Programs
 from superstat.analysis.result import Fit
 from superstat.analysis.setting import Setting
@@ -132,6 +132,7 @@ def fit_each(
         else:
             outcomes = sharing.on_cluster(task, jobs, client, advance)
     results = {k: one for k, (one, _) in zip(labels, outcomes, strict=True) if one is not None}
+    notes = notes + notes_on(list(results.values()))
     groups = Groups(results, table_of([row for _, row in outcomes], labels), notes, seed)
     if not groups.converged:
         doubted = labels[np.flatnonzero(~groups.table["converged"].fillna(True))]

@@ -1,5 +1,6 @@
 """A user's column of values as a float64 array, with NaN for what is missing."""
 
+from collections.abc import Hashable
 from numbers import Number
 from typing import Any
 
@@ -42,11 +43,25 @@ def name_of(values: Any) -> str | None:
 
 def as_labels(labels: Any, length: int, name: str) -> np.ndarray:
     """With None for those that are masked."""
+    if isinstance(labels, list | tuple) and all(isinstance(x, Hashable) for x in labels):
+        labels = np.fromiter(labels, object, len(labels))  # NumPy would make 1 and "1" alike.
     array = _one_dimensional(labels, name)
     require_length(array, length, name)
     if np.ma.is_masked(labels):
         array = np.where(np.ma.getmaskarray(labels), np.array(None), array.astype(object))
     return array
+
+
+def require_same_rows(values: Any, **others: Any) -> None:
+    """Columns are paired by position, where pandas would pair them by their indexes."""
+    for name, other in others.items():
+        first, second = (getattr(column, "index", None) for column in (values, other))
+        if all(hasattr(x, "nlevels") for x in (first, second)) and not first.equals(second):  # type: ignore[union-attr]
+            raise InputError(
+                f"{name} and the values have different indexes, so their rows may not belong "
+                f"together. Take both from one table, or align them with {name}.loc[values.index]. "
+                f"To pair them by position, give {name}.to_numpy()."
+            )
 
 
 def counted(number: int, noun: str) -> str:

@@ -5,7 +5,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from superstat.data.columns import as_column, as_labels, counted, name_of, require_length
+from superstat.data.columns import (
+    as_column,
+    as_labels,
+    counted,
+    name_of,
+    require_length,
+    require_same_rows,
+)
 from superstat.data.parts import Rows
 from superstat.errors import InputError
 
@@ -74,6 +81,7 @@ def split(values: Any, by: Any, censored: Any = None, cluster: Any = None) -> La
         return Labelled(_index(list(values), None), [Rows(own) for own in values.values()], [])
     if by is None:
         raise InputError("Give by=, a label for each value; or give the values as a dict.")
+    require_same_rows(values, by=by, censored=censored, cluster=cluster)
     # An infinite value spoils only its own group.
     column = as_column(values, finite=False)
     if censored is not None:

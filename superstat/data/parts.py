@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from superstat.data.columns import is_table
+from superstat.data.columns import is_table, require_same_rows
 from superstat.data.lattice import thinned, thinned_places
 from superstat.errors import InputError
 
@@ -100,6 +100,7 @@ def parts_of(values: Any, censored: Any = None, cluster: Any = None) -> Parts:
     if isinstance(values, Parts):
         return values
     if not hasattr(values, "to_delayed") or is_table(values):
+        require_same_rows(values, censored=censored, cluster=cluster)
         return Parts([Rows(values, censored, cluster)])
     given = {"values": values, "sides": censored, "batches": cluster}
     given = {name: column for name, column in given.items() if column is not None}

@@ -34,7 +34,7 @@ def _fit_overview(fit: Any, families: Any = None, label: str | None = None) -> l
 
 
 def _series_overview(
-    series: Any, label: str | None = None, start: int = 0, stop: int | None = None
+    series: Any, label: str | None = None, start: Any = None, stop: Any = None
 ) -> list[Panel]:
     return [
         *series_plots.beta(series, label, start, stop),

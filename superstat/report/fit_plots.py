@@ -219,10 +219,10 @@ def by_group(groups: Any, parameter: str | None = None, family: str | None = Non
     table = groups.estimates(parameter, family)
     if table.empty:
         raise InputError("No group has that estimate, so there is nothing to plot.")
-    return [partial(_forest, table.sort_values("median"), groups.name)]
+    return [partial(_forest, table.sort_values("median"), groups.name, len(groups.table))]
 
 
-def _forest(table: Any, name: str | None, axes: Axes) -> None:
+def _forest(table: Any, name: str | None, total: int, axes: Axes) -> None:
     is_named, entries = len(table) <= MOST_NAMED_GROUPS, []
     for is_sound, colour, word in [(True, BLUE, "adequate"), (False, "#D55E00", "in doubt")]:
         places = np.flatnonzero(table["sound"] == is_sound)
@@ -244,7 +244,7 @@ def _forest(table: Any, name: str | None, axes: Axes) -> None:
         axes.set_yticks(range(len(table)), names, parse_math=False, usetex=False, size="small")
     if (table["lower"] > 0).all():
         use_log(axes, "x", table[["lower", "upper"]], 10)
-    rank = "" if is_named else ", by rank"
+    rank = ", by rank" * (not is_named) + f" ({len(table):,} of {total:,})" * (len(table) < total)
     name_axes(axes, symbol(table.columns.name), f"{plain(name or 'group')}{rank}")
     if not table["sound"].all():
-        legend(axes, entries, loc="lower right")
+        legend(axes, entries, loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderpad=0)

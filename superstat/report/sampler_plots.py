@@ -52,21 +52,23 @@ def _draws_of(result: Any, family: str | None) -> Draws:
     return result[family or result.best]
 
 
+def _named(result: Any, sites: Any, family: str | None) -> list[tuple[str, np.ndarray]]:
+    """A site in a user's own model keeps its name, whatever it means in a fit."""
+    found = _components(_draws_of(result, family), sites)
+    return [(k if isinstance(result, Draws) else symbol(k), x) for k, x in found.items()]
+
+
 def posterior(result: Any, sites: Any = None, family: str | None = None) -> list[Panel]:
-    return [
-        partial(_histogram, *item) for item in _components(_draws_of(result, family), sites).items()
-    ]
+    return [partial(_histogram, *item) for item in _named(result, sites, family)]
 
 
 def traces(result: Any, sites: Any = None, family: str | None = None) -> list[Panel]:
-    return [
-        partial(_trace, *item) for item in _components(_draws_of(result, family), sites).items()
-    ]
+    return [partial(_trace, *item) for item in _named(result, sites, family)]
 
 
 def _histogram(label: str, values: np.ndarray, axes: Axes) -> None:
     values = values[np.isfinite(values)]
-    name_axes(axes, plain(symbol(label)), "posterior density")
+    name_axes(axes, plain(label), "posterior density")
     if not len(values):
         return
     low, lower, median, upper, high = np.quantile(values, [0.002, 0.025, 0.5, 0.975, 0.998])
@@ -99,7 +101,7 @@ def _trace(label: str, values: np.ndarray, axes: Axes) -> None:
     if (values > 0).all():
         use_log(axes, "y", values, 100)
     axes.margins(x=0)
-    name_axes(axes, f"draw, in {len(chains)} of {len(values)} chains", plain(symbol(label)))
+    name_axes(axes, f"draw, in {len(chains)} of {len(values)} chains", plain(label))
 
 
 def tails(comparison: "Comparison") -> list[Panel]:

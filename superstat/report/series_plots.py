@@ -1,5 +1,6 @@
 """Plots of a `Series` and a `LocalKurtosis`."""
 
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from superstat.analysis.series.kurtosis import TARGETS
+from superstat.errors import InputError
 from superstat.report.style import BLUE, DATA, Panel, band, legend, name_axes, plain, use_log
 
 if TYPE_CHECKING:
@@ -40,11 +42,25 @@ def _trace(axes: Axes, times: np.ndarray, values: np.ndarray, **style: Any) -> N
         axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
 
 
+def _part(index: pd.Index, start: Any, stop: Any) -> slice:
+    """Whole numbers count samples. Others, such as dates, are looked up in the index."""
+    are_places = all(end is None or isinstance(end, Integral) for end in (start, stop))
+    try:
+        part = slice(start, stop) if are_places else index.slice_indexer(start, stop)
+    except (KeyError, TypeError, ValueError):
+        part = slice(0)
+    if not len(index[part]):
+        raise InputError(
+            f"No sample lies from start={start!r} to stop={stop!r}. Give places from 0 to "
+            f"{len(index):,}, or labels from {index[0]} to {index[-1]}."
+        )
+    return part
+
+
 def beta(
-    series: "Series", label: str | None = None, start: int = 0, stop: int | None = None
+    series: "Series", label: str | None = None, start: Any = None, stop: Any = None
 ) -> list[Panel]:
-    """`start` and `stop` count samples."""
-    part = slice(start, stop)
+    part = _part(series.beta.index, start, stop)
     times, clock = _times(series.beta.index)
     times, table = times[part], series.beta.iloc[part]
 

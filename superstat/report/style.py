@@ -26,7 +26,8 @@ _FAMILIES = {
     "unmixed": "unmixed",
     "stretched": "stretched",
 }
-_SYMBOLS = {"beta0": "β₀", "mu": "μ", "phi": "φ", "tau": "τ", "T_over_tau": "T/τ"}
+_SYMBOLS = {"beta0": "β₀", "mu": "μ", "phi": "φ", "T_over_tau": "T/τ"}
+_SYMBOLS |= {"T": "T (samples)", "tau": "τ (samples)"}
 BLUE = _LOOKS[0][0]
 DATA: Any = {"color": "black", "markersize": 3.5, "linestyle": "none", "zorder": 5}
 _LONGEST_NAME = 40

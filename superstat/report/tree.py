@@ -1,14 +1,23 @@
 """Arrays, tables and plain facts by path, as a netCDF file holds them."""
 
+import datetime
 import json
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+# By tag: the class, and how its ISO form is read.
+_TIMES: dict[str, Any] = {
+    "datetime": (datetime.datetime, pd.Timestamp),
+    "date": (datetime.date, datetime.date.fromisoformat),
+    "time": (datetime.time, datetime.time.fromisoformat),
+    "duration": (pd.Timedelta, pd.Timedelta),
+}
 _COMPRESSED_FROM = 2048  # Numbers. Below it, the chunks' index costs more than is saved.
 
 
@@ -191,7 +200,7 @@ def _encoded(column: pd.Series) -> Variable:
         return Variable(["row"], column.to_numpy(), attrs)
     cells = column.tolist()
     if not (cells and all(isinstance(cell, str) and cell.isprintable() for cell in cells)):
-        cells = [as_json(None if cell is pd.NA else cell) for cell in cells]
+        cells = [as_json(_tagged(cell)) for cell in cells]
         attrs["cells"] = "json"
     return Variable(["row"], np.array(cells, object), attrs)
 
@@ -204,6 +213,28 @@ def _decoded(variable: Variable) -> pd.Series:
         times = pd.Series(data.view(f"{'M' if 'since' in attrs['units'] else 'm'}8[{unit}]"))
         return times.dt.tz_localize("UTC").dt.tz_convert(zone) if zone else times
     if attrs.get("cells") == "json":
-        cells = (json.loads(cell) for cell in data)
-        return pd.Series([tuple(x) if isinstance(x, list) else x for x in cells], dtype=kind)
+        cells = pd.Series([_untagged(json.loads(cell)) for cell in data], dtype=object)
+        with suppress(TypeError, ValueError, ImportError):  # What was stored as text stays text.
+            return cells.astype(kind)
+        return cells
     return pd.Series(data, dtype=kind)
+
+
+def _tagged(cell: Any) -> Any:
+    if isinstance(cell, tuple):
+        return list(map(_tagged, cell))
+    if isinstance(cell, pd.Interval):
+        return {"interval": _tagged((cell.left, cell.right, cell.closed))}
+    if cell is pd.NA or cell is pd.NaT:
+        return None
+    kinds = (name for name, (kind, _) in _TIMES.items() if isinstance(cell, kind))
+    return next(({name: cell.isoformat()} for name in kinds), cell)
+
+
+def _untagged(cell: Any) -> Any:
+    if isinstance(cell, list):
+        return tuple(map(_untagged, cell))
+    if not isinstance(cell, dict):
+        return cell
+    [(tag, content)] = cell.items()
+    return pd.Interval(*_untagged(content)) if tag == "interval" else _TIMES[tag][1](content)

@@ -20,6 +20,8 @@ _WORD = r"(?:\d[\d./-]+ \d\d?:)?(?:\x22[^\x22]*\x22|\S+)(?: [AP]M\b| UTC\b)?"
 _TRIMMED = "' ' || chr(9) || chr(160) || chr(13)"
 # With these, DuckDB keeps every row. Left to itself, it drops any that it takes for titles.
 _EVERY_ROW = "auto_detect = false, header = false, null_padding = true, parallel = false"
+_TEXT = f"coalesce(trim(#{{}}::VARCHAR, {_TRIMMED}), '')"
+_NUMERIC = r"\w*INT(EGER)?|DOUBLE|FLOAT|DECIMAL[\d(,)]*|INTERVAL"
 _TIMESTAMP = r"DATE|TIMESTAMP[\w ]*"
 _MOST_MEBIBYTES = {".parquet": float("inf"), ".gz": 512, ".xlsx": 128}
 _SNIFFING = "all_varchar = true, header = false, null_padding = true"
@@ -41,7 +43,8 @@ class Cells:
     names: Of the columns, where the format itself has them.
     is_numeric: For each column, whether it is numbers already, and not text.
     is_aligned: Whether blanks part the columns, so that an empty cell leaves no trace.
-    timestamps: The columns that are times already. `t0`, `t1` and so on hold their microseconds.
+    timestamps: The columns that are times already. `t0`, `t1` and so on count their ticks.
+    kinds: The columns' types in the file.
     """
 
     def __init__(self, path: Path, form: Format) -> None:
@@ -65,15 +68,13 @@ class Cells:
 
     def selected(self, kinds: list[str]) -> str:
         """SQL for the first columns of a source, which have these types."""
-        self.is_numeric = [
-            bool(re.match(r"(\w*INT(EGER)?|DOUBLE|FLOAT|DECIMAL[\d(,)]*)$", one)) for one in kinds
+        self.kinds = kinds
+        self.is_numeric = [bool(re.fullmatch(_NUMERIC, kind)) for kind in kinds]
+        forms = [
+            f"epoch(#{i})" if kind == "INTERVAL" else f"#{i}" if numeric else _TEXT.format(i)
+            for i, (kind, numeric) in enumerate(zip(kinds, self.is_numeric, strict=True), 1)
         ]
-        return ", ".join(
-            f"#{i + 1} AS c{i}"
-            if numeric
-            else f"coalesce(trim(#{i + 1}::VARCHAR, {_TRIMMED}), '') AS c{i}"
-            for i, numeric in enumerate(self.is_numeric)
-        )
+        return ", ".join(f"{form} AS c{i}" for i, form in enumerate(forms))
 
     def store(self, source: str, *parameters: Any) -> None:
         kinds = [row[1] for row in self.sql(f"DESCRIBE FROM {source}", parameters).fetchall()]
@@ -215,7 +216,9 @@ def _load_parquet(cells: Cells) -> None:
     file.create_view("file")
     cells.names, kinds = file.columns[:-1], list(map(str, file.types[:-1]))
     cells.timestamps = [i for i, kind in enumerate(kinds) if re.fullmatch(_TIMESTAMP, kind)]
-    times = "".join(f", epoch_us(#{i + 1}) AS t{i}" for i in cells.timestamps)
+    # Nanoseconds reach only from 1678 to 2262.
+    forms = {i: "epoch_ns({})" if "_NS" in kinds[i] else "epoch_us({})" for i in cells.timestamps}
+    times = "".join(f", {form.format(f'#{i + 1}')} AS t{i}" for i, form in forms.items())
     select = f"SELECT {cells.selected(kinds)}{times}, file_row_number AS place FROM file"
     cells.sql(f"CREATE VIEW every_row AS {select}").fetchall()
     cells.sql("SET allowed_paths = ?", [[path, str(cells.path.resolve())]]).fetchall()

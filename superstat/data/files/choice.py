@@ -50,6 +50,10 @@ class Selection:
         return self.diff or int(self.log_returns)
 
     @property
+    def takes_differences(self) -> bool:
+        return bool(self.diff or self.waiting_times)
+
+    @property
     def is_in_steps(self) -> bool:
         """Whether the order of the rows, and gaps between them, matter."""
         return bool(self.lag or self.keep_gaps) and not self.waiting_times

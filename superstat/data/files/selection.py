@@ -137,7 +137,8 @@ class _Reader:
         if not self.choice.waiting_times:
             return whole
         whole = whole.take(np.argsort(whole.values)[: np.count_nonzero(~np.isnan(whole.values))])
-        return whole.take(slice(1, None))._replace(values=np.diff(whole.values) / source.unit)
+        waits = np.diff(whole.values)
+        return whole.take(slice(1, None))._replace(values=(waits.real + waits.imag) / source.unit)
 
     def _groups(self, source: Source) -> Labelled:
         import pandas as pd

@@ -10,6 +10,7 @@ from superstat.data.columns import counted
 from superstat.data.files import times as clock
 from superstat.data.files.choice import Selection
 from superstat.data.files.codes import ends_in_total, likely_code, marked
+from superstat.data.files.condition import matching
 from superstat.data.files.table import Table
 from superstat.errors import InputError
 
@@ -18,7 +19,7 @@ class Stretch(NamedTuple):
     """Rows that were kept. The last three are None where they are not asked for."""
 
     rows: np.ndarray  # Their numbers in the file's table, from 0.
-    values: np.ndarray
+    values: np.ndarray  # The times of events are complex, and are the sums of their two parts.
     times: Any
     cluster: Any
     by: Any
@@ -53,6 +54,8 @@ class Source:
         if self.are_events:
             label = table.label(self.index)
             table.notes.append(f"The column {label} is read as times; waits are in {choice.unit}.")
+        if table.cells.kinds[self.index] == "INTERVAL":
+            table.notes.append(f"The durations in {table.label(self.index)} are read as seconds.")
         self.timed = None
         if choice.is_in_steps and choice.time != "none" and (dated or choice.time):
             self.timed = table.index_of(choice.time, "--time", dated[:1])
@@ -65,18 +68,20 @@ class Source:
         """Only a Parquet file can be read in several stretches."""
         table, choice = self.table, self.choice
         table.cells.look_at(start, stop)
-        kept = table.matching(choice.where, choice.codes) if choice.where else slice(None)
+        kept = matching(table, choice.where, choice.codes) if choice.where else slice(None)
         rows, times = np.arange(start, stop), None
         values = self._times(self.index, start) if self.are_events else self._numbers(rows, kept)
+        if choice.waiting_times and not self.are_events:
+            values = table.with_all_digits(self.index, values)
         if self.timed is not None:
             is_date = self.holds_dates(self.timed)
-            times = self._times(self.timed, start) if is_date else table.numbers(self.timed)
+            times = self._times(self.timed, start).real if is_date else table.numbers(self.timed)
         labels = (None if i is None else table.labels(i) for i in (self.cluster, self.by))
         return Stretch(rows, values, times, *labels).take(kept)
 
     def _numbers(self, rows: np.ndarray, kept: Any) -> np.ndarray:
         table = self.table
-        values = marked(table.numbers(self.index), self.choice.codes)
+        values = marked(table.numbers(self.index, self.choice.takes_differences), self.choice.codes)
         if "none" in (word.lower() for word in self.choice.missing):
             return values
         if (code := likely_code(values[kept])) is not None:

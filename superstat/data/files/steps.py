@@ -50,6 +50,8 @@ class Stepper:
         values, source = stretch.values, self.source
         if not self.choice.log_returns:
             present = values[~np.isnan(values)]
+            if self.choice.diff and len(present) > 1:
+                _require_digits(present)
             if self.choice.diff and len(present) and find_lattice(present) is not None:
                 self.tally["rounded"] += 1
             return values
@@ -101,6 +103,15 @@ class Stepper:
         kind = "log return" if self.choice.log_returns else "difference"
         made = f"{counted(tally['differences'], kind)} at lag {lag}, none across a gap."
         return [order, made][: 1 + bool(lag)]
+
+
+def _require_digits(values: np.ndarray) -> None:
+    size = np.median(abs(values))
+    if size > 2**53 and np.median(abs(np.diff(values))) < 1e3 * np.spacing(size):
+        raise InputError(
+            f"The values are about {size:.3g}, and differ only in digits that a float cannot hold. "
+            "Take a constant off them first. For a clock's readings, pass --waiting-times."
+        )
 
 
 def _differences(series: np.ndarray, lag: int) -> np.ndarray:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import duckdb
 import numpy as np
 
 from superstat.data.columns import counted
@@ -27,16 +26,12 @@ _DATE = re.compile(
     rf"|\d\d?[- ]{_MONTH}\w*[- ]\d|{_MONTH}\w* \d",
     re.IGNORECASE,
 )
-_PACKED_DATE = re.compile(r"(18|19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d\d){0,3}")
-_CLOCK = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AP]M|Z)?")
+PACKED_DATE = re.compile(r"(18|19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d\d){0,3}")
+CLOCK = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AP]M|Z)?")
 _SUMS = re.compile(
     r"((grand )?total\b.*|sum|mean|average|median|std|stdev|min|max):?", re.IGNORECASE
 )
 _GROUPED = r"[-+]?[1-9]\d{{0,2}}(\{0}\d{{3}})+"
-
-
-def quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
 
 
 class Table:
@@ -187,10 +182,10 @@ class Table:
             "Name the decimal mark with --decimal , or --decimal ."
         )
 
-    def _number(self, index: int) -> str:
+    def number_in_sql(self, index: int, kind: str = "DOUBLE") -> str:
         """SQL for the column's numbers, once it is known to hold nothing else."""
         if self.cells.is_numeric[index]:
-            return f"c{index}::DOUBLE"
+            return f"TRY_CAST(c{index} AS {kind})"
         mark = self._decimal_mark(index)
         group = r"[\x27 \x{a0}\x{202f}" + ("," if mark == "." else ".") + "]"
         digits = rf"(\d*|[1-9]\d{{0,2}}({group}\d{{3}})+)(\{mark}\d*)?([eEdD][-+]?\d+)?"
@@ -201,37 +196,60 @@ class Table:
         if stray := self._first(index, is_stray, self.missing):
             line, cell = stray
             cure = f"If it marks a missing value, pass --missing {cell!r}."
-            if is_word(cell) and re.search(r"\d", cell):
+            if CLOCK.fullmatch(cell) or cell[0] in "[{":
+                cure = "Durations, lists and records must first be turned into single numbers."
+            elif is_word(cell) and re.search(r"\d", cell):
                 cure = f"Remove any unit or sign of currency. {cure}"
             elif not is_word(cell):
                 cure = "For times, pass --waiting-times; for another decimal mark, --decimal."
             raise InputError(
                 f"The column {self.label(index)} has {cell!r} in {line}, which is no number. {cure}"
             )
-        return number
+        return f"CASE WHEN {valid} THEN TRY_CAST({plain} AS {kind}) END"
 
-    def _fetch(self, expression: str, *given: Any) -> np.ndarray:
+    def fetch(self, expression: str, *given: Any) -> np.ndarray:
         return self.sql(f"SELECT {expression} AS x FROM cells ORDER BY place", given).fetchnumpy()[
             "x"
         ]
 
-    def numbers(self, index: int) -> np.ndarray:
-        return np.ma.filled(self._fetch(self._number(index)), np.nan)
+    def numbers(self, index: int, as_written: bool = False) -> np.ndarray:
+        """`as_written` takes a float32 for its shortest decimal: its noise shows in differences."""
+        is_short = as_written and self.cells.kinds[index] == "FLOAT"
+        number = f"c{index}::VARCHAR::DOUBLE" if is_short else self.number_in_sql(index)
+        return np.ma.filled(self.fetch(number), np.nan)
+
+    def with_all_digits(self, index: int, numbers: np.ndarray) -> np.ndarray:
+        """The same `numbers`, each as a whole real part plus the rest as an imaginary part.
+
+        A clock's readings may have more digits than a float, and their differences lie in those.
+        """
+        if self.cells.kinds[index] in ("FLOAT", "DOUBLE", "INTERVAL"):
+            return numbers.astype(complex)
+        exact = self.number_in_sql(index, "DECIMAL(38, 18)")
+        whole = f"({exact} - {exact} % CASE WHEN abs({exact}) < 9e15 THEN 1 ELSE 1048576 END)"
+        high, low = (
+            np.ma.filled(self.fetch(f"{part}::DOUBLE"), np.nan)
+            for part in (f"{whole}::HUGEINT", f"({exact} - {whole})")
+        )
+        return np.where((abs(numbers) >= 1000) & ~np.isnan(high), high + 1j * low, numbers)
 
     def microseconds(self, index: int) -> np.ndarray:
-        return np.ma.filled(self._fetch(f"t{index}::DOUBLE"), np.nan)
+        """With the fraction as the imaginary part."""
+        ticks, each = self.fetch(f"t{index}"), 1000 if "_NS" in self.cells.kinds[index] else 1
+        whole, rest = np.divmod(np.ma.getdata(ticks), each)
+        return np.where(np.ma.getmaskarray(ticks), np.nan, whole + 1j * rest / each)
 
     def texts(self, index: int) -> np.ndarray:
         """None where one is missing."""
         text = f"c{index}::VARCHAR"
-        found = self._fetch(
+        found = self.fetch(
             f"CASE WHEN NOT list_contains(?, lower({text})) THEN {text} END", self.missing
         )
         return np.where(np.ma.getmaskarray(found), np.array(None), np.ma.getdata(found))
 
     def labels(self, index: int) -> np.ndarray:
         """None only where one is empty, as NA may well be a name."""
-        found = self._fetch(f"coalesce(c{index}::VARCHAR, '')")
+        found = self.fetch(f"coalesce(c{index}::VARCHAR, '')")
         return np.where(found == "", np.array(None), found)
 
     def where_is(self, row: int, index: int) -> str:
@@ -240,52 +258,22 @@ class Table:
         query = f"SELECT place, c{index}::VARCHAR FROM cells ORDER BY place LIMIT 1 OFFSET ?"
         return self.cells.where_is(*self.sql(query, [int(row)]).fetchall()[0])
 
-    def _example(self, index: int) -> str:
+    def example(self, index: int) -> str:
         return next((row[index] for row in self.head if row[index]), "")
 
-    def _all_match(self, index: int, pattern: re.Pattern) -> bool:
+    def all_match(self, index: int, pattern: re.Pattern) -> bool:
         cells = [row[index] for row in self.head if row[index]]
         return bool(cells) and all(map(pattern.fullmatch, cells))
 
     def holds_times(self, index: int) -> bool:
         cells = [row[index] for row in self.head if row[index]]
         dated = sum(bool(_DATE.match(cell)) for cell in cells)
-        return 2 * dated > len(cells) or self._all_match(index, _PACKED_DATE)
+        return 2 * dated > len(cells) or self.all_match(index, PACKED_DATE)
 
     def time_columns(self, index: int) -> list[int]:
         """With its neighbour, where one holds the dates and the next the times of day."""
         for first in (index, index - 1):
-            is_pair = 0 <= first < len(self.names) - 1 and self._all_match(first + 1, _CLOCK)
+            is_pair = 0 <= first < len(self.names) - 1 and self.all_match(first + 1, CLOCK)
             if is_pair and self.holds_times(first) and ":" not in self.head[0][first]:
                 return [first, first + 1]
         return [index]
-
-    def matching(self, condition: str, codes: Sequence[float]) -> np.ndarray:
-        """Where a condition in SQL holds. A missing value meets none."""
-        parts = ["place AS __place"]
-        for i, name in enumerate(self.names):
-            pattern = rf"(?<!\w){re.escape(name.replace(chr(34), 2 * chr(34)))}(?!\w)"
-            if name and re.search(pattern, condition, re.IGNORECASE):
-                typed = f"nullif(c{i}, '')" if not self.cells.is_numeric[i] else ""
-                is_packed = self._all_match(i, _PACKED_DATE)
-                if (
-                    i in self.valued
-                    and (is_packed or not self.holds_times(i))
-                    and not self._all_match(i, _CLOCK)
-                ):
-                    typed = self._number(i)
-                    for code in codes:
-                        typed = f"nullif({typed}, {code!r}::DOUBLE)"
-                elif self.holds_times(i) and not re.match(r"\d{4}-", self._example(i)):
-                    raise InputError(f"--where needs the dates of {name!r} as year-month-day.")
-                parts.append(f"{typed} AS {quoted(name)}")
-        try:
-            rows = self.cells.connection.sql(f"SELECT {', '.join(parts)} FROM cells")
-            places = rows.filter(duckdb.SQLExpression(condition)).project("__place").fetchnumpy()
-        except duckdb.Error as error:
-            raise InputError(
-                f"--where {condition!r} fails: {str(error).splitlines()[0]} Write text in single "
-                "quotes, and names with blanks in double ones. The columns are "
-                f"{', '.join(map(repr, filter(None, self.names)))}."
-            ) from error
-        return np.isin(self._fetch("place"), places["__place"])

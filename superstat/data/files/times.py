@@ -16,7 +16,7 @@ _REGULAR = 0.9  # The share of steps that are whole multiples of the usual one.
 def microseconds(
     texts: np.ndarray, style: str | None, where_is: Callable[[int], str]
 ) -> np.ndarray:
-    """Since 1970, as floats, which hold them exactly. Times without a zone are taken as UTC."""
+    """Since 1970, with the fraction as the imaginary part. Times without a zone are UTC."""
     import pandas as pd
     from pandas.tseries.api import guess_datetime_format
 
@@ -52,7 +52,7 @@ def microseconds(
             f"In times such as {first!r}, the day or the month may come first. Pass --time-format "
             f"{styles[0]!r} or --time-format {styles[1]!r}."
         )
-    return np.where(present, tries[0].as_unit("us").asi8, np.nan)
+    return np.where(present, tries[0].as_unit("us").asi8 + 1e-3j * tries[0].nanosecond, np.nan)
 
 
 def steps_of(times: np.ndarray) -> np.ndarray | None:
