@@ -33,6 +33,15 @@ def test_sample_prints_json_and_saves_the_same_draws(tmp_path):
     assert report["summary"]["delay"]["median"] == pytest.approx(np.median(saved["delay"]))
 
 
+@pytest.mark.slow
+def test_sample_keeps_the_named_sites_and_thins():
+    report = json.loads(run("sample", DELAYS, "--keep", "delay", "--thin", 2, "--json").stdout)
+    assert (list(report["summary"]), report["thin"]) == (["delay"], 2)
+    refused = run("sample", DELAYS, "--keep", "delay, rate")
+    assert refused.exit_code == 2
+    assert "'rate'" in refused.stderr
+
+
 def test_an_unconverged_run_exits_with_1_and_valid_json():
     result = run("sample", DELAYS, "--draws", 3, "--json")
     assert result.exit_code == 1

@@ -29,7 +29,7 @@ def numpy_noise(rng, shape):
 def test_random_bits_are_those_of_jaxs_threefry():
     counters = np.concatenate([np.full(100, 7), np.arange(100)]).astype(np.uint32)
     high, low = threefry_2x32(KEY, counters).reshape(2, 100)
-    np.testing.assert_array_equal(random_bits(KEY, jnp.array([3, 7]), 100)[1], high ^ low)
+    np.testing.assert_array_equal(random_bits(KEY, jnp.array([3, 7]), 4, 25)[1].ravel(), high ^ low)
 
 
 def test_noise_has_the_right_laws_and_is_uncorrelated():
@@ -60,14 +60,24 @@ def test_leapfrog_follows_an_oscillator_to_second_order():
     assert errors[0] / errors[1] == pytest.approx(4, rel=0.01)
 
 
+def test_steps_at_its_frequency_follow_a_standard_normal_exactly():
+    start, momentum = np.random.default_rng(0).normal(size=(2, 3, 5))
+    end, end_momentum = leapfrog(normal, evaluate(normal, start), momentum, 1.3, 4, frequency=1.0)
+    np.testing.assert_allclose(end.position, start * np.cos(5.2) + momentum * np.sin(5.2))
+    np.testing.assert_allclose(end_momentum, momentum * np.cos(5.2) - start * np.sin(5.2))
+
+
+@pytest.mark.parametrize("frequency", [None, 1.0])
 @pytest.mark.parametrize(
     ("density", "law"), [(normal, stats.norm()), (log_gamma, stats.loggamma(2.5))]
 )
-def test_a_coarse_step_leaves_the_target_invariant(density, law):
+def test_a_coarse_step_leaves_the_target_invariant(density, law, frequency):
     rng = np.random.default_rng(0)
     # Exact starts keep the chains independent, so the KS law applies.
     start = law.rvs((1, 50_000), random_state=rng)
-    end, _ = hmc_step(density, evaluate(density, start), numpy_noise(rng, start.shape), 1.1, 2)
+    end, _ = hmc_step(
+        density, evaluate(density, start), numpy_noise(rng, start.shape), 1.1, 2, frequency
+    )
     assert_independent_draws_follow(end.position, law.cdf)
     assert (end.position != start).mean() > 0.5
 

@@ -15,7 +15,7 @@ import superstat as ss
 def test_default_settings_find_the_q_exponential(chains):
     draws = ss.sample(delay_model, chains=chains)
     assert draws.converged
-    assert draws["u"].shape == (chains or 64, draws.num_draws)
+    assert draws["u"].shape == (chains or draws.num_chains, draws.num_draws)
     assert_follows(draws["u"], DELAY_LAW)
     assert_follows(draws["beta"], stats.gamma(2.5, scale=0.2))
 

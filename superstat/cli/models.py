@@ -21,7 +21,10 @@ File = Annotated[
         help="A Python file that defines `model`, and maybe `data`, `exact` and `proposal`.",
     ),
 ]
-Device = Annotated[str | None, typer.Option(help="cpu or gpu. The default is JAX's.")]
+Device = Annotated[
+    str | None,
+    typer.Option(help="cpu, gpu, or all to share chains among devices. The default is JAX's."),
+]
 TargetAccept = Annotated[
     float | None,
     typer.Option(help="Raise it for smaller steps. By default 0.8, and 0.23 to 0.44 for a walk."),
@@ -68,6 +71,10 @@ def sample(
     chains: Annotated[int | None, typer.Option(help="The default suits the model.")] = None,
     warmup: Annotated[int | None, typer.Option(help="Iterations of tuning.")] = None,
     draws: Annotated[int | None, typer.Option(help="For each chain.")] = None,
+    keep: Annotated[
+        str | None, typer.Option(help="The sites to keep, with commas. The default is all.")
+    ] = None,
+    thin: Annotated[int, typer.Option(help="Iterations for each draw that is kept.")] = 1,
     target_accept: TargetAccept = None,
     out: Annotated[Path | None, typer.Option(dir_okay=False, help="Save the draws (.nc).")] = None,
     device: Device = None,
@@ -80,10 +87,21 @@ def sample(
     with plain_errors():
         _check_output("--out", out, (".nc",))
         name = _sampler_name(sampler)
+        sites = None if keep is None else [site.strip() for site in keep.split(",")]
         with open_model(file) as (model, data, _, proposal):
             settings = _sampler(name, target_accept, proposal)
             result = ss.sample(
-                model, data, settings, chains, warmup, draws, seed, check=False, device=device
+                model,
+                data,
+                settings,
+                chains,
+                warmup,
+                draws,
+                seed,
+                check=False,
+                device=device,
+                keep=sites,
+                thin=thin,
             )
         if out:
             ss.save(result, out)

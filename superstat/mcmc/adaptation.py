@@ -7,13 +7,14 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from superstat.mcmc.hamiltonian import Proposal
+from superstat.mcmc.hamiltonian import Point, Proposal
 
 # Trajectory lengths are in units of the target's width. A Gaussian's period is 2π of them, and
 # after a quarter of it a draw has forgotten its start.
 _FIRST_LENGTH = 1.6
 _LENGTH_LIMITS = (1.4, 4.0)
 _LARGE_ENERGY_ERROR = 6.0
+_FAR_FROM_NORMAL, _FADING = 0.2, 0.08
 _ADAM = optax.scale_by_adam(b1=0.0, b2=0.9)
 
 
@@ -27,6 +28,20 @@ def step_size_signal(proposal: Proposal, target_accept: float, caution: Array) -
     # drive it to zero.
     weight = jnp.where(proposal.walled, 0.1, jnp.ones_like(signal))
     return jnp.maximum(jnp.sum(weight * signal) / jnp.sum(weight), -1.0)
+
+
+def follow_departure(departure: Array, point: Point) -> Array:
+    """A running measure of how far the target is from a standard normal, whose force is −x."""
+    by_coordinate = jnp.mean((point.position + point.gradient) ** 2, axis=1)
+    return 0.7 * departure + 0.3 * jnp.fmin(jnp.sqrt(jnp.mean(by_coordinate**2)), 0.5)
+
+
+def frequency(departure: Array) -> Array:
+    """For the integrator: 1 for a target that is nearly a standard normal, and else 0.
+
+    Where tails are heavy, steps made for a normal would reject the returns from them.
+    """
+    return jnp.sqrt(jnp.clip((_FAR_FROM_NORMAL - departure) / _FADING, 0.0, 1.0))
 
 
 class Snaper(NamedTuple):
@@ -59,14 +74,20 @@ def recentre(snaper: Snaper) -> Snaper:
 
 
 def update_snaper(
-    snaper: Snaper, start: Array, proposal: Proposal, duration: Array, learning_rate: Array
+    snaper: Snaper,
+    start: Array,
+    proposal: Proposal,
+    duration: Array,
+    learning_rate: Array,
+    chains: int,
 ) -> Snaper:
     """Follow the widest direction, and take one Adam step on the trajectory length.
 
     The step climbs the mean squared jump of the squared distance along that direction, over the
-    root of the length. Squares are used because tails mix only where they do.
+    root of the length. Squares are used because tails mix only where they do. `chains` counts
+    those of all the groups whose results will be pooled.
     """
-    rate = min(0.5, 0.025 * start.shape[1])
+    rate = min(0.5, 0.025 * chains)
     centred = start - snaper.mean[:, None]
     before, after, speed = (
         jnp.sum(snaper.direction[:, None] * columns, axis=0)

@@ -43,24 +43,40 @@ def evaluate(log_density: LogDensity, position: Array) -> Point:
 
 
 def leapfrog(
-    log_density: LogDensity, point: Point, momentum: Array, step_size: Array, num_steps: Array
+    log_density: LogDensity,
+    point: Point,
+    momentum: Array,
+    step_size: Array,
+    num_steps: Array,
+    frequency: Array | None = None,
 ) -> tuple[Point, Array]:
-    """Follow Hamilton's equations for `num_steps` steps, one gradient each."""
+    """Follow Hamilton's equations for `num_steps` steps, one gradient each.
 
-    def drift_and_kick(_: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        position, momentum, _ = carry
-        position = position + step_size * momentum
-        gradient = evaluate(log_density, position).gradient
+    With a `frequency` ω, the drift is sin(ωh)/ω and the half kick tan(ωh/2)/ω, in place of h and
+    h/2. That follows a normal target of width 1/ω exactly, so only the departure from one makes an
+    error. Like any choice of the two lengths, it is reversible and keeps volume.
+    """
+    drift, half_kick = step_size, step_size / 2
+    if frequency is not None:
+        drift = step_size * jnp.sinc(frequency * step_size / jnp.pi)
+        half_kick = drift / (1 + jnp.cos(frequency * step_size))
+
+    def move(position: Array, momentum: Array) -> Point:
+        end = evaluate(log_density, position + drift * momentum)
         # Any force that depends on position alone keeps the step reversible. With none where the
         # gradient fails, the last momentum tells a wall from a trajectory that blew up.
-        force = jnp.where(jnp.isfinite(gradient), gradient, 0.0)
-        return position, momentum + step_size * force, force
+        return end._replace(gradient=jnp.where(jnp.isfinite(end.gradient), end.gradient, 0.0))
+
+    def drift_and_kick(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        position, _, force = move(*carry)
+        return position, carry[1] + 2 * half_kick * force
 
     # The half kicks of neighbouring steps merge, which leaves one at either end.
-    carry = (point.position, momentum + step_size / 2 * point.gradient, point.gradient)
-    position, momentum, force = lax.fori_loop(0, num_steps, drift_and_kick, carry)
-    # The density is needed only here. Its logarithms often cost more than the whole gradient.
-    return Point(position, log_density(position), force), momentum - step_size / 2 * force
+    carry = (point.position, momentum + half_kick * point.gradient)
+    position, momentum = lax.fori_loop(1, num_steps, drift_and_kick, carry)
+    # Only the last step needs the density, whose logarithms often cost more than the gradient.
+    end = move(position, momentum)
+    return end, momentum + half_kick * end.gradient
 
 
 def metropolis_test(energy_error: Array, uniform: Array) -> tuple[Array, Array]:
@@ -70,10 +86,15 @@ def metropolis_test(energy_error: Array, uniform: Array) -> tuple[Array, Array]:
 
 
 def hmc_step(
-    log_density: LogDensity, point: Point, noise: Noise, step_size: Array, num_steps: Array
+    log_density: LogDensity,
+    point: Point,
+    noise: Noise,
+    step_size: Array,
+    num_steps: Array,
+    frequency: Array | None = None,
 ) -> tuple[Point, Proposal]:
     """Advance every chain by one proposal from a fresh momentum, leaving the target invariant."""
-    end, end_momentum = leapfrog(log_density, point, noise.normal, step_size, num_steps)
+    end, end_momentum = leapfrog(log_density, point, noise.normal, step_size, num_steps, frequency)
     return judge(point, end, end_momentum, noise)
 
 

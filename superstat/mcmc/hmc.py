@@ -17,6 +17,8 @@ from superstat.mcmc.noise import Noise
 _WINDOW_ENDS = np.array([0.05, 0.1, 0.17, 0.27, 0.4, 0.65])
 _MIN_WINDOW = 4
 _CAUTION = 10.0
+# In a whitened target a step is an angle. Towards π, its drift would shrink to nothing.
+_LARGEST_ANGLE = 2.0
 # 2³² over the golden ratio: its multiples spread as evenly over the 32-bit words as any can.
 _GOLDEN = np.uint32(2654435769)
 
@@ -31,11 +33,14 @@ class Settings:
     dense: bool
     target_accept: float
     max_steps: int
+    # If chains run in groups, how many. Windows then end in `groups.regroup`, not in `advance`.
+    groups: int | None = None
 
 
 class Tuning(NamedTuple):
     log_step_size: Array
     log_length: Array
+    departure: Array  # Of the whitened target from a standard normal.
 
 
 class Warmup(NamedTuple):
@@ -83,7 +88,7 @@ def begin(
     size, zero, count = len(centre), jnp.zeros((), centre.dtype), jnp.int32(0)
     step_size = zero + (settings.step_size or 0.5 * size**-0.25 * unit)
     snaper = adaptation.begin_snaper(centre)._replace(width=unit)
-    tuning = Tuning(jnp.log(step_size), snaper.log_length(0.0))
+    tuning = Tuning(jnp.log(step_size), snaper.log_length(0.0), zero + 0.5)
     warmup = Warmup(
         jnp.int32(warmup_length),
         count,
@@ -111,14 +116,26 @@ def repeat_warmup(state: State, length: int, caution: float) -> State:
     return state._replace(warmup=warmup)
 
 
+def window_ends(length: int) -> list[int]:
+    """The iterations of a warm-up after which the metric is estimated anew."""
+    ends = [0]
+    for end in (_WINDOW_ENDS * length).astype(int).tolist():
+        ends += [end] * (end - ends[-1] >= _MIN_WINDOW)
+    return ends[1:]
+
+
 def last_window_start(length: int) -> int:
     """The iteration of a warm-up from which the metric no longer changes."""
     return int(_WINDOW_ENDS[-1] * length) + 1
 
 
-def trajectory(settings: Settings, state: State) -> tuple[Array, Array]:
+def trajectory(
+    settings: Settings, state: State, largest_step: float | None = None
+) -> tuple[Array, Array]:
     """The step size and the number of steps that all chains take in this iteration."""
     step_size = jnp.exp(state.tuning.log_step_size)
+    if largest_step is not None:
+        step_size = jnp.minimum(step_size, largest_step)
     if settings.num_steps is not None:
         return step_size, jnp.int32(settings.num_steps)
     # A fixed length would resonate with some period of the target.
@@ -135,13 +152,15 @@ def trajectory(settings: Settings, state: State) -> tuple[Array, Array]:
 
 def advance(log_density: LogDensity, settings: Settings, state: State, noise: Noise) -> State:
     """One iteration of all chains, followed by tuning for as long as warm-up lasts."""
-    step_size, num_steps = trajectory(settings, state)
+    whitened = settings.learn_metric and settings.step_size is None
+    step_size, num_steps = trajectory(settings, state, _LARGEST_ANGLE if whitened else None)
     point, proposal = hmc_step(
-        lambda whitened: log_density(state.whitening(whitened)),
+        lambda position: log_density(state.whitening(position)),
         state.point,
         noise,
         step_size,
         num_steps,
+        adaptation.frequency(state.tuning.departure) if whitened else None,
     )
     return conclude(settings, state, point, proposal, step_size, num_steps)
 
@@ -174,8 +193,8 @@ def conclude(
 
 
 def _adapt(settings: Settings, state: State, before: Array, proposal: Proposal) -> State:
-    warmup, (log_step_size, log_length) = state.warmup, state.tuning
-    dtype, chains = log_step_size.dtype, before.shape[1]
+    warmup, (log_step_size, log_length, departure) = state.warmup, state.tuning
+    dtype, chains = log_step_size.dtype, before.shape[1] * (settings.groups or 1)
     iteration = warmup.iteration + 1
     age = (iteration - warmup.window_start).astype(dtype)
     # Few chains give noisy signals, which call for smaller moves.
@@ -186,13 +205,13 @@ def _adapt(settings: Settings, state: State, before: Array, proposal: Proposal) 
         log_step_size += 2.0 * gain * signal
     if settings.num_steps is None:
         duration = state.stats.step_size * state.stats.num_steps
-        snaper = adaptation.update_snaper(snaper, before, proposal, duration, 0.15 * gain)
+        snaper = adaptation.update_snaper(snaper, before, proposal, duration, 0.15 * gain, chains)
         # A learnt metric leaves the target at least 1 wide. A given one may leave it any size.
         log_length = snaper.log_length(1.0 if settings.learn_metric else 0.0)
         if settings.step_size is None:
             # Past the longest trajectory a step size has no effect, and nothing would check it.
             log_step_size = jnp.minimum(log_step_size, log_length + 0.4)
-    tuning = Tuning(log_step_size, log_length)
+    tuning = Tuning(log_step_size, log_length, adaptation.follow_departure(departure, state.point))
     # Later iterations weigh more in this average, which becomes the final tuning.
     average = jax.tree.map(lambda a, b: a + (b - a) * 2 / (age + 1), warmup.average, tuning)
     tuning = jax.tree.map(partial(jnp.where, iteration == warmup.length), average, tuning)
@@ -203,12 +222,15 @@ def _adapt(settings: Settings, state: State, before: Array, proposal: Proposal) 
     moments = metric.accumulate(warmup.moments, state.point)
     ground = stragglers.cover(warmup.ground, state.point)
     state = state._replace(warmup=warmup._replace(moments=moments, ground=ground))
+    if settings.groups:
+        return state
     ends = (_WINDOW_ENDS.astype(dtype) * warmup.length).astype(np.int32)
-    window_ends = jnp.any(iteration == ends) & (age >= _MIN_WINDOW)
-    return lax.cond(window_ends, _close_window, lambda state: state, state)
+    is_end = jnp.any(iteration == ends) & (age >= _MIN_WINDOW)
+    return lax.cond(is_end, close_window, lambda state: state, state)
 
 
-def _close_window(state: State) -> State:
+def close_window(state: State) -> State:
+    """Estimate the metric anew, and restart the chains that have fallen behind."""
     warmup = state.warmup
     whitening, point = metric.rewhiten(state.whitening, state.point, warmup.moments)
     behind = stragglers.by_weight(warmup.ground, warmup.moments.draws / len(point.log_density))

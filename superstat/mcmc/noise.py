@@ -20,12 +20,13 @@ class Noise(NamedTuple):
     uniform: Array  # (chain,)
 
 
-def random_bits(key: Array, iterations: Array, size: int) -> Array:
-    """`size` random words for each iteration, a pure function of it and the two-word `key`."""
+def random_bits(key: Array, iterations: Array, size: int, chains: int) -> Array:
+    """Words (iteration, size, chain), each a pure function of its place and the two-word `key`."""
     words = (key[0], key[1], key[0] ^ key[1] ^ np.uint32(_KEY_PARITY))
-    shape = (len(iterations), size)
-    high = jnp.broadcast_to(iterations.astype(np.uint32)[:, None] + words[0], shape)
-    low = lax.broadcasted_iota(np.uint32, shape, 1) + words[1]
+    shape = (len(iterations), size, chains)
+    high = jnp.broadcast_to(iterations.astype(np.uint32)[:, None, None] + words[0], shape)
+    row, chain = (lax.broadcasted_iota(np.uint32, shape, axis) for axis in (1, 2))
+    low = row * np.uint32(chains) + chain + words[1]
     for group in range(1, 6):
         for rotation in _ROTATIONS[(group - 1) % 2]:
             high = lax.add(high, low)
@@ -43,13 +44,13 @@ def draw_noise(key: Array, first: Array, count: int, size: int, chains: int) -> 
     Each number has 2²⁴ equally likely values, so the normal ones are exactly symmetric and end at
     5.4 standard deviations.
     """
-    bits = random_bits(key, first + jnp.arange(count), (size + 1) * chains)
+    bits = random_bits(key, first + jnp.arange(count), size + 1, chains)
     signed = ((bits >> 8).astype(np.int32) * 2 - (2**24 - 1)).astype(np.float32) * 2.0**-24
     # One array for both kinds: XLA would run the generator once for each of two.
-    is_normal = lax.broadcasted_iota(np.int32, signed.shape, 1) >= chains
-    return jnp.where(is_normal, lax.erf_inv(signed), signed).reshape(count, size + 1, chains)
+    is_normal = lax.broadcasted_iota(np.int32, signed.shape, 1) > 0
+    return jnp.where(is_normal, lax.erf_inv(signed), signed)
 
 
-def noise_at(block: Array, index: Array, dtype: DTypeLike) -> Noise:
+def noise_at(block: Array, index: Array | int, dtype: DTypeLike) -> Noise:
     numbers = lax.dynamic_index_in_dim(block, index, keepdims=False).astype(dtype)
     return Noise(2**0.5 * numbers[1:], 0.5 + 0.5 * numbers[0])

@@ -29,7 +29,8 @@ def put_draws(tree: Tree, draws: Draws) -> None:
     axes = ("row", "column")[: draws.inverse_mass.ndim]
     (tree / "tuning").put(variables={"inverse_mass": Variable(axes, draws.inverse_mass, {})})
     lists = {name: json.dumps(getattr(draws, name)) for name in ("sampler_problems", "unjudged")}
-    tree.put({name: getattr(draws, name) for name in RUN_FACTS} | lists)
+    nesting = {"superchains": draws.superchains} if draws.superchains else {}
+    tree.put({name: getattr(draws, name) for name in RUN_FACTS} | lists | nesting)
 
 
 def get_draws(tree: Tree) -> Draws:
@@ -41,7 +42,11 @@ def get_draws(tree: Tree) -> Draws:
         inverse_mass=(tree / "tuning").arrays()["inverse_mass"],
         sampler_problems=tuple(json.loads(attrs.get("sampler_problems", "[]"))),
         unjudged=tuple(json.loads(attrs.get("unjudged", "[]"))),
-        **{name: np.asarray(attrs[name]).item() for name in RUN_FACTS if name in attrs},
+        **{
+            name: np.asarray(attrs[name]).item()
+            for name in (*RUN_FACTS, "superchains")
+            if name in attrs
+        },
     )
 
 

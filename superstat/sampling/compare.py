@@ -14,10 +14,11 @@ from superstat.sampling.arguments import require_count
 from superstat.sampling.comparison import Comparison, needed_draws
 from superstat.sampling.draws import Draws
 from superstat.sampling.hmc import HMC
+from superstat.sampling.memory import most_draws
 from superstat.sampling.nuts import NUTS
 from superstat.sampling.quantities import check_exact
 from superstat.sampling.run import Sampler
-from superstat.sampling.sample import most_draws, require_sampler, sample
+from superstat.sampling.sample import require_sampler, sample
 from superstat.sampling.target import Target, trace_model
 
 _MAX_RERUNS = 2
@@ -80,7 +81,9 @@ def compare_samplers(
 def _reach(run: Callable[..., Draws], target: Target, goal: int) -> Draws:
     """A run with `goal` effective draws, unless that is out of reach."""
     draws = run()
-    limit = min(_MAX_GROWTH * draws.num_draws, most_draws(target, draws.num_chains))
+    # Other runs are held meanwhile, and Metropolis holds its positions too.
+    room = most_draws(target, draws.num_chains, held=2 * target.layout.size) // 2
+    limit = min(_MAX_GROWTH * draws.num_draws, room)
     for _ in range(_MAX_RERUNS):
         shortfall = goal / draws.effective_draws
         # NaN, from stuck chains, stops here too.

@@ -60,11 +60,19 @@ def ess_of_mean(series: np.ndarray) -> np.ndarray:
     return _measure("ess", series, method="mean")
 
 
-def mixing(series: np.ndarray) -> dict[str, np.ndarray]:
+def _r_hat(series: np.ndarray, superchains: int | None) -> np.ndarray:
+    """Rank-normalised: the split form, or the nested one (Margossian and others, 2024)."""
+    if superchains is None:
+        return _measure("rhat", series)
+    members = np.arange(superchains).repeat(series.shape[1] // superchains)
+    return _measure("rhat_nested", series, superchain_ids=members)
+
+
+def mixing(series: np.ndarray, superchains: int | None = None) -> dict[str, np.ndarray]:
     return {
         "ess_bulk": _measure("ess", series, method="bulk"),
         "ess_tail": _measure("ess", series, method="tail", prob=0.05),
-        "r_hat": _measure("rhat", series),
+        "r_hat": _r_hat(series, superchains),
     }
 
 
@@ -85,7 +93,9 @@ def rough_autocorrelation_time(positions: np.ndarray) -> float:
     return float(half * ratio.max() / luck)
 
 
-def describe(series: np.ndarray, interval: float) -> dict[str, np.ndarray]:
+def describe(
+    series: np.ndarray, interval: float, superchains: int | None = None
+) -> dict[str, np.ndarray]:
     """The columns of a summary."""
     levels = {"median": 0.5, "lower": (1 - interval) / 2, "upper": (1 + interval) / 2}
     with np.errstate(all="ignore"):
@@ -101,7 +111,7 @@ def describe(series: np.ndarray, interval: float) -> dict[str, np.ndarray]:
         # By the delta method. ArviZ 0.8's own figure is 30% high.
         squares = standard**2
         columns["mcse_sd"] = sd * squares.std(axis=(1, 2)) / (2 * np.sqrt(ess_of_mean(squares)))
-    return columns | mixing(series)
+    return columns | mixing(series, superchains)
 
 
 def broken_chains(sites: Mapping[str, np.ndarray], moved: np.ndarray) -> list[str]:
@@ -128,6 +138,11 @@ def broken_chains(sites: Mapping[str, np.ndarray], moved: np.ndarray) -> list[st
     return problems
 
 
+def _joined(series: np.ndarray, superchains: int | None) -> np.ndarray:
+    """With the chains of each superchain end to end."""
+    return series.reshape(len(series), superchains, -1) if superchains else series
+
+
 def _sluggishness(series: np.ndarray) -> np.ndarray:
     """A cheap stand-in for R-hat: the share of variance that lies between stretches of chain."""
     count, chains, draws = series.shape
@@ -152,7 +167,9 @@ class Health(NamedTuple):
     problems: tuple[str, ...]
 
 
-def examine(sites: Mapping[str, np.ndarray], stats: Mapping[str, np.ndarray]) -> Health:
+def examine(
+    sites: Mapping[str, np.ndarray], stats: Mapping[str, np.ndarray], superchains: int | None = None
+) -> Health:
     """Judge a run. Of many components, those that look worst at a glance get the full tests."""
     broken = broken_chains(sites, stats["moved"])
     if broken:
@@ -168,9 +185,11 @@ def examine(sites: Mapping[str, np.ndarray], stats: Mapping[str, np.ndarray]) ->
     rows = [row for view in views for row in view]
     chosen = np.arange(len(rows))
     if len(rows) > _MAX_EXAMINED:
-        scores = [_sluggishness(block) for view in views for block in blocks(view)]
+        scores = [
+            _sluggishness(_joined(block, superchains)) for view in views for block in blocks(view)
+        ]
         chosen = np.argsort(-np.concatenate(scores))[:_MAX_EXAMINED]
-    found = [mixing(np.array(rows[i], float)[None]) for i in chosen]
+    found = [mixing(np.array(rows[i], float)[None], superchains) for i in chosen]
     ess = np.array([np.fmin(one["ess_bulk"], one["ess_tail"])[0] for one in found])
     r_hat = np.array([one["r_hat"][0] for one in found])
     if np.isnan(ess).all():
@@ -179,9 +198,10 @@ def examine(sites: Mapping[str, np.ndarray], stats: Mapping[str, np.ndarray]) ->
     worst, least = np.argmax(np.nan_to_num(r_hat)), np.nanargmin(ess)
     if r_hat[worst] > MAX_R_HAT:
         problems.append(
-            f"The chains disagree: R-hat is {r_hat[worst]:.3f} for {names[chosen[worst]]}, above "
-            f"{MAX_R_HAT}. Ask for more draws and warmup. If it stays high, look for several "
-            "modes, or for a parameter that neither data nor prior pins down."
+            f"The chains disagree: {'nested ' * bool(superchains)}R-hat is {r_hat[worst]:.3f} for "
+            f"{names[chosen[worst]]}, above {MAX_R_HAT}. Ask for more draws and warmup. If it "
+            "stays high, look for several modes, or for a parameter that neither data nor prior "
+            "pins down."
         )
     if ess[least] < MIN_ESS:
         problems.append(

@@ -20,7 +20,16 @@ if TYPE_CHECKING:
 _PRINTED_ROWS = 14
 _PRINTED_COLUMNS = ["median", "lower", "upper", "mcse_median", "ess_bulk", "ess_tail", "r_hat"]
 ARVIZ_STAT_NAMES = {"accept_prob": "acceptance_rate", "log_density": "lp", "num_steps": "n_steps"}
-RUN_FACTS = ("sampler", "settings", "seed", "warmup", "gradients", "compile_seconds", "run_seconds")
+RUN_FACTS = (
+    "sampler",
+    "settings",
+    "seed",
+    "warmup",
+    "thin",
+    "gradients",
+    "compile_seconds",
+    "run_seconds",
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,11 +42,14 @@ class Draws(Mapping[str, np.ndarray], Presentable):
             fit adds the `log_likelihood` of all the values, from before any widening.
         gradients: Gradients of single chains, the start and the warm-up included. For Metropolis,
             evaluations of the density.
-        run_seconds: The time that the call took, less compiling and diagnostics.
+        run_seconds: The time that the call took, less tracing, compiling and diagnostics.
         inverse_mass: The learnt or given M⁻¹, in unconstrained coordinates; a vector if diagonal.
             For a random walk, the covariance of its steps at a `step_size` of 1.
         sampler_problems: Those of `problems` that the sampler saw, and that the draws do not show.
         unjudged: Sites that follow from others and may be infinite. `problems` ignores them.
+        thin: Iterations for each draw. `diverging` and `num_steps` cover them all.
+        superchains: Where many short chains are judged by nested R-hat, the number of runs of
+            consecutive chains that each shared a start.
     """
 
     sites: dict[str, np.ndarray]
@@ -52,6 +64,8 @@ class Draws(Mapping[str, np.ndarray], Presentable):
     inverse_mass: np.ndarray
     sampler_problems: tuple[str, ...] = ()
     unjudged: tuple[str, ...] = ()
+    thin: int = 1
+    superchains: int | None = None
 
     # A mapping's own equality would compare arrays for a single truth value.
     __eq__ = object.__eq__
@@ -89,7 +103,7 @@ class Draws(Mapping[str, np.ndarray], Presentable):
     @cached_property
     def _health(self) -> diagnostics.Health:
         judged = {name: site for name, site in self.sites.items() if name not in self.unjudged}
-        return diagnostics.examine(judged, self.stats)
+        return diagnostics.examine(judged, self.stats, self.superchains)
 
     def with_facts(self, **facts: Any) -> "Draws":
         """The same draws and diagnostics, with other facts of the run."""
@@ -137,7 +151,10 @@ class Draws(Mapping[str, np.ndarray], Presentable):
             index += diagnostics.labels(name, self[name].shape[2:])[:limit]
             if self[name].size:
                 blocks = diagnostics.blocks(diagnostics.components(self[name])[:limit])
-                parts += [pd.DataFrame(diagnostics.describe(block, interval)) for block in blocks]
+                parts += [
+                    pd.DataFrame(diagnostics.describe(block, interval, self.superchains))
+                    for block in blocks
+                ]
         table = pd.concat(parts).set_axis(index) if parts else pd.DataFrame()
         if diagnostics.broken_chains(self.sites, self.stats["moved"]):
             table[[name for name in table if name.startswith(("mcse", "ess", "r_hat"))]] = np.nan
@@ -173,6 +190,7 @@ class Draws(Mapping[str, np.ndarray], Presentable):
         return {name: getattr(self, name) for name in RUN_FACTS} | {
             "chains": self.num_chains,
             "draws": self.num_draws,
+            "superchains": self.superchains,
             "converged": self.converged,
             "problems": self.problems,
             "divergences": self.divergences,
@@ -186,14 +204,17 @@ class Draws(Mapping[str, np.ndarray], Presentable):
         each = None if sum(sizes.values()) <= _PRINTED_ROWS else max(1, _PRINTED_ROWS // len(self))
         table = self._summarise(dict.fromkeys(list(self)[:_PRINTED_ROWS], each), 0.95)
         hidden = sum(sizes.values()) - len(table)
+        thinned = f" (1 in {self.thin})" * (self.thin > 1)
         lines = [
             "Converged." if self.converged else "NOT CONVERGED: do not trust these draws.",
             *(f"- {problem}" for problem in self.problems),
-            f"{self.sampler}: {self.num_chains} chains × {self.num_draws} draws after "
+            f"{self.sampler}: {self.num_chains} chains × {self.num_draws} draws{thinned} after "
             f"{self.warmup} of warm-up, acceptance rate {self.acceptance_rate:.3f}, "
             f"{self.divergences} divergences, "
             f"{self.run_seconds:.2f} s (and {self.compile_seconds:.1f} s to compile)",
             "",
             format_table(table.reindex(columns=_PRINTED_COLUMNS)),
         ]
+        if self.superchains:
+            lines.append(f"r_hat is nested R-hat, over {self.superchains} superchains.")
         return "\n".join(lines + [f"... and {hidden} more rows in summary()"] * bool(hidden))

@@ -10,18 +10,19 @@ from jax import Array
 
 from superstat.errors import InputError
 from superstat.mcmc import hmc, start
-from superstat.mcmc.noise import Noise
-from superstat.program import Program
+from superstat.mcmc.devices import available_cores
+from superstat.sampling import memory
 from superstat.sampling.arguments import require_between, require_count
 from superstat.sampling.diagnostics import MAX_DIVERGENCES_PER_ESS, rough_autocorrelation_time
-from superstat.sampling.model import over_chains
-from superstat.sampling.run import Job, Run, blank_search, find_start, unwhiten
-from superstat.sampling.target import Target, log_density
+from superstat.sampling.ensemble import LEAST_GROUP, Ensemble
+from superstat.sampling.run import Job, Outcome
+from superstat.sampling.target import Target
 
 _LEARNT_METRICS = ("auto", "diagonal", "dense")
 _MAX_AUTO_DENSE = 100
 _MAX_DENSE = 5000
 _WARMUP_ROUNDS = 4
+SHORT_DRAWS = 64  # For each of the many chains that nested R-hat judges.
 
 
 @dataclass(frozen=True)
@@ -92,59 +93,56 @@ class HMC:
         factor = jax.numpy.asarray(factor, position.dtype)
         return hmc.begin(self.settings(len(position)), search.point, scales, factor, warmup)
 
-    def default_chains(self, target: Target) -> int:
+    def default_chains(self, target: Target, on_cpu: bool = True) -> int:
         """Many where overhead outweighs a gradient; else few, as each needs its own warm-up."""
         self.settings(target.layout.size)
-        return int(np.clip(2 ** np.floor(np.log2(200_000 / target.cost)), 8, 64))
+        if on_cpu:
+            chains = np.clip(
+                400_000 / target.cost, np.clip(LEAST_GROUP * available_cores(), 8, 64), 128
+            )
+        else:
+            # An accelerator takes as long over thousands of cheap gradients as over one.
+            roomy = memory.most_draws(target, SHORT_DRAWS, memory.DEFAULT_BYTES, target.layout.size)
+            chains = np.clip(min(4e8 / target.cost, roomy), 16, 4096)
+        return 2 ** int(np.log2(chains))
 
-    def run(self, job: Job) -> Run:
-        settings = self.settings(job.target.layout.size)
-        chains, driver = _Chains(job.target.density, settings), job.driver
+    def run(self, job: Job) -> Outcome:
         length = max(100, 1200 // job.chains) if job.warmup is None else job.warmup
-        search = blank_search(job)
-        begin = driver.compile(HMC.begin, self, search, np.int32(length))
-        driver.prepare(chains, begin.outputs)
-        search = find_start(job, search)
-        state = begin(search, np.int32(length))
+        ensemble = Ensemble(job, self, length)
 
         # Left to choose, warm-up goes on in rounds: longer ones while the chains mix badly, and
         # more cautious ones while they diverge. Draws that diverged count as warm-up too.
-        steps, warmup = int(search.iteration), 0
+        warmup = 0
         for rounds_left in reversed(range(_WARMUP_ROUNDS if job.warmup is None else 1)):
-            state, positions, stats = driver.run("warm-up", chains, state, length, job.key())
-            steps, warmup = steps + int(stats.num_steps.sum()), warmup + length
-            window = slice(hmc.last_window_start(length), None)
-            memory = rough_autocorrelation_time(positions[window])
-            mixed = memory < len(positions[window]) / 6
-            stable = self._is_stable(stats.diverging[window], memory)
+            positions, diverging = ensemble.warm_up(length)
+            warmup += length
+            lag = rough_autocorrelation_time(positions)
+            mixed, stable = lag < len(positions) / 6, self._is_stable(diverging, lag)
             if (mixed and stable) or not rounds_left:
-                draws = job.draws or min(job.max_draws, _default_draws(job.chains, memory))
-                state, positions, stats = driver.run("sampling", chains, state, draws, job.key())
-                steps += int(stats.num_steps.sum())
-                stable = self._is_stable(stats.diverging, memory)
+                draws = job.draws or min(job.max_draws, _default_draws(job, lag / job.thin))
+                collector = ensemble.draw(draws)
+                stable = self._is_stable(collector.diverging, lag / job.thin)
                 if stable or not rounds_left:
                     break
-                warmup += draws
+                warmup += draws * job.thin
+                del collector
             length *= 1 if mixed else 2
-            state = hmc.repeat_warmup(state, length, caution=1.0 if stable else 3.0)
+            ensemble.repeat_warmup(length, caution=1.0 if stable else 3.0)
+        return collector.outcome(warmup, ensemble.gradients, ensemble.inverse_mass())
 
-        factor = np.asarray(state.whitening.factor)
-        with np.errstate(over="ignore", invalid="ignore"):  # An improper target has no scale.
-            inverse_mass = factor**2 if factor.ndim == 1 else factor @ factor.T
-            positions = unwhiten(positions, state.whitening)
-        return Run(positions, stats, warmup, steps * job.chains, inverse_mass)
-
-    def _is_stable(self, diverging: np.ndarray, memory: float) -> bool:
+    def _is_stable(self, diverging: np.ndarray, lag: float) -> bool:
         """Whether divergences are well below what the diagnostics allow, or cannot be helped."""
-        allowed = MAX_DIVERGENCES_PER_ESS / 4 * diverging.size / max(memory, 2)
+        allowed = MAX_DIVERGENCES_PER_ESS / 4 * diverging.size / max(lag, 2)
         return self.step_size is not None or bool(diverging.sum() <= allowed)
 
 
-def _default_draws(chains: int, memory: float) -> int:
+def _default_draws(job: Job, lag: float) -> int:
     """Enough for R-hat in each chain, and for ESS in all, given their autocorrelation time."""
     # Chains that hardly mix would fail R-hat at any length worth waiting for.
-    halves = round(np.clip(memory / 2, 2, 10)) if memory < 200 else 2
-    return max(1000, 4000 // chains) * halves // 2
+    halves = round(np.clip(lag / 2, 2, 10)) if lag < 200 else 2
+    if job.superchains:
+        return max(SHORT_DRAWS, 2**15 // job.chains) * halves // 2
+    return max(500 if job.chains > 64 else 1000, 4000 // job.chains) * halves // 2
 
 
 def _frozen_mass(metric: Any) -> Any:
@@ -164,17 +162,3 @@ def _frozen_mass(metric: Any) -> Any:
     if mass.ndim == 2:
         return tuple(map(tuple, mass.tolist()))
     return tuple(mass.tolist()) if mass.ndim else float(mass)
-
-
-@dataclass(frozen=True)
-class _Chains:
-    density: Program
-    settings: hmc.Settings
-
-    def advance(self, constants: list[Array], state: hmc.State, noise: Noise) -> hmc.State:
-        return hmc.advance(
-            over_chains(log_density(self.density, constants)), self.settings, state, noise
-        )
-
-    def observe(self, state: hmc.State) -> tuple[Array, hmc.Stats]:
-        return state.point.position, state.stats

@@ -11,10 +11,11 @@ from numpyro.distributions import Distribution
 
 from superstat.errors import InputError
 from superstat.mcmc import metropolis
-from superstat.sampling import reach, walk
+from superstat.sampling import memory, reach, walk
 from superstat.sampling.arguments import require_between, require_count
+from superstat.sampling.collecting import collect
 from superstat.sampling.proposal import FORMS, trace_proposal
-from superstat.sampling.run import Job, Run
+from superstat.sampling.run import Job, Outcome, Run
 from superstat.sampling.target import Target
 
 _MAX_DEFAULT_THIN = 100
@@ -75,15 +76,20 @@ class Metropolis:
         settings = (f"{f.name}={_text(getattr(self, f.name))}" for f in fields(self))
         return f"Metropolis({', '.join(settings)})"
 
-    def default_chains(self, target: Target) -> int:
+    def default_chains(self, target: Target, on_cpu: bool = True) -> int:
         """Fewer than HMC takes, since each must be long to pass R-hat."""
         return int(np.clip(2 ** np.floor(np.log2(200_000 / target.cost)), 8, 32))
 
-    def run(self, job: Job) -> Run:
-        return self._walk(job) if self.proposal is None else self._propose(job)
+    def run(self, job: Job) -> Outcome:
+        # It holds every position until the end, and two copies of them while it joins its batches.
+        held = 2 * job.target.layout.size
+        memory.require_room(job.target, job.chains, max(job.draws or _BATCH, job.warmup or 0), held)
+        most = memory.most_draws(job.target, job.chains, memory.DEFAULT_BYTES, held)
+        job = replace(job, max_draws=max(_BATCH, most))
+        return collect(job, self._walk(job) if self.proposal is None else self._propose(job))
 
     def _walk(self, job: Job) -> Run:
-        thin, chains = self.thin or _default_thin(job), walk.Chains(job.target.density)
+        thin, chains = (self.thin or _default_thin(job)) * job.thin, walk.Chains(job.target.density)
         stretch = walk.begin(job, thin, self.step_size, self.target_accept)
         stretch = _burn(job, chains, stretch) if self.step_size else walk.tune(job, stretch)
         factor = stretch.state.walk.factor
@@ -104,7 +110,7 @@ class Metropolis:
         lap, chain = np.divmod(np.arange(job.chains), scout.chains)
         draw = -1 - lap * _PILOT_DRAWS // (lap[-1] + 1)
         start = pilot.positions[draw, :, chain].T, heights[draw, chain]
-        state = metropolis.begin(walk.keys(job), *start, self.thin or 1, None)
+        state = metropolis.begin(walk.keys(job), *start, (self.thin or 1) * job.thin, None)
         chains = walk.Chains(job.target.density, proposer.program)
         with job.driver.also_given(proposer.constants):
             stretch = _burn(job, chains, walk.Stretch(state, evaluations=pilot.evaluations))
@@ -126,15 +132,13 @@ def _burn(job: Job, chains: walk.Chains, stretch: walk.Stretch) -> walk.Stretch:
 
 def _draw(job: Job, chains: walk.Chains, warm: walk.Stretch, covariance: np.ndarray) -> Run:
     """The draws that were asked for; or else batches, until one shows how many are enough."""
-    total, memory = job.draws or _BATCH, math.inf
+    total, lag = job.draws or _BATCH, math.inf
     parts = [walk.extend(job, "sampling", chains, warm, total)]
     most = min(walk.affordable_draws(job, int(warm.state.stats.num_steps)), _MAX_DEFAULT_DRAWS)
-    while job.draws is None and memory == math.inf:
-        memory = parts[-1].memory
-        enough = memory * max(_DRAWS_PER_MEMORY, 2000 / job.chains) + _BATCH
-        more = (
-            int(min(8 * total if memory == math.inf else enough, most)) // _BATCH * _BATCH - total
-        )
+    while job.draws is None and lag == math.inf:
+        lag = parts[-1].memory
+        enough = lag * max(_DRAWS_PER_MEMORY, 2000 / job.chains) + _BATCH
+        more = int(min(8 * total if lag == math.inf else enough, most)) // _BATCH * _BATCH - total
         if more <= 0:
             break
         parts.append(walk.extend(job, "sampling", chains, parts[-1], more))

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from numpyro import handlers
 from numpyro.distributions import ExpandedDistribution, Independent, MaskedDistribution, biject_to
@@ -67,12 +68,14 @@ class Layout:
 
     def split(self, position: Any) -> dict[str, Array]:
         """The sites of a vector, or of vectors that lie along the last axis."""
-        sites, offset = {}, 0
-        for name, shape in self.shapes:
-            size = math.prod(shape)
-            sites[name] = position[..., offset : offset + size].reshape(position.shape[:-1] + shape)
-            offset += size
-        return sites
+        ends = np.cumsum([math.prod(shape) for _, shape in self.shapes])
+        # The gradient of a split is one concatenation. That of slices is a sum of padded arrays.
+        split: Any = jnp.split if isinstance(position, Array) else np.split
+        parts = split(position, ends[:-1].tolist(), axis=-1)
+        return {
+            name: part.reshape(position.shape[:-1] + shape)
+            for (name, shape), part in zip(self.shapes, parts, strict=True)
+        }
 
     def join(self, sites: Mapping[str, Any], batch: tuple[int, ...] = ()) -> Array:
         parts = [

@@ -14,8 +14,9 @@ from superstat.mcmc.hmc import Stats
 from superstat.mcmc.metric import Whitening
 from superstat.mcmc.noise import Noise
 from superstat.program import Program
+from superstat.sampling import collecting
 from superstat.sampling.arguments import require_between, require_count
-from superstat.sampling.run import Job, Run, blank_search, find_start, unwhiten
+from superstat.sampling.run import Job, Outcome, blank_search, find_start
 from superstat.sampling.target import Target, log_density
 
 # Below this cost for one gradient, vectorising pays for making every chain wait for the slowest.
@@ -39,31 +40,34 @@ class NUTS:
         require_between("target_accept", self.target_accept, 0, 1)
         require_count("max_tree_depth", self.max_tree_depth, most=20)
 
-    def default_chains(self, target: Target) -> int:
-        return 64 if target.cost < _CHEAP else 4
+    def default_chains(self, target: Target, on_cpu: bool = True) -> int:
+        return 64 if target.cost < _CHEAP or not on_cpu else 4
 
-    def run(self, job: Job) -> Run:
-        warmup = 500 if job.warmup is None else job.warmup
-        driver = job.driver
-        chains = _Chains(job.target.density, self, warmup, job.target.cost < _CHEAP)
+    def run(self, job: Job) -> Outcome:
+        warmup, draws = 500 if job.warmup is None else job.warmup, job.draws or 1000
+        driver, placement = job.driver, job.driver.placement
+        vectorised = job.target.cost < _CHEAP or placement.is_sharded or not placement.is_cpu
+        chains = _Chains(job.target.density, self, warmup, vectorised, placement.groups(1))
         search = blank_search(job)
         begin = driver.compile(_Chains.begin, chains, driver.constants, search, job.key())
-        driver.prepare(chains, begin.outputs)
+        rows = collecting.most_rows(job, chains.groups)
+        course = driver.prepare(chains, begin.outputs[0], job.thin > 1, rows)
+        collecting.prepare(job, begin.outputs[0].whitening, course.blank)
         search = find_start(job, search)
-        state = begin(driver.constants, search, job.key())
-        state, _, tuning = driver.run("warm-up", chains, state, warmup, job.key())
-        state, positions, stats = driver.run(
-            "sampling", chains, state, job.draws or 1000, job.key()
+        # NumPyro's states hold their own keys, so these go unused.
+        states, keys = begin(driver.constants, search, job.key()), job.keys(chains.groups)
+        states = driver.run_groups(("warm-up", warmup), course, states, keys, range(warmup))
+        collector = collecting.Collector(job, draws, states[0].whitening, course.blank)
+        states = driver.run_groups(
+            ("sampling", draws), course, states, keys, range(draws), collector.receive, job.thin
         )
 
-        whitening = jax.device_get(state.whitening)
-        learnt = np.mean(np.asarray(state.chains.adapt_state.inverse_mass_matrix), axis=0)
-        scale = whitening.factor
+        metrics = [np.asarray(state.chains.adapt_state.inverse_mass_matrix) for state in states]
+        scale = np.asarray(states[0].whitening.factor)
+        learnt = np.concatenate(metrics).mean(axis=0)
         inverse_mass = learnt * (np.outer(scale, scale) if self.dense_mass else scale**2)
-        gradients = (
-            int(search.iteration) * job.chains + tuning.num_steps.sum() + stats.num_steps.sum()
-        )
-        return Run(unwhiten(positions, whitening), stats, warmup, int(gradients), inverse_mass)
+        gradients = int(search.iteration) * job.chains + driver.steps
+        return collector.outcome(warmup, gradients, inverse_mass)
 
 
 class _State(NamedTuple):
@@ -77,6 +81,7 @@ class _Chains:
     settings: NUTS
     warmup: int
     vectorised: bool
+    groups: int
 
     def _kernels(self, constants: list[Array], whitening: Whitening) -> tuple[Any, Any]:
         density = log_density(self.density, constants)
@@ -97,7 +102,7 @@ class _Chains:
 
         return begin, step
 
-    def begin(self, constants: list[Array], search: start.Search, key: Array) -> _State:
+    def begin(self, constants: list[Array], search: start.Search, key: Array) -> list[_State]:
         position = search.point.position
         whitening = Whitening(position.mean(axis=1), start.scales(search))
         keys = jax.random.split(
@@ -105,7 +110,9 @@ class _Chains:
         )
         begin, _ = self._kernels(constants, whitening)
         chains = jax.vmap(begin)((position.T - whitening.centre) / whitening.factor, keys)
-        return _State(whitening, chains)
+        arrays, tree = jax.tree.flatten(chains)
+        parts = zip(*(jnp.split(array, self.groups) for array in arrays), strict=True)
+        return [_State(whitening, jax.tree.unflatten(tree, part)) for part in parts]
 
     def advance(self, constants: list[Array], state: _State, noise: Noise) -> _State:
         begin, step = self._kernels(constants, state.whitening)

@@ -8,7 +8,6 @@ import numpy as np
 
 from superstat.mcmc import start
 from superstat.mcmc.driver import Driver
-from superstat.mcmc.metric import Whitening
 from superstat.program import Program
 from superstat.sampling import model as models
 from superstat.sampling.faults import no_finite_density, prior_guesses
@@ -27,13 +26,20 @@ class Job:
     draws: int | None
     max_draws: int  # For a sampler that chooses.
     init: np.ndarray | None  # Where the search for a start sets out from.
+    thin: int = 1  # Iterations for each draw.
+    superchains: int | None = None  # Into how many runs of chains with one start they are cut.
 
     def key(self) -> np.ndarray:
         return self.rng.integers(2**32, size=2, dtype=np.uint32)
 
+    def keys(self, groups: int) -> list[np.ndarray]:
+        return [self.key() for _ in range(groups)]
+
 
 @dataclass(frozen=True)
 class Run:
+    """The positions of a run, for a sampler that holds them all."""
+
     positions: np.ndarray  # (draw, dimension, chain), unconstrained
     stats: Any  # A named tuple of arrays such as `hmc.Stats`, with draws first.
     warmup: int
@@ -42,13 +48,25 @@ class Run:
     problems: tuple[str, ...] = ()  # Faults that the sampler saw, and that its draws do not show.
 
 
+@dataclass(frozen=True)
+class Outcome:
+    """A run as `Draws` holds it: arrays (chain, draw, ...) in place of positions."""
+
+    sites: dict[str, np.ndarray]
+    stats: dict[str, np.ndarray]
+    warmup: int
+    gradients: int
+    inverse_mass: np.ndarray
+    problems: tuple[str, ...]
+
+
 @runtime_checkable
 class Sampler(Protocol):
     name: ClassVar[str]
 
-    def default_chains(self, target: Target) -> int: ...
+    def default_chains(self, target: Target, on_cpu: bool = True) -> int: ...
 
-    def run(self, job: Job) -> Run: ...
+    def run(self, job: Job) -> Outcome: ...
 
 
 def _search(density: Program, constants: list[jax.Array], search: start.Search) -> start.Search:
@@ -68,7 +86,9 @@ def blank_search(job: Job) -> start.Search:
 
 
 def _climb(job: Job, search: start.Search) -> start.Search:
-    advance = job.driver.compile(_search, job.target.density, job.driver.constants, search)
+    advance = job.driver.compile(
+        _search, job.target.density, job.driver.constants, search, gradients=50
+    )
     while not search.done:
         job.driver.report("finding a start", 0, 0)
         search = advance(job.driver.constants, search)
@@ -90,15 +110,13 @@ def find_start(job: Job, blank: start.Search) -> start.Search:
     raise no_finite_density(target.model, target.layout, guesses)
 
 
-def unwhiten(positions: np.ndarray, whitening: Whitening) -> np.ndarray:
-    """Whitened draws (draw, dimension, chain) in unconstrained coordinates, in place."""
-    centre, factor = jax.device_get(whitening)
-    if factor.ndim == 1:
-        positions *= factor[:, None]
-    else:
-        np.matmul(factor, positions, out=positions)
-    positions += centre[:, None]
-    return positions
+def share_starts(search: start.Search, superchains: int | None) -> start.Search:
+    """Give all the chains of a superchain the start of its first, as nested R-hat requires."""
+    if superchains is None:
+        return search
+    each = len(search.best) // superchains
+    point = jax.tree.map(lambda rows: rows[..., ::each].repeat(each, axis=-1), search.point)
+    return search._replace(point=point)
 
 
 def stats_by_chain(run: Run) -> dict[str, np.ndarray]:

@@ -1,9 +1,8 @@
 """`sample`: from a NumPyro model to `Draws`."""
 
-import math
 import time
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import jax
@@ -11,19 +10,19 @@ import numpy as np
 from numpyro import handlers, validation_enabled
 
 from superstat.errors import ConvergenceWarning, InputError
+from superstat.mcmc.devices import Placement
 from superstat.mcmc.driver import Driver
-from superstat.program import Program
+from superstat.sampling import memory
 from superstat.sampling.arguments import require_count
 from superstat.sampling.draws import Draws
-from superstat.sampling.hmc import HMC
+from superstat.sampling.hmc import HMC, SHORT_DRAWS
 from superstat.sampling.model import position_of
 from superstat.sampling.progress import progress_bar
-from superstat.sampling.run import Job, Sampler, stats_by_chain
+from superstat.sampling.run import Job, Sampler
 from superstat.sampling.target import Target, trace_model
 
-MAX_NUMBERS = 2**30
-_MAX_DEFAULT_NUMBERS = 2**27
-_STATS = 6
+_MANY_CHAINS, _LONG_CHAIN = 256, 1000
+_MOST_DEFAULT_DRAWS = 50_000
 
 
 def sample(
@@ -39,6 +38,8 @@ def sample(
     dtype: Any = "float64",
     init: Mapping[str, Any] | None = None,
     progress: bool | None = None,
+    keep: str | Iterable[str] | None = None,
+    thin: int = 1,
 ) -> Draws:
     """Sample the latent sites of the NumPyro model `model(**data)`.
 
@@ -51,10 +52,13 @@ def sample(
         draws: Draws kept from each chain.
         seed: The same seed gives the same draws on the same machine.
         check: Diagnose the run, and give a `ConvergenceWarning` if it cannot be trusted.
-        device: A JAX device, or a platform such as "cpu" or "gpu". The default is JAX's.
+        device: A JAX device, or a platform such as "cpu" or "gpu". The default is JAX's. Chains are
+            sharded over a list of devices, or over "all".
         dtype: "float64" or "float32", whatever JAX's own setting is.
         init: Values of latent sites from which to search for a start. It is rarely needed.
         progress: Show a progress bar. The default shows one on long runs.
+        keep: The sites to keep. The default is all that are latent or deterministic.
+        thin: Iterations for each draw that is kept.
 
     Raises:
         InputError: For bad arguments, and, as `ModelError`, for a model that cannot be sampled.
@@ -65,36 +69,43 @@ def sample(
     for name, count, least in [("chains", chains, 1), ("warmup", warmup, 0), ("draws", draws, 1)]:
         if count is not None:
             require_count(name, count, least)
-    dtype, device = _choose_dtype(dtype), _choose_device(device)
+    require_count("thin", thin, most=(2**31 - 1) // (draws or _MOST_DEFAULT_DRAWS))
+    dtype, devices = _choose_dtype(dtype), _choose_devices(device)
 
     with (
         jax.enable_x64(dtype == np.float64),
-        jax.default_device(device),
+        jax.default_device(devices[0]),
         progress_bar(sampler.name, progress) as report,
     ):
-        target = trace_model(model, data, dtype)
-        chains = int(chains or sampler.default_chains(target))
-        _check_size(target, chains, max(draws or 1000, warmup or 0))
-        max_draws = max(1000, most_draws(target, chains, _MAX_DEFAULT_NUMBERS))
+        target = trace_model(model, data, dtype, keep)
+        traced = time.perf_counter()
+        chains = _choose_chains(sampler, target, devices, chains)
+        superchains = _choose_superchains(sampler, chains, draws)
+        least = SHORT_DRAWS if superchains else _LONG_CHAIN
+        memory.require_room(target, chains, draws or least)
+        max_draws = max(least, memory.most_draws(target, chains, memory.DEFAULT_BYTES))
         position = None if init is None else _initial_position(target, init)
-        driver = Driver(device, target.constants, chains * target.cost, report)
+        placement = Placement(devices, chains)
+        driver = Driver(placement, target.constants, chains * target.cost, report)
         rng = np.random.default_rng(seed)
-        job = Job(target, driver, rng, chains, warmup, draws, max_draws, position)
-        run = sampler.run(job)
-        values = _constrain(job, run.positions)
+        run = sampler.run(
+            Job(target, driver, rng, chains, warmup, draws, max_draws, position, thin, superchains)
+        )
 
     result = Draws(
-        sites=values,
-        stats=stats_by_chain(run),
+        sites=run.sites,
+        stats=run.stats,
         sampler=sampler.name,
         settings=repr(sampler),
         seed=int(seed),
         warmup=run.warmup,
         gradients=run.gradients,
-        compile_seconds=driver.compile_seconds,
-        run_seconds=time.perf_counter() - started - driver.compile_seconds,
+        compile_seconds=traced - started + driver.compile_seconds,
+        run_seconds=time.perf_counter() - traced - driver.compile_seconds,
         inverse_mass=run.inverse_mass,
         sampler_problems=run.problems,
+        thin=int(thin),
+        superchains=superchains,
     )
     if check and result.problems:
         listed = "".join(f"\n- {problem}" for problem in result.problems)
@@ -114,13 +125,25 @@ def _choose_dtype(dtype: Any) -> np.dtype:
     raise InputError(f'dtype must be "float64" or "float32", not {dtype!r}.')
 
 
-def _choose_device(device: Any) -> Any:
+def _choose_devices(device: Any) -> tuple[Any, ...]:
+    if isinstance(device, list | tuple):
+        valid = all(isinstance(one, jax.Device) for one in device) and len(set(device)) == len(
+            device
+        )
+        if not valid or len({one.platform for one in device}) != 1:
+            raise InputError(
+                f"A list of devices must hold different ones of one platform, as jax.devices() "
+                f"does, not {device!r}."
+            )
+        return tuple(device)
+    if isinstance(device, str) and device == "all":
+        return tuple(jax.local_devices())
     if device is None:
         device = jax.config.jax_default_device or jax.default_backend()  # type: ignore[attr-defined]
     if isinstance(device, jax.Device):
-        return device
+        return (device,)
     try:
-        return jax.local_devices(backend=str(device))[0]
+        return (jax.local_devices(backend=str(device))[0],)
     except RuntimeError:
         raise InputError(
             f"JAX has no device {device!r}; it has {jax.local_devices()}. "
@@ -128,19 +151,24 @@ def _choose_device(device: Any) -> Any:
         ) from None
 
 
-def most_draws(target: Target, chains: int, numbers: int = MAX_NUMBERS) -> int:
-    """How many draws a chain fit into so many numbers."""
-    outputs = sum(math.prod(site.shape) for site in target.sites.values())
-    return numbers // (chains * (target.layout.size + outputs + _STATS))
-
-
-def _check_size(target: Target, chains: int, iterations: int) -> None:
-    if iterations > most_draws(target, chains):
+def _choose_chains(sampler: Sampler, target: Target, devices: tuple, chains: int | None) -> int:
+    if chains is None:
+        chains = sampler.default_chains(target, Placement(devices).is_cpu)
+        return -(-chains // len(devices)) * len(devices)
+    if chains % len(devices):
         raise InputError(
-            f"{chains} chains of {iterations} iterations would pass the limit of 2³⁰ numbers "
-            f"(8 GiB), which allows {most_draws(target, chains)} for this model. Ask for fewer "
-            "chains or draws, or remove large deterministic sites."
+            f"{chains} chains cannot be shared equally among {len(devices)} devices. "
+            f"Ask for a multiple of {len(devices)}."
         )
+    return int(chains)
+
+
+def _choose_superchains(sampler: Sampler, chains: int, draws: int | None) -> int | None:
+    """Ordinary R-hat needs long chains however many there are. Nested R-hat does not."""
+    if not isinstance(sampler, HMC) or chains < _MANY_CHAINS or (draws or 0) >= _LONG_CHAIN:
+        return None
+    equal = [count for count in range(8, 33) if chains % count == 0]
+    return min(equal, key=lambda count: abs(count - 16), default=None)
 
 
 def _initial_position(target: Target, init: Mapping[str, Any]) -> np.ndarray:
@@ -169,28 +197,3 @@ def _initial_position(target: Target, init: Mapping[str, Any]) -> np.ndarray:
                 f"init[{name!r}] = {init.get(name)} is not inside that site's support."
             )
     return position
-
-
-def _outputs(outputs: Program, constants: list[jax.Array], rows: jax.Array) -> list[jax.Array]:
-    return jax.vmap(lambda position: outputs(*constants, position))(rows)
-
-
-def _constrain(job: Job, positions: np.ndarray) -> dict[str, np.ndarray]:
-    """Every site as (chain, draw, ...), in blocks of one size so that one program serves."""
-    target = job.target
-    draws, size, chains = positions.shape
-    rows = positions.transpose(2, 0, 1).reshape(chains * draws, size)
-    length = int(np.clip(2**21 // (target.outputs.cost + 16 * size), 1, 8192))
-    block = np.zeros((length, size), target.dtype)
-    program = job.driver.compile(_outputs, target.outputs, job.driver.constants, block)
-    values = [np.empty((len(rows), *site.shape), site.dtype) for site in target.sites.values()]
-    for first in range(0, len(rows), length):
-        job.driver.report("collecting", first, len(rows))
-        part = rows[first : first + length]
-        block[: len(part)], block[len(part) :] = part, part[0]
-        for whole, result in zip(values, program(job.driver.constants, block), strict=True):
-            whole[first : first + length] = np.asarray(result)[: len(part)]
-    return {
-        name: whole.reshape(chains, draws, *whole.shape[1:])
-        for name, whole in zip(target.sites, values, strict=True)
-    }

@@ -1,6 +1,6 @@
 """A model and its data, traced into programs that take the data as arguments."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from superstat.errors import InputError
 from superstat.program import Program
 from superstat.sampling import model as models
 from superstat.sampling.faults import checked_layout
@@ -21,14 +22,24 @@ class Target:
     layout: models.Layout
     constants: list[Any]
     density: Program  # (*constants, position) to [log density]
-    outputs: Program  # (*constants, position) to the values of `sites`
-    sites: dict[str, jax.ShapeDtypeStruct]
+    outputs: Program  # (*constants, position) to the values of `kept`
+    sites: dict[str, jax.ShapeDtypeStruct]  # Latent and deterministic.
+    kept: dict[str, jax.ShapeDtypeStruct]
     dtype: np.dtype
 
     @property
     def cost(self) -> float:
         """About how many additions one leapfrog step of one chain is worth."""
         return self.density.cost + 20 * self.layout.size
+
+    @property
+    def kept_size(self) -> int:
+        return sum(site.size for site in self.kept.values())
+
+    @property
+    def dropped(self) -> list[str]:
+        """The latent sites that are not kept."""
+        return [name for name, _ in self.layout.shapes if name not in self.kept]
 
 
 def log_density(density: Program, constants: list[Array]) -> Callable[[Array], Array]:
@@ -40,16 +51,27 @@ def log_density(density: Program, constants: list[Array]) -> Callable[[Array], A
     return models.through_while_loops(at) if density.has_while_loop else at
 
 
-def trace_model(model: Callable, data: Mapping[str, Any] | None, dtype: np.dtype) -> Target:
+def trace_model(
+    model: Callable, data: Mapping[str, Any] | None, dtype: np.dtype, keep: Any = None
+) -> Target:
     """Trace `model(**data)` at the precision in force, and check its data."""
-    given = checked_arguments(model, data)
+    given, keep = checked_arguments(model, data), _names(keep)
     try:
-        return _trace(model, copy_numbers(given, dtype), dtype)
+        return _trace(model, copy_numbers(given, dtype), dtype, keep)
     except (AttributeError, TypeError):
         # The model may need a pandas column or a list to be just that. Any other fault happens
         # again below, and is raised from there.
         pass
-    return _trace(model, given, dtype)
+    return _trace(model, given, dtype, keep)
+
+
+def _names(keep: Any) -> list[str] | None:
+    if keep is None:
+        return None
+    names = list(keep) if isinstance(keep, Iterable) and not isinstance(keep, str) else [keep]
+    if not names or not all(isinstance(name, str) for name in names):
+        raise InputError(f"keep must be the name of a site, or a list of one or more: {keep!r}.")
+    return names
 
 
 def trace_with_data(function: Callable, model: partial, *examples: Any) -> tuple[Any, list[Any]]:
@@ -68,7 +90,9 @@ def trace_with_data(function: Callable, model: partial, *examples: Any) -> tuple
     return traced, [*traced.consts, *arrays]
 
 
-def _trace(model: Callable, arguments: dict[str, Any], dtype: np.dtype) -> Target:
+def _trace(
+    model: Callable, arguments: dict[str, Any], dtype: np.dtype, keep: list[str] | None
+) -> Target:
     # The lambda keeps the keywords of a model that is itself a partial apart from its data.
     concrete = partial(lambda **data: model(**data), **arguments)
     layout = checked_layout(concrete)
@@ -81,13 +105,18 @@ def _trace(model: Callable, arguments: dict[str, Any], dtype: np.dtype) -> Targe
         return [value, *results.values()]
 
     traced, constants = trace_with_data(evaluate, concrete, np.zeros(layout.size, dtype))
-    is_density = [True] + [False] * len(shapes)
+    if unknown := [name for name in keep or () if name not in shapes]:
+        raise InputError(
+            f"keep names {unknown[0]!r}, but the latent and deterministic sites are {list(shapes)}."
+        )
+    kept = {name: shape for name, shape in shapes.items() if keep is None or name in keep}
     return Target(
         model=concrete,
         layout=layout,
         constants=constants,
-        density=Program(traced, is_density),
-        outputs=Program(traced, [not flag for flag in is_density]),
+        density=Program(traced, [True] + [False] * len(shapes)),
+        outputs=Program(traced, [False] + [name in kept for name in shapes]),
         sites=shapes,
+        kept=kept,
         dtype=dtype,
     )

@@ -1,0 +1,118 @@
+"""The chains of one run of our HMC, from their start through warm-up to their draws."""
+
+import itertools
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from jax import Array
+
+from superstat.mcmc import groups, hmc, start
+from superstat.mcmc.noise import Noise
+from superstat.program import Program
+from superstat.sampling import collecting, memory
+from superstat.sampling.model import over_chains
+from superstat.sampling.run import Job, blank_search, find_start, share_starts
+from superstat.sampling.target import log_density
+
+if TYPE_CHECKING:
+    from superstat.sampling.hmc import HMC
+
+LEAST_GROUP = 4  # Fewer chains would tune too noisily between the ends of windows.
+
+
+@dataclass(frozen=True)
+class _Chains:
+    density: Program
+    settings: hmc.Settings
+
+    def advance(self, constants: list[Array], state: hmc.State, noise: Noise) -> hmc.State:
+        return hmc.advance(
+            over_chains(log_density(self.density, constants)), self.settings, state, noise
+        )
+
+    def observe(self, state: hmc.State) -> tuple[Array, hmc.Stats]:
+        return state.point.position, state.stats
+
+
+def _begin(
+    static: tuple["HMC", int, int | None], search: start.Search, warmup: Array
+) -> list[hmc.State]:
+    sampler, count, superchains = static
+    return groups.split(sampler.begin(share_starts(search, superchains), warmup), count)
+
+
+def _judged(job: Job, length: int) -> int:
+    """How many iterations at the end of a warm-up show whether it has done its work."""
+    most = max(500, 2**22 // (job.chains * job.target.layout.size))
+    return int(np.clip(length - hmc.last_window_start(length), 0, most))
+
+
+class Ensemble:
+    """Making one compiles its programs and finds a start, for a first warm-up of this `length`."""
+
+    def __init__(self, job: Job, sampler: "HMC", length: int) -> None:
+        memory.require_room_to_tune(job.target, job.chains, _judged(job, length))
+        driver, count = job.driver, job.driver.placement.groups(LEAST_GROUP)
+        self._job = job
+        self._settings = replace(sampler.settings(job.target.layout.size), groups=count)
+        search = blank_search(job)
+        begin = driver.compile(_begin, (sampler, count, job.superchains), search, np.int32(length))
+        example, chains = begin.outputs[0], _Chains(job.target.density, self._settings)
+        rows = collecting.most_rows(job, count)
+        self._course = driver.prepare(chains, example, job.thin > 1, rows)
+        self._regroup = driver.compile(groups.regroup, self._settings, begin.outputs)
+        collecting.prepare(job, example.whitening, self._course.blank)
+        search = find_start(job, search)
+        self._states = begin(search, np.int32(length))
+        self._searched = int(search.iteration) * job.chains
+
+    @property
+    def gradients(self) -> int:
+        return self._searched + self._job.driver.steps
+
+    def _advance(self, phase: tuple[str, int], draws: range, receive: Any, thin: int = 1) -> None:
+        keys = self._job.keys(len(self._states))
+        self._states = self._job.driver.run_groups(
+            phase, self._course, self._states, keys, draws, receive, thin
+        )
+
+    def warm_up(self, length: int) -> tuple[np.ndarray, np.ndarray]:
+        """The last positions (iteration, dimension, chain), and which of them diverged."""
+        job, judged = self._job, _judged(self._job, length)
+        positions = np.empty((judged, job.target.layout.size, job.chains), job.target.dtype)
+        diverging, each = np.empty((judged, job.chains), bool), job.chains // len(self._states)
+
+        def receive(group: int, first: int, count: int, block: Any) -> None:
+            row, chains = first - (length - judged), slice(group * each, (group + 1) * each)
+            if row + count > 0:
+                for whole, part in [(positions, block[0]), (diverging, block[1].diverging)]:
+                    wanted = np.asarray(part)[max(-row, 0) : count]
+                    whole[max(row, 0) : row + count, ..., chains] = wanted
+
+        most_steps = self._settings.num_steps or self._settings.max_steps
+        for first, end in itertools.pairwise(sorted({0, *hmc.window_ends(length), length})):
+            brief = job.driver.is_brief(self._course, end - first, most_steps)
+            if brief and end <= length - judged:
+                self._states = [
+                    job.driver.queue(self._course, state, job.key(), end - first)
+                    for state in self._states
+                ]
+            else:
+                self._advance(("warm-up", length), range(first, end), receive)
+            self._states = self._regroup(self._states)
+        return positions, diverging
+
+    def repeat_warmup(self, length: int, caution: float) -> None:
+        self._states = [hmc.repeat_warmup(state, length, caution) for state in self._states]
+
+    def draw(self, draws: int) -> collecting.Collector:
+        whitening = self._states[0].whitening
+        collector = collecting.Collector(self._job, draws, whitening, self._course.blank)
+        self._advance(("sampling", draws), range(draws), collector.receive, self._job.thin)
+        return collector
+
+    def inverse_mass(self) -> np.ndarray:
+        factor = np.asarray(self._states[0].whitening.factor)
+        with np.errstate(over="ignore", invalid="ignore"):  # An improper target has no scale.
+            return factor**2 if factor.ndim == 1 else factor @ factor.T
