@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow test-newest check-install lint format benchmark notebooks
+.PHONY: demo test test-slow test-newest check-install lint format benchmark race gpu notebooks
 
 demo: $(VENV)/installed
 	$(BIN)/superstat demo --plots superstat-demo
@@ -37,7 +37,17 @@ benchmark: $(VENV)/installed
 	$(BIN)/python benchmarks/marginals.py
 	$(BIN)/python benchmarks/markov.py
 	$(BIN)/python benchmarks/series_speed.py
-	$(BIN)/python benchmarks/speed.py
+
+race: $(VENV)/installed-benchmarks
+	$(BIN)/python -m benchmarks.race
+
+# Naming the platform makes JAX fail, and not fall back to the CPU, where there is no GPU.
+CUDA ?= cuda13
+gpu: $(VENV)/installed-dev $(VENV)/installed-benchmarks
+	$(BIN)/pip install --quiet "jax[$(CUDA)]"
+	JAX_PLATFORMS=cuda,cpu $(BIN)/python -c "import jax; print(jax.devices()[0].device_kind)"
+	JAX_PLATFORMS=cuda,cpu XLA_PYTHON_CLIENT_PREALLOCATE=false $(BIN)/pytest
+	$(BIN)/python -m benchmarks.race --platform cuda
 
 notebooks: $(VENV)/installed
 	$(BIN)/pip install --quiet --editable ".[notebooks]"
@@ -53,4 +63,8 @@ $(VENV)/installed: pyproject.toml | $(BIN)/pip
 
 $(VENV)/installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@ $(VENV)/installed
+
+$(VENV)/installed-benchmarks: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable ".[benchmarks]"
 	touch $@ $(VENV)/installed

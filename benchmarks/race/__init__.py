@@ -1,0 +1,1 @@
+"""Our HMC against the fastest peers. `python -m benchmarks.race --help` says how to run it."""
