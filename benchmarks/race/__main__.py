@@ -26,15 +26,10 @@ def _read(path):
     return json.loads(path.read_text()) if path.exists() else {}
 
 
-def _prefix(options):
-    """Of the files of the heats that belong in one set of tables."""
-    return options.platform + f"_x{options.length}" * (options.length > 1)
-
-
 def _heat(model, sampler, settings, seeds, options):
     """The findings of a fresh process, with no compiled program left over from another."""
     task = {"name": model, "sampler": sampler, "settings": settings, "seeds": seeds}
-    task |= {"folder": str(options.results), "length": options.length}
+    task["folder"] = str(options.results)
     with tempfile.TemporaryDirectory() as scratch:
         environment = os.environ | {
             "JAX_ENABLE_COMPILATION_CACHE": "false",
@@ -74,7 +69,7 @@ def _settings(model, sampler, options):
 def _race(model, sampler, options):
     settings = _settings(model, sampler, options)
     for heat in range(options.heats * (settings is not None)):
-        path = options.results / f"{_prefix(options)}-{model}-{sampler}-{heat}.json"
+        path = options.results / f"{options.platform}-{model}-{sampler}-{heat}.json"
         if _read(path).get("settings") == settings:
             continue
         print(f"{sampler} on {model}, heat {heat + 1}", file=sys.stderr)
@@ -106,7 +101,6 @@ if __name__ == "__main__":
     parser.add_argument("--samplers", **_among(SAMPLERS))
     parser.add_argument("--heats", type=int, default=1, help="each times one first answer")
     parser.add_argument("--seeds", type=int, default=5, help="runs in each heat")
-    parser.add_argument("--length", type=int, default=1, help="times the usual number of draws")
     parser.add_argument("--platform", default="cpu", choices=["cpu", "cuda", "rocm"])
     parser.add_argument("--search", action="store_true", help="find the peers' settings anew")
     parser.add_argument("--results", type=Path, default=Path("build/race"))
@@ -115,9 +109,9 @@ if __name__ == "__main__":
     options.results.mkdir(parents=True, exist_ok=True)
     for model in options.models:
         for sampler in options.samplers:
-            stale = options.results.glob(f"{_prefix(options)}-{model}-{sampler}-*.json")
+            stale = options.results.glob(f"{options.platform}-{model}-{sampler}-*.json")
             for path in list(stale) * options.restart:
                 path.unlink()
             _race(model, sampler, options)
-    heats = options.results.glob(f"{_prefix(options)}-*.json")
+    heats = options.results.glob(f"{options.platform}-*.json")
     print(tables([_read(path) for path in sorted(heats)]))

@@ -5,7 +5,6 @@ import os
 import sys
 import time
 import warnings
-from dataclasses import replace
 from pathlib import Path
 
 import jax
@@ -111,14 +110,13 @@ def race(entrant, name, case, quantiles, settings, seeds):
     return records, first_seconds
 
 
-def main(name, sampler, settings, seeds, folder, length):
+def main(name, sampler, settings, seeds, folder):
     """Without `seeds`, it searches for the sampler's best settings."""
     jax.config.update("jax_enable_x64", True)
     jax.config.update("jax_cpu_enable_async_dispatch", sampler != "nutpie")
     warnings.simplefilter("ignore")
     _import_ahead(sampler)
     case, entrant = CASES[name](), ENTRANTS[sampler]
-    case = replace(case, draws=length * case.draws)
     quantiles = _true_quantiles(name, case, folder)
     if not seeds:
         return {"settings": search(entrant, name, case, quantiles, settings)}

@@ -31,7 +31,7 @@ def flattened(case):
     return example.size, lambda position: -info.potential_fn(unravel(position)), constrain
 
 
-def _on_every_core(case, chains, group):
+def _on_every_core(case, chains, group, start):
     """`group(density, starts, draws, key)` gives positions (chain, draw, size) and their steps."""
     size, density, constrain = flattened(case)
     draws = case.draws // (chains * workers())
@@ -39,6 +39,7 @@ def _on_every_core(case, chains, group):
     def sample(key):
         start_key, key = jax.random.split(key)
         starts = jax.random.uniform(start_key, (chains, size), minval=-2, maxval=2)
+        starts = near_mode(density, starts) if start == "mode" else starts
         positions, steps = group(density, starts, draws, key)
         return jax.vmap(jax.vmap(constrain))(positions), steps.sum()
 
@@ -60,7 +61,7 @@ def _each_chain(chain, density, starts, draws, key):
     return jax.vmap(partial(chain, density, draws))(starts, jax.random.split(key, len(starts)))
 
 
-def _numpyro(name, case, chains, warmup, dense, accept):
+def _numpyro(name, case, chains, warmup, dense, accept, start="random"):
     def chain(density, draws, start, key):
         kernel = NUTS(
             potential_fn=lambda x: -density(x), dense_mass=dense, target_accept_prob=accept
@@ -74,7 +75,7 @@ def _numpyro(name, case, chains, warmup, dense, accept):
         _, (positions, steps) = jax.lax.scan(step, state, length=warmup + draws)
         return positions[warmup:], steps[warmup:]
 
-    return _on_every_core(case, chains, partial(_each_chain, chain))
+    return _on_every_core(case, chains, partial(_each_chain, chain), start)
 
 
 def _numpyro_as_typed(name, case):
@@ -105,7 +106,7 @@ def _blackjax_draws(step, state, keys):
     return jax.lax.scan(advance, state, keys)[1]
 
 
-def _blackjax_nuts(name, case, chains, warmup, dense, accept):
+def _blackjax_nuts(name, case, chains, warmup, dense, accept, start="random"):
     import blackjax
 
     def chain(density, draws, start, key):
@@ -117,11 +118,11 @@ def _blackjax_nuts(name, case, chains, warmup, dense, accept):
         step = blackjax.nuts(density, **tuning).step
         return _blackjax_draws(step, state, jax.random.split(key, draws))
 
-    return _on_every_core(case, chains, partial(_each_chain, chain))
+    return _on_every_core(case, chains, partial(_each_chain, chain), start)
 
 
-def _near_mode(density, starts):
-    """ChEES needs starts in the bulk of a badly scaled posterior. L-BFGS finds one."""
+def near_mode(density, starts):
+    """From random starts, the peers can take minutes to reach the bulk, or never do."""
 
     def loss(x):
         return -density(x)
@@ -147,7 +148,6 @@ def _blackjax_chees(name, case, chains, warmup, metric, accept, start="random"):
 
     def group(density, starts, draws, key):
         warmup_key, key = jax.random.split(key)
-        starts = _near_mode(density, starts) if start == "mode" else starts
         adaptation = blackjax.chees_adaptation(
             density,
             chains,
@@ -165,7 +165,7 @@ def _blackjax_chees(name, case, chains, warmup, metric, accept, start="random"):
         positions, steps = _blackjax_draws(step, state, jax.random.split(key, (draws, chains)))
         return jnp.swapaxes(positions, 0, 1), steps
 
-    return _on_every_core(case, chains, group)
+    return _on_every_core(case, chains, group, start)
 
 
 def _chain_counts(name, few):
@@ -178,6 +178,7 @@ def _chain_counts(name, few):
 def _nuts_choices(name, case):
     least = 1 if workers() > 1 else 2
     return {
+        "start": ["mode" if name == "volatility" else "random"],
         "warmup": [150] if name == "volatility" else [150, 400],
         "dense": [False] if name in ("cells", "volatility") else [True, False],
         "chains": _chain_counts(name, [least] if name in COSTLY else [least, 16]),

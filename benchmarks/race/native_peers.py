@@ -15,7 +15,7 @@ from superstat.mcmc.devices import available_cores
 
 from .cases import CASES, ROOT, Unavailable
 from .entrant import Entrant, Result
-from .jax_peers import COMPILER_OPTIONS, COSTLY, flattened
+from .jax_peers import COMPILER_OPTIONS, COSTLY, flattened, near_mode
 
 CHAINS = max(2, available_cores())
 
@@ -27,6 +27,7 @@ def _from_jax(case):
     size, density, constrain = flattened(case)
     program = jax.jit(jax.value_and_grad(density), compiler_options=COMPILER_OPTIONS)
     program(np.zeros(size))
+    mode = np.asarray(jax.jit(lambda: near_mode(density, np.zeros((1, size)))[0])())
 
     def evaluate(position):
         value, gradient = program(position)
@@ -39,6 +40,7 @@ def _from_jax(case):
         [np.dtype(float)],
         [(size,)],
         ["position"],
+        make_initial_point_fn=lambda seed: np.random.default_rng(seed).normal(mode, 1e-3),
     )
     constrain_all = jax.jit(jax.vmap(jax.vmap(constrain)))
     return model, lambda stored: jax.device_get(constrain_all(stored["position"].values))
@@ -140,6 +142,7 @@ def _cmdstan(name, case, warmup, dense, accept):
             iter_sampling=case.draws // CHAINS,
             metric="dense_e" if dense else "diag_e",
             adapt_delta=accept,
+            inits={"mu": 0.0, "s": 1.0, "T": 20.0} if name == "volatility" else None,
             show_progress=False,
         )
         sites = {site: fit.stan_variable(site) for site in case.sites}
