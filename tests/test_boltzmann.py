@@ -31,6 +31,7 @@ def log_z_of_the_double_well(beta):
     return float(mpmath.log(mpmath.pi / 2 * mpmath.exp(-z) * both))
 
 
+@pytest.mark.slow
 def test_z_of_a_double_well_and_its_slope_from_hot_to_very_cold():
     beta, law = np.array([1e-200, 1e-3, 1.0, 1e3, 1e12, 1e30]), Boltzmann(double_well)
     assert_close(law.log_partition(beta), list(map(log_z_of_the_double_well, beta)), 1e-8)

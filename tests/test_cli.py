@@ -48,6 +48,7 @@ def test_an_unconverged_run_exits_with_1_and_valid_json():
     assert json.loads(result.stdout)["effective_draws"] is None
 
 
+@pytest.mark.slow
 def test_compare_agrees_and_plots(tmp_path):
     result = run("compare", DELAYS, "--plot", tmp_path / "tails.png")
     assert result.exit_code == 0

@@ -95,6 +95,7 @@ def test_a_short_run_is_inconclusive():
     assert "20,000 effective draws" in result.reasons[0]
 
 
+@pytest.mark.slow
 def test_the_speed_shows_what_the_components_cannot():
     rng, shape = np.random.default_rng(0), (4, 10_000, 3)
     loc = np.array([10.0, 0.0, -5.0])
@@ -139,6 +140,7 @@ def test_samplers_that_differ_disagree_without_an_exact_law():
     assert ss.Comparison(runs | {"b": made_up_draws(x=1.3 * second)}).verdict == "disagree"
 
 
+@pytest.mark.slow
 def test_p_values_allow_for_autocorrelation_and_the_stated_power_is_real():
     replicates, rng = 150, np.random.default_rng(0)
     values = autoregression(rng, (8 * replicates, 2000), 0.7).reshape(replicates, 8, 2000)

@@ -251,6 +251,7 @@ def test_q_stays_put_above_any_threshold_only_where_the_family_is_right(fit):
     assert wrong["upper"].iloc[4] < wrong["lower"].iloc[0]
 
 
+@pytest.mark.slow
 def test_plain_and_light_tails_are_no_superstatistics():
     rng = np.random.default_rng(0)
     plain = ss.fit(rng.exponential(size=3000), "exponential")

@@ -83,6 +83,7 @@ def test_padded_blocks_have_the_density_and_gradient_of_their_values():
     np.testing.assert_allclose(jax.value_and_grad(whole)(5.0), jax.value_and_grad(apart)(5.0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("local", LOCALS, ids=repr)
 @pytest.mark.parametrize("method", ["log_prob", "log_survival"])
 def test_gradients_match_finite_differences(local, method):
@@ -95,6 +96,7 @@ def test_gradients_match_finite_differences(local, method):
     np.testing.assert_allclose(jax.jacrev(value)(point).T, expected, rtol=1e-6, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_vectors_are_multivariate_student_with_kappa_speeds():
     loc = np.array([1.0, 0.0, -2.0])
     law = chi2_law(ss.local.Gaussian(loc, mass=2.0, dim=3), N, BETA0)
@@ -114,6 +116,7 @@ def test_vectors_are_multivariate_student_with_kappa_speeds():
         law.cdf(v)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dim", [1, 3])
 def test_batches_equal_their_elements_through_jit_and_vmap(dim):
     event = (dim,) if dim > 1 else ()
@@ -135,6 +138,7 @@ def test_batches_equal_their_elements_through_jit_and_vmap(dim):
         np.testing.assert_allclose(whole, parts)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "law",
     [

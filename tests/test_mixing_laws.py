@@ -72,6 +72,7 @@ def test_new_parameter_values_compile_nothing(compilations):
     assert found[0] == pytest.approx(np.log(stats.halfnorm(0, 2).mean()))
 
 
+@pytest.mark.slow
 def test_a_class_with_no_constant_and_no_sampler_is_normalised():
     law, reference = waits(Unscaled()), stats.lomax(3, scale=2)
     assert_close(law.log_prob(U), reference.logpdf(U), 1e-9)

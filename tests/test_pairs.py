@@ -137,6 +137,7 @@ def test_a_change_of_units_changes_nothing_else(pair, unit):
     np.testing.assert_allclose(scaled.icdf(LEVELS) / unit, law.icdf(LEVELS), rtol=1e-7)
 
 
+@pytest.mark.slow
 @every_pair
 def test_gradients_in_every_parameter_match_finite_differences(pair):
     def values(point):

@@ -29,6 +29,7 @@ CASES = [(ss.QExponential, q_exponential_reference, q) for q in (-1, 0.5, 1, 1.2
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("family", "reference", "q"), CASES)
 def test_the_whole_range_of_q_matches_scipy(family, reference, q):
     law, reference = family(q, B), reference(q)
@@ -62,6 +63,7 @@ def test_the_edges_of_students_law(law):
     assert jax.grad(law.icdf)(0.9) == pytest.approx(1 / stats.t(3).pdf(stats.t(3).ppf(0.9)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", [ss.QExponential, ss.QGaussian])
 @pytest.mark.parametrize("method", ["log_prob", "log_survival"])
 def test_values_and_gradients_are_smooth_through_q_equal_to_1(family, method):
