@@ -45,7 +45,8 @@ def require_room(target: Target, chains: int, draws: int, held: int = 0) -> None
         f"{chains:,} chains of {draws:,} draws need {needed / 2**30:,.1f} GiB. The limit is half "
         f"of the memory, {allowed_bytes() / 2**30:.1f} GiB, which holds {most:,} draws a chain. "
         f"Name the sites that you need in keep (the largest is {largest!r}, of size "
-        f"{target.kept[largest].size:,}), or ask for fewer draws and raise thin."
+        f"{target.kept[largest].size:,}), or ask for fewer chains, or for fewer draws and raise "
+        "thin."
     )
 
 
