@@ -30,7 +30,7 @@ def test_the_sampler_uses_only_jax_numpy_and_optax():
 @pytest.mark.parametrize(
     ("package", "allowed"),
     [
-        ("mcmc", {"mcmc"}),
+        ("mcmc", {"mcmc", "machine"}),  # It runs a group of chains on each core.
         ("laws", {"laws", "errors", "program"}),
         ("markov", {"markov", "errors"}),
         ("data", {"data", "errors"}),

@@ -1,29 +1,19 @@
 """How many draws fit in memory, and the refusal of a run that would not."""
 
-import os
-from contextlib import suppress
 from functools import cache
-from pathlib import Path
 
+from superstat import machine
 from superstat.errors import InputError
 from superstat.sampling.target import Target
 
 DEFAULT_BYTES = 2**30  # The most that a sampler takes when the choice is left to it.
-_ASSUMED_MEMORY = 2**34
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _STATS = 6
 
 
 @cache
 def allowed_bytes() -> int:
     """Half of the memory, which leaves room for the diagnostics."""
-    memory = _ASSUMED_MEMORY
-    with suppress(AttributeError, ValueError, OSError):  # Windows does not say.
-        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    for limit in _CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):
-            memory = min(memory, int(Path(limit).read_text()))
-    return memory // 2
+    return machine.memory() // 2
 
 
 def _draw_bytes(target: Target, chains: int, held: int) -> int:
