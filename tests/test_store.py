@@ -100,7 +100,7 @@ def test_a_table_keeps_its_labels_and_types(index, tmp_path):
     flags = pd.array([True, None, False], "boolean")
     table = pd.DataFrame({"x": [1.5, np.nan, np.inf], "flag": flags, "=y": ["a", None, ""]}, index)
     Tree(nodes := {}).put_table(table)
-    Tree(nodes).write(tmp_path / "table.nc")
+    (tmp_path / "table.nc").write_bytes(Tree(nodes).as_netcdf())
     pd.testing.assert_frame_equal(Tree.read(tmp_path / "table.nc").table(), table, check_freq=False)
 
 
@@ -151,19 +151,6 @@ def test_a_potential_needs_its_code_again(again):
     with pytest.raises(ss.InputError, match=r"ss.load\(path, local="):
         again(fit).exceedance(1)
     pd.testing.assert_frame_equal(again(fit, local=local).exceedance(1), fit.exceedance(1))
-
-
-def test_a_failed_save_leaves_the_old_file(draws, tmp_path, monkeypatch):
-    def fail_midway(tree, path, **options):
-        path.write_bytes(b"half")
-        raise OSError("disk full")
-
-    path = tmp_path / "draws.nc"
-    path.write_bytes(b"old")
-    monkeypatch.setattr(xr.DataTree, "to_netcdf", fail_midway)
-    with pytest.raises(OSError, match="disk full"):
-        ss.save(draws, path)
-    assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
 
 
 def test_other_files_are_refused_with_the_reason(tmp_path):

@@ -1,6 +1,7 @@
 """The kinds of plot that each result has, and their layout in a figure."""
 
 import inspect
+import io
 from collections.abc import Callable
 from pathlib import Path
 from string import ascii_lowercase
@@ -167,5 +168,7 @@ def draw(result: Any, path: Any, kind: str | None, ax: Any, options: dict[str, A
         figure = new_figure(result, kind, options, Figure)
     if path is not None:
         with replacing(path) as draft:
-            figure.savefig(draft, dpi=DOTS_PER_INCH, format=Path(path).suffix[1:].lower())
+            image = io.BytesIO()  # Each of matplotlib's writers fails in its own way on a file.
+            figure.savefig(image, dpi=DOTS_PER_INCH, format=Path(path).suffix[1:].lower())
+            draft.write_bytes(image.getbuffer())
     return figure

@@ -147,7 +147,7 @@ def save(result: Any, path: str | Path) -> None:
     elif isinstance(result, Comparison):
         runs.put_for_arviz(tree, next(iter(result.draws.values())))
     with replacing(path) as draft:
-        tree.write(draft)
+        draft.write_bytes(tree.as_netcdf())
 
 
 def load(path: str | Path, local: LocalLaw | None = None, families: Sequence[Family] = ()) -> Any:

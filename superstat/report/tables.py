@@ -1,6 +1,7 @@
 """Tables as text cells, CSV and LaTeX. A user's names stay text in each."""
 
 import re
+from contextlib import ExitStack
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -108,15 +109,23 @@ def _no_formula(cell: Any) -> Any:
     return f"'{cell}" if is_formula and not re.fullmatch(r"-\d+(\.\d+)?", cell) else cell
 
 
-def _write(table: pd.DataFrame, path: Path) -> None:
-    with replacing(path) as draft:
-        if path.suffix.lower() == ".tex":
-            draft.write_text(as_latex(table), "utf-8")
-            return
-        flat = _flat(table).apply(lambda c: c if c.dtype.kind in "biufmM" else c.map(_no_formula))
-        # Excel takes a file for UTF-8 only if it has a byte-order mark.
-        options = {"index": False, "encoding": "utf-8-sig", "lineterminator": "\r\n"}
-        flat.rename(columns=_no_formula).to_csv(draft, **options)
+def _as_csv(table: pd.DataFrame) -> bytes:
+    flat = _flat(table).apply(lambda c: c if c.dtype.kind in "biufmM" else c.map(_no_formula))
+    text = flat.rename(columns=_no_formula).to_csv(index=False, lineterminator="\r\n")
+    # Excel takes a file for UTF-8 only if it has a byte-order mark.
+    return text.encode("utf-8-sig", "replace")
+
+
+def _write(tables: dict[Path, pd.DataFrame]) -> list[Path]:
+    """All or none, so that a failure leaves no mixture of two results' tables."""
+    with ExitStack() as drafts:
+        for path, table in tables.items():
+            draft = drafts.enter_context(replacing(path))
+            if path.suffix.lower() == ".tex":
+                draft.write_text(as_latex(table), "utf-8", errors="replace")
+            else:
+                draft.write_bytes(_as_csv(table))
+    return list(tables)
 
 
 def export(what: Any, path: str | Path) -> list[Path]:
@@ -128,17 +137,16 @@ def export(what: Any, path: str | Path) -> list[Path]:
     path = Path(path).expanduser()
     is_file = path.suffix.lower() in (".csv", ".tex")
     if isinstance(what, pd.DataFrame) and is_file:
-        _write(what, path)
-        return [path]
+        return _write({path: what})
     if not isinstance(what, Presentable) or is_file:
         raise InputError(
             "export takes a table and a name that ends in .csv or .tex, or a result and a folder. "
             f"It got a {type(what).__name__} and {path}. A result's tables are in its .tables()."
         )
-    tables, written = what.tables(), []
+    tables = {
+        path / f"{name}{suffix}": table
+        for name, table in what.tables().items()
+        for suffix in ((".csv", ".tex") if len(table) <= _MOST_LATEX_ROWS else (".csv",))
+    }
     path.mkdir(parents=True, exist_ok=True)
-    for name, table in tables.items():
-        for suffix in (".csv", ".tex")[: 1 + (len(table) <= _MOST_LATEX_ROWS)]:
-            written.append(path / f"{name}{suffix}")
-            _write(table, written[-1])
-    return written
+    return _write(tables)

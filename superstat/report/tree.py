@@ -19,6 +19,7 @@ _TIMES: dict[str, Any] = {
     "duration": (pd.Timedelta, pd.Timedelta),
 }
 _COMPRESSED_FROM = 2048  # Numbers. Below it, the chunks' index costs more than is saved.
+_BYTES_FOR_HDF5 = 2**27
 
 
 class Variable(NamedTuple):
@@ -142,7 +143,8 @@ class Tree:
             for nodes in json.loads(pools["index"].tobytes())
         ]
 
-    def write(self, path: Path) -> None:
+    def as_netcdf(self) -> memoryview:
+        """In memory, because HDF5 crashes the process after a write that fails."""
         import xarray as xr
 
         datasets = {}
@@ -158,7 +160,10 @@ class Tree:
                 for name, one in variables.items()
             }
             datasets[place or "/"] = xr.Dataset(encoded, attrs=attrs)
-        xr.DataTree.from_dict(datasets).to_netcdf(path, engine="h5netcdf")
+        tree = xr.DataTree.from_dict(datasets)
+        # A write to memory can fail too. If there is no room, this raises before HDF5 starts.
+        np.empty(tree.nbytes * 5 // 4 + _BYTES_FOR_HDF5, np.uint8)
+        return tree.to_netcdf(engine="h5netcdf")
 
     @classmethod
     def read(cls, path: Path) -> "Tree":
