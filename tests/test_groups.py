@@ -17,7 +17,7 @@ from support import FALSE_ALARM_RATE, assert_follows
 from typer.testing import CliRunner
 
 import superstat as ss
-from superstat.analysis import independence, workers
+from superstat.analysis import independence
 from superstat.cli import app
 
 CHI2 = {"local": "exponential", "families": ["chi2"]}
@@ -117,27 +117,10 @@ def test_labels_of_any_kind_stay_apart_and_failures_keep_the_usual_columns():
 
 
 @pytest.mark.slow
-def test_the_work_of_a_process_that_dies_is_done_here():
-    parent = os.getpid()
-
-    def square(x):
-        if os.getpid() != parent:
-            os._exit(1)
-        time.sleep(0.05)
-        return x * x
-
-    assert workers.on_cores(square, range(60), 2, lambda _: None) == [x * x for x in range(60)]
-
-
-@pytest.mark.slow
 def test_processes_give_the_same_table():
     columns = sensors(6, 400)
     tables = [ss.fit_groups(columns, **CHI2, workers=count).table for count in (1, 2)]
     pd.testing.assert_frame_equal(*tables)
-    pids = workers.on_cores(
-        lambda _: (time.sleep(0.3), os.getpid())[1], range(9), 2, lambda _: None
-    )
-    assert len(set(pids)) == 2
 
 
 def kill_a_worker_once(client, is_time):

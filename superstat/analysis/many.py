@@ -24,6 +24,7 @@ from superstat.data.parts import Parts, Rows
 from superstat.data.survey import Reading
 from superstat.errors import ConvergenceWarning, InputError
 from superstat.laws.local import LocalLaw
+from superstat.machine import is_out_of_memory
 from superstat.sampling.arguments import require_count
 from superstat.sampling.progress import Report, progress_bar
 
@@ -58,7 +59,7 @@ def fit_groups(
         by: For a column, a label for each value, such as its station.
         client: A `distributed.Client`, whose workers then do the fits.
         workers: Without one, how many processes work, this one among them. By default, a long job
-            gets one for each core.
+            gets one for each core, as far as the memory allows.
         progress: Show a progress bar. The default shows one on long runs.
     """
     require_count("seed", seed, least=0, most=2**63 - 1)
@@ -103,6 +104,8 @@ def _attempt(fit_one: Fitter, job: tuple[Rows | str, int]) -> tuple[Any, dict[st
     except InputError as error:
         return None, {"count": 0, "reason": str(error)}
     except (ArithmeticError, ValueError, LookupError) as error:
+        if is_out_of_memory(error):  # JAX may raise it as a ValueError. It is no fault of a group.
+            raise
         return None, {"count": 0, "reason": f"The fit broke down: {error!r}."}
     return result, row_of(result)
 

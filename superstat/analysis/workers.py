@@ -2,30 +2,38 @@
 
 import math
 import time
+import warnings
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import partial
-from typing import Any
+from pickle import PicklingError
+from typing import Any, TypeVar
 
-import jax
-
+from superstat import machine
+from superstat.analysis import processes
 from superstat.errors import InputError
 
-_WORTH_A_PROCESS = (
-    15.0  # Seconds of work for each. One takes about half that to import and compile.
-)
+# Seconds of work for each. One takes about half that to import and compile.
+_WORTH_A_PROCESS = 15.0
 _MOST_PROCESSES = 32
+_BYTES_FOR_PROCESS = 0.7e9
+_SHARE_OF_MEMORY = 0.75  # The rest is for the values and the results.
 _SECONDS_IN_BATCH = 0.4
 _TIMED_TASKS = 3
 _BATCHES_FOR_THREAD, _LARGEST_BATCH = 4, 25
 
 Progress = Callable[[int], None]
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
-def _run_batch(task: Callable, items: Sequence) -> list:
+def _run_batch(task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     return [task(item) for item in items]
+
+
+def _run_sent(task: bytes, items: Sequence[object]) -> list[object]:
+    return _run_batch(processes.unpacked(task), items)
 
 
 def on_cluster(task: Callable, items: Sequence, client: Any, advance: Progress) -> list:
@@ -52,11 +60,11 @@ def on_cluster(task: Callable, items: Sequence, client: Any, advance: Progress) 
     return results
 
 
-def on_cores(task: Callable, items: Sequence, workers: int | None, advance: Progress) -> list:
+def on_cores(
+    task: Callable[[Item], Result], items: Sequence[Item], workers: int | None, advance: Progress
+) -> list[Result]:
     """In this process, which others join once the work has proved long enough to repay them."""
-    from loky import cpu_count
-
-    results, times = [], []
+    results, times, most = [], [], _most_processes()
     for item in items:
         started = time.perf_counter()
         results.append(task(item))
@@ -68,63 +76,46 @@ def on_cores(task: Callable, items: Sequence, workers: int | None, advance: Prog
             continue
         each, rest = sum(latest) / len(latest) if latest else times[0], items[len(results) :]
         repaid = int(each * len(rest) / _WORTH_A_PROCESS)
-        count = min(workers or min(cpu_count(), _MOST_PROCESSES, repaid), len(rest))
+        count = min(workers or min(most, repaid), len(rest))
         if count > 1:
             size = max(min(int(_SECONDS_IN_BATCH / each), _LARGEST_BATCH), 1)
-            return results + _with_processes(task, rest, count - 1, size, advance)
+            batches = [rest[at : at + size] for at in range(0, len(rest), size)]
+            return results + _with_processes(task, batches, count - 1, advance)
     return results
 
 
-def _environment() -> dict[str, str]:
-    """A worker needs one core, and must not claim a GPU's memory."""
-    settings = {"JAX_PLATFORMS": "cpu", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-    for name in ("compilation_cache_dir", "compilation_cache_max_size"):
-        if value := getattr(jax.config, f"jax_{name}"):
-            settings[f"JAX_{name.upper()}"] = str(value)
-    seconds = jax.config.jax_persistent_cache_min_compile_time_secs  # type: ignore[attr-defined]
-    return settings | {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": str(seconds)}
-
-
-def _next(pop: Callable[[], int]) -> int | None:
-    try:
-        return pop()
-    except IndexError:
-        return None
+def _most_processes() -> int:
+    room = int(machine.memory() * _SHARE_OF_MEMORY / _BYTES_FOR_PROCESS)
+    return min(machine.cores(), room, _MOST_PROCESSES)
 
 
 def _with_processes(
-    task: Callable, items: Sequence, count: int, size: int, advance: Progress
-) -> list:
-    """Unlike the standard library's, loky's processes need no guard in the user's script."""
-    from loky import ProcessPoolExecutor
+    task: Callable[[Item], Result], batches: list[Sequence[Item]], count: int, advance: Progress
+) -> list[Result]:
+    """This process takes batches from the front, and `count` others from the back."""
+    waiting, found = deque(range(len(batches))), dict[int, list[Result]]()
+    running: dict[Future, int] = {}
 
-    waiting, found = deque(range(0, len(items), size)), dict[int, list]()
-    done = 0
-    pool = ProcessPoolExecutor(count, env=_environment())
+    def keep(at: int, results: list[Result]) -> None:
+        found[at] = results
+        advance(len(results))
 
-    def feed() -> None:
-        # What a process fails to do, for whatever reason, is done here in the end.
-        with suppress(Exception):
-            while (at := _next(waiting.pop)) is not None:
-                found[at] = pool.submit(_run_batch, task, items[at : at + size]).result()
-
-    def run_here(at: int) -> None:
-        nonlocal done
-        found[at] = _run_batch(task, items[at : at + size])
-        before, done = done, min(len(found) * size, len(items))
-        advance(done - before)
-
-    feeders = ThreadPoolExecutor(2 * count)
     try:
-        feeding: list[Future] = [feeders.submit(feed) for _ in range(2 * count)]
-        while (at := _next(waiting.popleft)) is not None:
-            run_here(at)
-        for future in feeding:
-            future.result()
-        for at in set(range(0, len(items), size)) - set(found):
-            run_here(at)
-    finally:
-        waiting.clear()
-        pool.shutdown(kill_workers=True)
-        feeders.shutdown()
+        sent = processes.packed(task)
+        with processes.pool(count) as pool:
+            while waiting or running:
+                # Enough to keep the others busy while this process is held up in a slow batch.
+                while waiting and len(running) < 2 * count + len(waiting) // 4:
+                    at = waiting.pop()
+                    running[pool.submit(_run_sent, sent, batches[at])] = at
+                if waiting:
+                    at = waiting.popleft()
+                    keep(at, _run_batch(task, batches[at]))
+                for future in wait(running, 0 if waiting else None, FIRST_COMPLETED).done:
+                    keep(running.pop(future), future.result())
+    except PicklingError as error:
+        warnings.warn(f"One process does all the work. {error}", stacklevel=5)
+        for at, batch in enumerate(batches):
+            if at not in found:
+                keep(at, _run_batch(task, batch))
     return [result for at in sorted(found) for result in found[at]]

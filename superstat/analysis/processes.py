@@ -1,0 +1,80 @@
+"""Worker processes that never outlive this one, and the sending of a task to them."""
+
+import os
+import pickle
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
+from contextlib import contextmanager, suppress
+from multiprocessing.connection import Connection, Pipe
+
+from superstat.cache_repair import repair_cache
+
+
+def packed(task: Callable[..., object]) -> bytes:
+    import cloudpickle
+
+    try:
+        return cloudpickle.dumps(task)
+    except Exception as error:
+        raise pickle.PicklingError(f"The task cannot be sent to another: {error!r}.") from error
+
+
+def unpacked(task: bytes) -> Callable[..., object]:
+    try:
+        return pickle.loads(task)
+    except Exception as error:
+        raise pickle.PicklingError(f"The task cannot be loaded by another: {error!r}.") from error
+
+
+def _environment() -> dict[str, str]:
+    """A worker needs one core, and must not claim a GPU's memory. It has this process's cache."""
+    import jax
+
+    settings = {"JAX_PLATFORMS": "cpu", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    for name in (
+        "jax_compilation_cache_dir",
+        "jax_compilation_cache_max_size",
+        "jax_persistent_cache_min_compile_time_secs",
+    ):
+        # An empty folder overrides one that is inherited, and that this process has refused.
+        value = getattr(jax.config, name)
+        settings[name.upper()] = "" if value is None else str(value)
+    return settings
+
+
+def _start_worker(lifeline: Connection) -> None:
+    def end_with_parent() -> None:
+        # Nothing is ever sent. The system closes the other end, however the parent ends.
+        with suppress(EOFError, OSError):
+            lifeline.recv_bytes()
+        os._exit(1)
+
+    threading.Thread(target=end_with_parent, daemon=True).start()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches all, and the parent acts on it.
+    if folder := os.environ["JAX_COMPILATION_CACHE_DIR"]:
+        repair_cache(folder)
+
+
+@contextmanager
+def pool(count: int) -> Iterator[Executor]:
+    """Unlike the standard library's, loky's processes need no guard in the user's script."""
+    from loky.process_executor import ProcessPoolExecutor, TerminatedWorkerError
+
+    lifeline, own_end = Pipe(duplex=False)
+    with lifeline, own_end:
+        executor = ProcessPoolExecutor(
+            count, initializer=_start_worker, initargs=(lifeline,), env=_environment()
+        )
+        try:
+            yield executor
+        except BaseException as error:
+            executor.shutdown(kill_workers=True)
+            if isinstance(error, TerminatedWorkerError):
+                raise ChildProcessError(
+                    "A worker process was lost: it crashed or was killed, most often for lack of "
+                    "memory. Ask for fewer workers; with 1, no other process is started."
+                ) from error
+            raise
+        executor.shutdown()
