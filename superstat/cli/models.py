@@ -1,17 +1,16 @@
 """The commands that sample models."""
 
-import os
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import superstat as ss
-from superstat.cli.shared import Json, Seed, plain_errors, print_json
+from superstat.cli.outputs import Outputs, try_to_write
+from superstat.cli.shared import Json, Seed, plain_errors, print_json, show, tell
 from superstat.errors import InputError
 
 SAMPLERS = {"hmc": "HMC", "nuts": "NUTS", "metropolis": "Metropolis"}
-PLOT_SUFFIXES = (".png", ".pdf", ".svg")
 
 File = Annotated[
     Path,
@@ -43,29 +42,15 @@ def _sampler(name: str, target_accept: float | None, proposal: Any) -> Any:
     return getattr(ss, name)(**{} if target_accept is None else {"target_accept": target_accept})
 
 
-def _check_output(option: str, path: Path | None, suffixes: tuple[str, ...]) -> None:
-    """Find out before a long run that its result could not be kept."""
-    if path is None:
-        return
-    if path.suffix.lower() not in suffixes:
-        raise InputError(f"{option} needs a name that ends in {' or '.join(suffixes)}, not {path}.")
-    if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
-        raise InputError(f"{option} {path}: the folder {path.parent} is missing or not writable.")
-
-
-def _show(result: Any, as_json: bool) -> None:
+def _answer(result: Any, as_json: bool) -> None:
     if as_json:
         print_json(result.to_dict())
     else:
-        typer.echo(result)
-
-
-def _plot(comparison: Any, path: Path) -> None:
-    comparison.plot(path)
-    typer.echo(f"The tails are plotted in {path}", err=True)
+        show(result)
 
 
 def sample(
+    context: typer.Context,
     file: File,
     sampler: Annotated[str, typer.Option(help="hmc, nuts (NumPyro's) or metropolis.")] = "hmc",
     chains: Annotated[int | None, typer.Option(help="The default suits the model.")] = None,
@@ -85,7 +70,8 @@ def sample(
     from superstat.model_file import open_model
 
     with plain_errors():
-        _check_output("--out", out, (".nc",))
+        outputs = Outputs(out=out)
+        outputs.check()
         name = _sampler_name(sampler)
         sites = None if keep is None else [site.strip() for site in keep.split(",")]
         with open_model(file) as (model, data, _, proposal):
@@ -103,13 +89,15 @@ def sample(
                 keep=sites,
                 thin=thin,
             )
-        if out:
-            ss.save(result, out)
-        _show(result, as_json)
+        try:
+            _answer(result, as_json)
+        finally:
+            outputs.write(result, context)
     raise typer.Exit(0 if result.converged else 1)
 
 
 def compare(
+    context: typer.Context,
     file: File,
     samplers: Annotated[
         str, typer.Option(help="Of hmc, nuts and metropolis, with commas.")
@@ -130,16 +118,18 @@ def compare(
     from superstat.model_file import open_model
 
     with plain_errors():
-        _check_output("--plot", plot, PLOT_SUFFIXES)
+        outputs = Outputs(plot=plot)
+        outputs.check()
         names = [_sampler_name(name) for name in samplers.split(",")]
         with open_model(file) as (model, data, exact, proposal):
             settings = [_sampler(name, target_accept, proposal) for name in names]
             result = ss.compare_samplers(
                 model, data, settings, exact, seed, effective_draws, device
             )
-        _show(result, as_json)
-        if plot:
-            _plot(result, plot)
+        try:
+            _answer(result, as_json)
+        finally:
+            outputs.write(result, context)
     raise typer.Exit(0 if result.agree else 1)
 
 
@@ -159,30 +149,35 @@ def demo(
         flight_posterior,
     )
 
-    results = {}
+    def heading(text: str) -> None:
+        (tell if as_json else show)(typer.style(f"\n{text}\n", bold=True))
+
+    results, written = {}, []
     with plain_errors():
         if plots:
             plots.mkdir(parents=True, exist_ok=True)
         for number, example in enumerate(examples(), 1):
-            typer.secho(f"\n{number}. {example.title}\n", bold=True, err=as_json)
+            heading(f"{number}. {example.title}")
             result = ss.compare_samplers(
                 example.model, example.data, exact=example.exact, seed=seed
             )
             results[example.name] = result
             if not as_json:
-                typer.echo(result)
+                show(result)
             if plots and example.exact:
-                _plot(result, plots / f"{example.name}.png")
+                written.append(try_to_write(plots / f"{example.name}.png", result.plot))
         posterior = flight_posterior(results["flights"])
         if not as_json:
-            typer.echo(f"\n{describe_flights(posterior)}")
+            show(f"\n{describe_flights(posterior)}")
         title = "Does the q-exponential fit those delays? ss.fit ranks it among five families"
-        typer.secho(f"\n{len(results) + 1}. {title}\n", bold=True, err=as_json)
+        heading(f"{len(results) + 1}. {title}")
         fit = fit_flights(seed)
         if as_json:
             report = {name: result.to_dict() for name, result in results.items()}
             report["flights"] |= {"posterior": posterior, "fit": fit.to_dict()}
             print_json(report)
         else:
-            typer.echo(describe_fit(fit))
+            show(describe_fit(fit))
+    if not all(written):
+        raise typer.Exit(2)
     raise typer.Exit(0 if fit.converged and all(one.agree for one in results.values()) else 1)

@@ -2,13 +2,15 @@
 
 import os
 import shlex
-from collections.abc import Sequence
+import traceback
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 import typer
 
 import superstat as ss
+from superstat.cli.shared import message_of, tell
 from superstat.errors import InputError
 
 
@@ -27,10 +29,10 @@ _NOT_REPEATED = ("out", "report", "plot", "tables", "scheduler", "workers", "as_
 
 
 class Outputs(NamedTuple):
-    out: Path | None
-    report: Path | None
-    plot: Path | None
-    tables: Path | None
+    out: Path | None = None
+    report: Path | None = None
+    plot: Path | None = None
+    tables: Path | None = None
 
     def check(self, inputs: Sequence[Path] = ()) -> None:
         """Find out before a long run that its result could not be kept."""
@@ -59,20 +61,31 @@ class Outputs(NamedTuple):
                 )
 
     def write(self, result: Any, context: typer.Context) -> None:
+        """All that can be written. If any cannot, the command then ends with the status 2."""
         is_empty = hasattr(result, "failures") and result.estimates().empty
-        for path, write in [
+        writers = [
             (self.out, lambda path: ss.save(result, path)),
             (self.tables, lambda path: ss.export(result, path)),
             (None if is_empty else self.plot, result.plot),
             (self.report, lambda path: result.report(path, command=_command(context))),
-        ]:
-            if path:
-                write(path)
-                typer.echo(f"Wrote {path}", err=True)
+        ]
+        written = [try_to_write(path, write) for path, write in writers if path]
         if is_empty and self.plot:
-            typer.echo(
-                f"No group has an estimate to plot, so {self.plot} is not written.", err=True
-            )
+            tell(f"No group has an estimate to plot, so {self.plot} is not written.")
+        if not all(written):
+            raise typer.Exit(2)
+
+
+def try_to_write(path: Path, write: Callable[[Path], object]) -> bool:
+    """A failure is told and not raised, so that it costs no other output."""
+    try:
+        write(path)
+    except Exception as error:
+        message = (message_of(error) or traceback.format_exc()).removeprefix(f"{path}: ")
+        tell(f"Error: {path} was not written. {message}")
+        return False
+    tell(f"Wrote {path}")
+    return True
 
 
 def _command(context: typer.Context) -> str:
