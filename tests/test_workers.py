@@ -106,3 +106,13 @@ class Unloadable:
 def test_a_task_that_cannot_travel_is_done_here_with_a_warning(baggage):
     with pytest.warns(UserWarning, match="One process does all the work"):
         assert share(partial(lambda _, item: item, baggage)) == list(range(200))
+
+
+def test_a_process_lost_in_the_middle_of_its_answer_is_noticed():
+    """It sends the start of a long message, as it would have if killed while it answered."""
+    work = (
+        "from multiprocessing.connection import Connection; "
+        "Connection._send_bytes = lambda self, _: (self._send(b'\\0\\1\\0\\0half'), os._exit(9))"
+    )
+    with script(work) as process:
+        assert "worker process was lost" in process.communicate(timeout=60)[1]

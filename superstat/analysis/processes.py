@@ -5,11 +5,17 @@ import pickle
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, Pipe
+from typing import TYPE_CHECKING
 
 from superstat.cache_repair import repair_cache
+
+if TYPE_CHECKING:
+    from loky import ProcessPoolExecutor
+
+_SECONDS_BETWEEN_LOOKS = 0.5
 
 
 def packed(task: Callable[..., object]) -> bytes:
@@ -57,24 +63,40 @@ def _start_worker(lifeline: Connection) -> None:
         repair_cache(folder)
 
 
+def _watch(executor: "ProcessPoolExecutor", stop: threading.Event, own_end: Connection) -> bool:
+    """Whether a worker died unnoticed. Loky waits for ever for the rest of half an answer."""
+    answers = executor._result_queue._writer
+    while not stop.wait(_SECONDS_BETWEEN_LOOKS):
+        if any(process.exitcode for process in list(executor._processes.values())):
+            # Once the other workers and this process have let go of the pipe, its reader wakes.
+            own_end.close()
+            answers.close()
+            return True
+    return False
+
+
 @contextmanager
 def pool(count: int) -> Iterator[Executor]:
     """Unlike the standard library's, loky's processes need no guard in the user's script."""
     from loky.process_executor import ProcessPoolExecutor, TerminatedWorkerError
 
-    lifeline, own_end = Pipe(duplex=False)
-    with lifeline, own_end:
+    (lifeline, own_end), stop = Pipe(duplex=False), threading.Event()
+    with lifeline, own_end, ThreadPoolExecutor(1) as thread:
         executor = ProcessPoolExecutor(
             count, initializer=_start_worker, initargs=(lifeline,), env=_environment()
         )
+        is_lost = thread.submit(_watch, executor, stop, own_end)
         try:
             yield executor
+            executor.shutdown()
         except BaseException as error:
             executor.shutdown(kill_workers=True)
-            if isinstance(error, TerminatedWorkerError):
+            stop.set()
+            if isinstance(error, TerminatedWorkerError) or is_lost.result():
                 raise ChildProcessError(
                     "A worker process was lost: it crashed or was killed, most often for lack of "
                     "memory. Ask for fewer workers; with 1, no other process is started."
                 ) from error
             raise
-        executor.shutdown()
+        finally:
+            stop.set()
