@@ -1,6 +1,7 @@
 """The methods by which any result is shown. They reach into `report/` only when called."""
 
 import platform
+import sys
 from collections.abc import Sequence
 from functools import cache, cached_property
 from importlib import metadata
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import superstat
+from superstat.spelling import SPELL_OUT
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,6 +26,11 @@ def _installed_versions() -> dict[str, str]:
 
 
 class Presentable:
+    def __str__(self) -> str:
+        """With β as "beta" where standard output lacks it, so that `print` cannot fail."""
+        encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+        return repr(self).encode(encoding, SPELL_OUT).decode(encoding)
+
     @cached_property
     def versions(self) -> dict[str, str]:
         """Of the software. A loaded result has those with which it was first saved."""

@@ -1,6 +1,7 @@
 """A full disk, a signal in mid-write, too little memory, and an output without Greek letters."""
 
 import errno
+import io
 import json
 import os
 import signal
@@ -255,3 +256,10 @@ cli.main()
     assert "chi: fitting" in errors
     assert (result.returncode, errors[-16:]) == (2, "Error: No beta.\n")
     assert f"{ROOT / 'superstat'}" not in errors
+
+
+@pytest.mark.parametrize("kind", ["series", "mixing", "groups"])
+def test_a_script_can_print_a_result_in_cp1252(kind, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(written := io.BytesIO(), "cp1252"))
+    print(ss.load(DATA / f"{kind}_format_1.nc"), flush=True)
+    assert b"beta " in written.getvalue()

@@ -40,7 +40,7 @@ def flight_delays(minutes: Array, flights: Array) -> None:
 
 
 def flight_data() -> dict[str, np.ndarray]:
-    lines = (files(__name__) / "nyc_arrival_delays_2013.csv").read_text().splitlines()
+    lines = (files(__name__) / "nyc_arrival_delays_2013.csv").read_text("utf-8").splitlines()
     minutes, flights = np.loadtxt(lines, delimiter=",", comments=("#", "minutes"), unpack=True)
     return {"minutes": minutes, "flights": flights}
 
