@@ -59,11 +59,18 @@ def find_recordings(column: Column) -> tuple[list[Recording], Column]:
     """The ways in which values were recorded. If they are several, rows get their `sources`."""
     sample = column.sample.values
     strict = find_lattice(sample, strays=False)
-    if digits := _significant_digits(np.unique(sample), strict):
+    if digits := significant_digits(np.unique(sample), strict):
         return [Recording(_finest_of_digits(column, digits, strict), digits)], column
 
     lattices, column = changing_steps(column, find_lattice(sample))
     return [Recording(lattice) for lattice in lattices], column
+
+
+def steps_of(values: np.ndarray) -> np.ndarray:
+    """The step that each value was rounded to, or 0."""
+    recordings, column = find_recordings(Column.of(values))
+    steps, places = np.array([one.gaps(values)[:, 1] for one in recordings]), np.arange(len(values))
+    return steps[0] if len(recordings) == 1 else steps[column.take(places)[0].sources, places]
 
 
 def _finest_of_digits(column: Column, digits: int, strict: Lattice | None) -> Lattice:
@@ -80,7 +87,7 @@ def _finest_of_digits(column: Column, digits: int, strict: Lattice | None) -> La
     return Lattice(step, 0.0, 0.01 * step)
 
 
-def _significant_digits(distinct: np.ndarray, lattice: Lattice | None) -> int | None:
+def significant_digits(distinct: np.ndarray, lattice: Lattice | None) -> int | None:
     sizes = abs(distinct[abs(distinct) > 1e-290])
     decades = 10.0 ** np.floor(np.log10(sizes) + 1e-9)
     for digits in range(1, _MOST_DIGITS + 1):

@@ -14,6 +14,7 @@ from superstat.analysis.series import emissions, stuck
 from superstat.analysis.series.baseline import Baseline, fit_baseline
 from superstat.data.columns import as_column, refuse
 from superstat.data.lattice import find_lattice
+from superstat.data.runs import quietest
 from superstat.errors import InputError
 from superstat.markov import renewal
 from superstat.sampling.arguments import require_between
@@ -103,7 +104,7 @@ class Observations:
     def is_coarse(self) -> bool:
         values = self.values[self.seen]
         many_ties = np.mean(np.diff(values) == 0) > _COARSE_TIES
-        return self.step > 0 and (many_ties or stuck.quietest(values, self.step) < _COARSE_CHANGES)
+        return self.step > 0 and (many_ties or quietest(values, self.step) < _COARSE_CHANGES)
 
     @cached_property
     def _noise(self) -> float:

@@ -1,0 +1,66 @@
+"""Values that were filled in, not measured: held at the last value, or put on a straight line.
+
+Left in, they would be read as a β without bound, and would set the width of its law.
+"""
+
+import numpy as np
+
+from superstat.data.lines import FEWEST, on_lines
+from superstat.data.recording import steps_of
+from superstat.data.runs import in_long_runs, moving_means
+
+# Of the differences. Fewer zeros than this move no fit, and may be true, as in a calm.
+_FEW_HELD = 0.005
+_NEARBY = 50
+_BOTH_WAYS = 0.05  # Values that hardly ever change their sign are no differences.
+
+
+def filled_in(levels: np.ndarray) -> np.ndarray:
+    """Marks among `levels`, which lie at even steps of time and have NaN at gaps.
+
+    The measured values at the ends of a line are not marked, nor is the one that was held. Nor is
+    a rest at 0 in values that are hardly ever negative, as in a dry spell.
+    """
+    marks, seen = np.zeros(len(levels), bool), ~np.isnan(levels)
+    if seen.sum() < FEWEST:
+        return marks
+    changes = np.diff(levels)
+    marks[1:-1] = on_lines(changes, levels[1:-1])
+    marks[1:] |= _held(changes, levels[1:], marks[1:] | marks[:-1], singly=True)
+    return marks & (levels != 0) if np.quantile(levels[seen], 0.2) >= 0 else marks
+
+
+def filled_differences(differences: np.ndarray) -> np.ndarray:
+    """Marks the differences of levels that were filled in, where only the differences are known."""
+    seen = ~np.isnan(differences)
+    rises, falls = np.count_nonzero(differences > 0), np.count_nonzero(differences < 0)
+    if rises + falls < FEWEST or min(rises, falls) < _BOTH_WAYS * (rises + falls):
+        return np.zeros(len(differences), bool)
+    straight = on_lines(differences, differences[1:])
+    marks = np.append(straight, False) | np.append(False, straight)
+    if np.mean(differences == 0) > _FEW_HELD:
+        held = _held(differences, differences, marks, singly=False)
+        if held.mean() > _FEW_HELD:
+            # After a level that was held comes the change over the whole stretch.
+            marks |= held | np.append(False, held[:-1])
+    return marks & seen
+
+
+def _held(
+    changes: np.ndarray, recorded: np.ndarray, on_line: np.ndarray, singly: bool
+) -> np.ndarray:
+    """Marks changes of 0. With `singly`, any of them counts if the values are continuous."""
+    held, seen = np.zeros(len(changes), bool), ~np.isnan(changes)
+    moves = seen & ~on_line & (changes != 0)
+    if moves.sum() < FEWEST or not np.any(changes == 0):
+        return held
+    sizes, step = abs(changes[moves]), float(steps_of(recorded[moves]).max())
+    if len(np.unique(sizes)) < len(sizes):
+        # The smallest usual change stands in for a lattice that is uneven, or hidden by logarithms.
+        step = max(step, float(np.quantile(sizes, 0.02)))
+    is_zero = changes[seen] == 0
+    then_rests = np.append(is_zero[1:], False)[~is_zero]
+    least = 0.0 if singly and not step else moving_means(then_rests, _NEARBY).max()
+    levels = np.append(0.0, np.cumsum(changes[seen]))
+    held[seen] = in_long_runs(levels, step, min(least, 0.9))[1:] & is_zero
+    return held
