@@ -4,6 +4,9 @@ from pathlib import Path
 import jax
 import pytest
 
+from superstat.data.files.cells import Format
+from superstat.data.files.choice import Selection
+from superstat.data.files.selection import select
 from superstat.laws.numerics import compiling
 from superstat.mcmc import driver
 
@@ -41,3 +44,17 @@ def compilations():
     jax.monitoring.register_event_duration_secs_listener(listen)
     yield seen
     jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.fixture
+def read(tmp_path):
+    """Saves a file, unless its content is None, and reads a column of it."""
+
+    def read(content, name="data.csv", column="wait", form=None, **options):
+        path = tmp_path / name
+        if content is not None:
+            path.parent.mkdir(exist_ok=True)
+            path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return select([path], Selection(column, form=Format(**form or {}), **options))
+
+    return read

@@ -42,6 +42,8 @@ def test_a_mistake_gets_a_message_in_the_terms_of_the_command(run, tmp_path):
         (["--tables", "."], "would overwrite"),
         (["--return-level", "0.01"], "give 100"),
         (["--side", "left"], "upper, lower or both"),
+        (["--diff", 1, "--diff", 64], "given 2 times"),
+        (["--encoding", "zip"], "no text encoding"),
         (["--by", "site"], "no column 'site' for --by"),
     ],
 )

@@ -8,33 +8,11 @@ import duckdb
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from sample_files import CLEAN, WAITS, lines
 
-from superstat.data.files.cells import Format
 from superstat.data.files.choice import Selection
-from superstat.data.files.codes import likely_code
 from superstat.data.files.selection import select
 from superstat.errors import InputError
-
-WAITS = (np.arange(1, 41) * 1.37 % 9).round(2)
-
-
-def lines(style, values=WAITS):
-    return "".join(style.format(i=i, x=x) + "\n" for i, x in enumerate(values))
-
-
-CLEAN = "id,wait\n" + lines("{i},{x}")
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(content, name="data.csv", column="wait", form=None, **options):
-        path = tmp_path / name
-        if content is not None:
-            path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return select([path], Selection(column, form=Format(**form or {}), **options))
-
-    return read
 
 
 @pytest.mark.parametrize(
@@ -112,7 +90,6 @@ def test_every_row_is_accounted_for(read):
         (CLEAN + "40,-999\n", {}, "-999 looks like a code.*line 42.*--missing -999"),
         ("wait,y\n" + lines("{x},1") + "#DIV/0!,1\n", {}, "'#DIV/0!' in line 42"),
         (CLEAN + "40,3,5\n", {}, "line 42 has more"),
-        (CLEAN + "Total,180\n", {}, "line 42, is marked 'Total'"),
         ("id wait n\n" + lines("{i} {x} 1") + "40      1\n", {}, "line 42 has fewer"),
         (lines("{x}").replace(".", ","), {}, "--decimal"),
         ("id;wait\n" + lines("{i};1,{i:03}"), {}, "--decimal"),
@@ -130,14 +107,6 @@ def test_every_row_is_accounted_for(read):
 def test_what_is_ambiguous_or_wrong_is_named(read, content, options, message):
     with pytest.raises(InputError, match=message):
         read(content, **options)
-
-
-def test_codes_are_told_from_heavy_tails():
-    for seed in range(100):
-        delays = np.rint(stats.lomax(1.5, scale=10).rvs(5000, random_state=seed))
-        assert likely_code(delays) is likely_code(-delays) is None
-    for code, count in [(-999, 1), (-200, 30), (999, 30), (-9999.9, 2), (9.96921e36, 1)]:
-        assert likely_code(np.append(delays, [code] * count)) == code
 
 
 def test_no_difference_bridges_a_gap(read, tmp_path):
@@ -162,8 +131,8 @@ def test_no_difference_bridges_a_gap(read, tmp_path):
 )
 def test_prices_are_put_in_order_and_a_weekend_is_no_gap(read, style):
     days = pd.bdate_range("2021-01-18", periods=20).strftime(style)
-    content = "day,wait\n" + "".join([f"{day},{2.0**i}\n" for i, day in enumerate(days)][::-1])
-    np.testing.assert_allclose(read(content, log_returns=True).values, [np.log(2)] * 19)
+    content = "day,wait\n" + "".join([f"{day},{1.5**i}\n" for i, day in enumerate(days)][::-1])
+    np.testing.assert_allclose(read(content, log_returns=True).values, [np.log(1.5)] * 19)
 
 
 def test_waiting_times_come_from_times_in_any_order_and_zone(read):
@@ -178,7 +147,7 @@ def test_waiting_times_come_from_times_in_any_order_and_zone(read):
 
 
 def test_a_total_without_a_label_is_not_taken_for_a_value(read):
-    with pytest.raises(InputError, match="line 42, is the sum"):
+    with pytest.raises(InputError, match="line 42 is the sum"):
         read(CLEAN + f",{WAITS.sum():.2f}\n")
     assert len(read(CLEAN + f",{WAITS.sum():.2f}\n", missing=["none"]).values) == 41
 

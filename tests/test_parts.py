@@ -87,7 +87,7 @@ def test_a_fault_in_a_part_is_placed():
     [
         {},
         {"where": "site = 'a' and x > 1", "cluster": "day", "missing": ["3"]},
-        {"diff": 3},
+        {"diff": 3, "step": "1h"},
         {"diff": 2, "where": "site = 'a'"},
         {"log_returns": True, "time": "none", "cluster": "day"},
     ],

@@ -3,9 +3,11 @@
 import gc
 import io
 import sys
+from collections import Counter
 from contextlib import suppress
 
 import typer
+from typer.core import TyperCommand
 
 from superstat.cli import data, models
 from superstat.cli.shared import plain_errors
@@ -19,8 +21,20 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
+
+class _Command(TyperCommand):
+    """By default, the last use of an option would silently override the others."""
+
+    def parse_args(self, ctx: typer.Context, args: list[str]) -> list[str]:  # type: ignore[override]
+        uses = Counter(self.make_parser(ctx).parse_args(list(args))[2])
+        for option, count in uses.items():
+            if count > 1 and not (option.multiple or getattr(option, "is_flag", False)):
+                ctx.fail(f"{option.opts[0]} takes one value, but is given {count} times.")
+        return super().parse_args(ctx, args)
+
+
 for command in (data.fit, data.series, models.sample, models.compare, models.demo):
-    app.command()(command)
+    app.command(cls=_Command)(command)
 
 
 def _drop_unwritten(stream: io.TextIOWrapper) -> None:

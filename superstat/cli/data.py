@@ -1,6 +1,8 @@
 """The commands that fit data files."""
 
 import re
+import signal
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,8 +14,42 @@ import typer
 
 import superstat as ss
 from superstat.cli.cache import keep_compiled_programs
+from superstat.cli.options import (
+    FILES,
+    By,
+    Ceiling,
+    Censored,
+    Cluster,
+    Column,
+    Decimal,
+    Diff,
+    Encoding,
+    Families,
+    Floor,
+    Levels,
+    Limit,
+    Local,
+    LogReturns,
+    Missing,
+    Periods,
+    Quote,
+    Resolution,
+    Rounding,
+    Scheduler,
+    Separator,
+    Sheet,
+    Side,
+    Skip,
+    Step,
+    Time,
+    TimeFormat,
+    Unit,
+    Waits,
+    Where,
+    Workers,
+)
 from superstat.cli.outputs import Out, Outputs, Plot, Report, Tables
-from superstat.cli.shared import Json, Seed, plain_errors, print_json
+from superstat.cli.shared import Json, Seed, plain_errors, print_json, show, tell
 from superstat.errors import ConvergenceWarning, InputError
 
 if TYPE_CHECKING:
@@ -22,54 +58,9 @@ if TYPE_CHECKING:
 _SECONDS_TO_CONNECT = 10
 
 
-def _option(kind: Any, panel: str, text: str, *names: str, **settings: Any) -> Any:
-    return Annotated[kind, typer.Option(*names, help=text, rich_help_panel=panel, **settings)]
-
-
-_VALUES, _MODEL, _FORM = "Which values", "The fit", "If the file is ambiguous"
-Column: Any = _option(str | None, _VALUES, "A name in any letter case, or a number from 1.")
-Missing: Any = _option(
-    list[str] | None,
-    _VALUES,
-    "A number or a word that means no value, or 'none'. It may be repeated.",
-)
-Where: Any = _option(str | None, _VALUES, 'Keep the rows that meet this SQL, as in "mag >= 4.5".')
-Diff: Any = _option(int | None, _VALUES, "Take differences at this lag.", min=1)
-LogReturns: Any = _option(bool, _VALUES, "Take differences of logarithms.", "--log-returns")
-Waits: Any = _option(bool, _VALUES, "Take the times between events.", "--waiting-times")
-Unit: Any = _option(str, _VALUES, "Of waiting times: seconds, minutes, hours or days.")
-Time: Any = _option(
-    str | None,
-    _VALUES,
-    "The column that shows order and gaps, or 'none'. By default, the first of dates.",
-)
-Cluster: Any = _option(
-    str | None, _MODEL, "A column of labels. Only different ones are independent."
-)
-Local: Any = _option(str, _MODEL, "exponential, gaussian, poisson or, for fit, maxwell.")
-Families: Any = _option(str | None, _MODEL, "Names with commas, such as chi2,lognormal.")
-Limit: Any = _option(float | None, _MODEL, "Keep only the values within this, and condition on it.")
-Resolution: Any = _option(float | None, _MODEL, "The step of the values, or 0 for continuous ones.")
-Rounding: Any = _option(str, _MODEL, "auto, nearest, down, up or, for fit, difference.")
-Separator: Any = _option(str | None, _FORM, "Between cells: a character, 'tab' or 'blank'.")
-Decimal: Any = _option(str | None, _FORM, "The decimal mark: a point or a comma.")
-Encoding: Any = _option(str, _FORM, "utf-8, utf-16 or latin-1.")
-Sheet: Any = _option(str | None, _FORM, "Of an xlsx workbook.")
-Skip: Any = _option(int, _FORM, "Rows to pass over at the top, blank lines aside.", min=0)
-TimeFormat: Any = _option(str | None, _FORM, "Such as '%d/%m/%Y %H:%M'.")
-_GROUPS, _RISK = "Many groups", "Risk"
-By: Any = _option(str | None, _GROUPS, "A column of labels. Each label gets its own fit.")
-Workers: Any = _option(int | None, _GROUPS, "Processes. A long job gets one for each core.", min=1)
-Scheduler: Any = _option(str | None, _GROUPS, "The address of a Dask scheduler, to do the fits.")
-Levels: Any = _option(list[float] | None, _RISK, "Give the chance of passing this. Repeatable.")
-Periods: Any = _option(list[float] | None, _RISK, "Give what one in so many passes. Repeatable.")
-Side: Any = _option(str, _RISK, "upper, lower or both.")
-_FILES = "Text (plain or .gz), .parquet, .xlsx or .npy; or - for standard input."
-
-
 def fit(
     context: typer.Context,
-    files: Annotated[list[Path], typer.Argument(help=_FILES)],
+    files: Annotated[list[Path], typer.Argument(help=FILES)],
     local: Local,
     column: Column = None,
     missing: Missing = None,
@@ -79,8 +70,12 @@ def fit(
     waiting_times: Waits = False,
     unit: Unit = "hours",
     time: Time = None,
+    step: Step = None,
     xmin: Limit = None,
     xmax: Limit = None,
+    floor: Floor = None,
+    ceiling: Ceiling = None,
+    censored: Censored = None,
     resolution: Resolution = None,
     rounding: Rounding = "auto",
     cluster: Cluster = None,
@@ -97,6 +92,7 @@ def fit(
     out: Out = None,
     separator: Separator = None,
     decimal: Decimal = None,
+    quote: Quote = '"',
     encoding: Encoding = "utf-8",
     sheet: Sheet = None,
     skip: Skip = 0,
@@ -111,14 +107,15 @@ def fit(
         if rule != rounding:
             data.notes.append("Differences of rounded values are fitted with triangular cells.")
         shared |= {"local": local, "xmin": xmin, "xmax": xmax, "rounding": rule}
-        return (ss.fit_groups if by else ss.fit)(data.values, cluster=data.cluster, **shared)
+        shared |= {"censored": data.censored, "cluster": data.cluster}
+        return (ss.fit_groups if by else ss.fit)(data.values, **shared)
 
     _run(files, locals(), analyse)
 
 
 def series(
     context: typer.Context,
-    file: Annotated[Path, typer.Argument(help=_FILES)],
+    file: Annotated[Path, typer.Argument(help=FILES)],
     local: Local = "gaussian",
     column: Column = None,
     missing: Missing = None,
@@ -128,6 +125,7 @@ def series(
     waiting_times: Waits = False,
     unit: Unit = "hours",
     time: Time = None,
+    step: Step = None,
     resolution: Resolution = None,
     rounding: Rounding = "auto",
     families: Families = None,
@@ -144,6 +142,7 @@ def series(
     out: Out = None,
     separator: Separator = None,
     decimal: Decimal = None,
+    quote: Quote = '"',
     encoding: Encoding = "utf-8",
     sheet: Sheet = None,
     skip: Skip = 0,
@@ -171,9 +170,11 @@ def _run(files: list[Path], options: dict[str, Any], analyse: Callable) -> None:
     def given(kind: Any) -> dict[str, Any]:
         return {f.name: options[f.name] for f in fields(kind) if options.get(f.name) is not None}
 
+    options["quote"] = "" if options["quote"] == "none" else options["quote"]
     names, step, by = options["families"], options["resolution"], options["by"]
     outputs = Outputs(*(options[name] for name in Outputs._fields))
-    with plain_errors(), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+    quietly = warnings.catch_warnings(action="ignore", category=ConvergenceWarning)
+    with plain_errors(), quietly, _ending_tidily():
         outputs.check(files)
         _check_risk(options)
         data = select(files, Selection(**given(Selection), form=Format(**given(Format))))
@@ -201,6 +202,16 @@ def _run(files: list[Path], options: dict[str, Any], analyse: Callable) -> None:
         if not len(result):
             raise InputError("No group could be fitted.")
     raise typer.Exit(0 if result.converged else 1)
+
+
+@contextmanager
+def _ending_tidily() -> Iterator[None]:
+    """By default, SIGTERM would leave the temporary copies of the user's files behind."""
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 _QUESTIONS = ("exceedance", "return_level")
@@ -232,7 +243,7 @@ def _cluster(address: str | None) -> Iterator[Any]:
         raise InputError(f"No Dask scheduler answers at {address}: {error}") from error
     with client:
         if not client.nthreads():
-            typer.echo("The scheduler has no workers yet. Waiting for one.", err=True)
+            tell("The scheduler has no workers yet. Waiting for one.")
         yield client
 
 
@@ -255,11 +266,11 @@ def _show(result: Any, risks: dict[str, Any], rows: dict[str, int], as_json: boo
         asked = {name: table.reset_index().to_dict("records") for name, table in risks.items()}
         print_json(result.to_dict() | {"rows": rows} | asked)
         return
-    typer.echo(result)
+    show(result)
     for name, table in risks.items():
         from superstat.report.tables import as_text
 
-        typer.echo(f"\n{name.replace('_', ' ').capitalize()}:\n{as_text(table)}")
+        show(f"\n{name.replace('_', ' ').capitalize()}:\n{as_text(table)}")
 
 
 @contextmanager

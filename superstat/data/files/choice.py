@@ -1,5 +1,6 @@
 """What the user asked to be read."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -7,8 +8,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from superstat.data.files.cells import Format
-from superstat.data.files.times import UNITS
 from superstat.errors import InputError
+
+UNITS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86_400}
 
 
 @dataclass(frozen=True)
@@ -22,10 +24,16 @@ class Selection:
     log_returns: bool = False
     waiting_times: bool = False
     unit: str = "hours"
-    time: str | None = None
+    time: str | Sequence[str] = ()
+    step: str | None = None
     time_format: str | None = None
     cluster: str | None = None
     by: str | None = None
+    censored: str | None = None
+    xmin: float = -math.inf  # A code that the fit will cut off does no harm.
+    xmax: float = math.inf
+    floor: float | None = None  # And a limit of the instrument is no code.
+    ceiling: float | None = None
     keep_gaps: bool = False  # For a series, whose values must be evenly spaced.
     form: Format = field(default_factory=Format)
 
@@ -36,6 +44,32 @@ class Selection:
             raise InputError(f"--unit must be one of {', '.join(UNITS)}.")
         if self.form.decimal not in (None, ".", ","):
             raise InputError("--decimal must be a point or a comma.")
+        if self.form.quote not in ('"', ""):
+            raise InputError("--quote must be a double quote or none.")
+        try:
+            "".encode(self.form.encoding)
+        except LookupError:
+            raise InputError(
+                f"Python has no text encoding {self.form.encoding!r}. Usual ones for --encoding "
+                "are utf-8, cp1252, latin-1 and utf-16."
+            ) from None
+
+    @property
+    def trusts_values(self) -> bool:
+        """Whether the user said that what looks like a code or a total is a true value."""
+        return "none" in (word.lower() for word in self.missing)
+
+    @property
+    def _time_names(self) -> list[str]:
+        return [self.time] if isinstance(self.time, str) else list(self.time)
+
+    @property
+    def ignores_times(self) -> bool:
+        return self._time_names == ["none"]
+
+    @property
+    def times(self) -> list[str]:
+        return [] if self.ignores_times else self._time_names
 
     @property
     def codes(self) -> list[float]:

@@ -8,26 +8,28 @@ from collections.abc import Iterator, Sequence
 from functools import reduce
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import duckdb
 import numpy as np
 
 from superstat.data.columns import counted
+from superstat.data.files.cells import MOST_ROWS_HELD
 from superstat.data.files.choice import Selection
 from superstat.data.files.source import Source, Stretch
 from superstat.data.files.spool import Spool
 from superstat.data.files.steps import OutOfOrder, Stepper
 from superstat.data.labelled import Labelled, places_by_label, require_few
-from superstat.data.parts import Rows
+from superstat.data.lattice import find_lattice
+from superstat.data.parts import Parts, Rows
 from superstat.errors import InputError
 
 STRETCH_ROWS = 2**21
-MOST_ROWS_HELD = 50_000_000
 
 
 class Selected(NamedTuple):
-    values: Any  # An array; parts, if they are many; or `Labelled`, for groups.
+    values: np.ndarray | Parts | Labelled  # Parts if they are many; labelled for groups.
+    censored: np.ndarray | None
     cluster: np.ndarray | None
     are_rounded_differences: bool
     rows: dict[str, int]  # How many were "read", "filtered" out and "missing".
@@ -51,8 +53,8 @@ class _Reader:
         self.may_stream = may_stream and not self.is_held
         self.rows = Counter(dict.fromkeys(["read", "filtered", "missing"], 0))
         self.notes: list[str] = []
-        self.held: dict[Any, list[Stretch]] = defaultdict(list)  # By label, or under None.
-        self.failures: dict[Any, str] = {}
+        self.held: dict[str, list[Stretch]] = defaultdict(list)  # By label; without --by, one.
+        self.failures: dict[str, str] = {}
         self.is_rounded, self.unlabelled = False, 0
 
     def read(self, paths: Sequence[Path]) -> Selected:
@@ -60,35 +62,42 @@ class _Reader:
             name = "Standard input" if str(path) == "-" else path
             try:
                 with TemporaryDirectory() as folder:
-                    self._add(source := Source(_on_disk(path, Path(folder)), self.choice))
+                    source = Source(_on_disk(path, Path(folder)), self.choice, Path(folder))
+                    self._add(source)
             except InputError as error:
                 raise InputError(f"{name}: {error}") from error
+            except duckdb.OutOfMemoryException:
+                raise
             except duckdb.Error as error:  # Parquet is read bit by bit, so damage can show late.
-                raise InputError(f"{name}: It cannot be read: {error}") from error
+                reason = " ".join(str(error).split("Possible")[0].split())
+                raise InputError(f"{name}: It cannot be read: {reason:.300}") from error
         choice, rows, dates = self.choice, self.rows, None
-        values: Any
         if choice.by:
-            values, cluster = self._groups(source), None
+            found = Rows(self._groups(source))
         elif self.is_held:
-            whole = self._whole(None, source)
-            values, cluster = whole.values, whole.cluster
-            if source.timed is not None and source.holds_dates(source.timed):
+            found = _rows(whole := self._whole("", source))
+            if whole.times is not None and source.timing and source.timing.has_days:
                 dates = whole.times.astype("M8[us]")
         else:
-            values, cluster = self.spool.contents()
-        notes = [
-            f"{counted(rows['read'], 'row')} read"
-            + f", {rows['filtered']:,} left out by --where" * bool(choice.where)
-            + f", {self.unlabelled:,} left out with no label for --by" * bool(self.unlabelled)
-            + f", {rows['missing']:,} with no value.",
-            *dict.fromkeys(self.notes),
-        ]
-        return Selected(values, cluster, self.is_rounded, dict(rows), notes, _name(source), dates)
+            found = self.spool.contents()
+        counts = [f"{counted(rows['read'], 'row')} read"]
+        if choice.where:
+            counts.append(f"{rows['filtered']:,} left out by --where")
+        if self.unlabelled:
+            counts.append(f"{self.unlabelled:,} left out with no label for --by")
+        counts.append(f"{rows['missing']:,} with no value.")
+        notes = [", ".join(counts), *dict.fromkeys(self.notes)]
+        values, censored, cluster, _ = found
+        return Selected(
+            values, censored, cluster, self.is_rounded, dict(rows), notes, _name(source), dates
+        )
 
     def _stretches(self, source: Source) -> Iterator[Stretch]:
         length, count = source.table.length, 0
-        size = STRETCH_ROWS if self.may_stream and source.table.cells.is_parquet else max(length, 1)
-        if size > MOST_ROWS_HELD and source.table.cells.is_parquet:
+        size = (
+            STRETCH_ROWS if self.may_stream and source.table.cells.is_streamed else max(length, 1)
+        )
+        if size > MOST_ROWS_HELD and source.table.cells.is_streamed:
             raise InputError(
                 f"It has {length:,} rows. A series, waiting times, groups, and differences of rows "
                 f"that are not in the order of time, are held in memory, up to {MOST_ROWS_HELD:,}."
@@ -97,15 +106,11 @@ class _Reader:
             stretch = source.read(start, min(start + size, length))
             count += len(stretch.rows)
             self.rows["missing"] += int(np.isnan(stretch.values).sum())
-            yield from [stretch] * bool(len(stretch.rows))
+            if len(stretch.rows):
+                yield stretch
         if not count:
-            where = self.choice.where
-            raise InputError(
-                f"None of its {length:,} rows meets --where {where!r}."
-                if length
-                else "It has no rows."
-            )
-        self.rows.update(read=length, filtered=length - count)
+            raise InputError(f"None of its {length:,} rows meets --where {self.choice.where!r}.")
+        self.rows.update(read=length - source.totals, filtered=length - source.totals - count)
 
     def _add(self, source: Source) -> None:
         choice, stepper, carried = self.choice, Stepper(source), None
@@ -116,15 +121,15 @@ class _Reader:
             if choice.is_in_steps:
                 stretch, carried = stepper(stretch, carried)
             if self.is_held:
-                self.held[None].append(stretch)
+                self.held[""].append(stretch)
             else:
-                self.spool.add(stretch.values, stretch.cluster)
+                self.spool.add(_rows(stretch))
         self.notes += source.table.notes + (stepper.notes() if choice.is_in_steps else [])
         self.is_rounded |= stepper.tally["rounded"] > 0
 
     def _add_groups(self, stretch: Stretch, stepper: Stepper) -> None:
-        labels, places, _ = places_by_label(stretch.by, len(stretch.by))
-        self.unlabelled += len(stretch.by) - sum(map(len, places))
+        labels, places, _ = places_by_label(stretch.by, len(stretch.rows))
+        self.unlabelled += len(stretch.rows) - sum(map(len, places))
         for label, own in zip(labels, places, strict=True):
             member = stretch.take(own)._replace(by=None)
             try:
@@ -132,13 +137,16 @@ class _Reader:
             except InputError as error:
                 self.failures[label] = str(error)
 
-    def _whole(self, label: Any, source: Source) -> Stretch:
+    def _whole(self, label: str, source: Source) -> Stretch:
         whole = reduce(Stretch.joined, self.held[label])
         if not self.choice.waiting_times:
             return whole
         whole = whole.take(np.argsort(whole.values)[: np.count_nonzero(~np.isnan(whole.values))])
-        waits = np.diff(whole.values)
-        return whole.take(slice(1, None))._replace(values=(waits.real + waits.imag) / source.unit)
+        changes = np.diff(whole.values)
+        waits = (changes.real + changes.imag) / source.unit
+        # Between times that were rounded, such as dates, a wait is a difference of two of them.
+        self.is_rounded |= len(waits) > 0 and find_lattice(waits) is not None
+        return whole.take(slice(1, None))._replace(values=waits)
 
     def _groups(self, source: Source) -> Labelled:
         import pandas as pd
@@ -149,18 +157,23 @@ class _Reader:
         are_whole = all(re.fullmatch(r"0|-?[1-9][0-9]{0,14}", label) for label in labels)
         labels.sort(key=int if are_whole else str)
         wholes = (self.failures.get(label) or self._whole(label, source) for label in labels)
-        members = [x if isinstance(x, str) else Rows(x.values, None, x.cluster) for x in wholes]
+        members = [x if isinstance(x, str) else _rows(x) for x in wholes]
         name = source.table.names[source.by or 0] or "group"
         return Labelled(pd.Index(map(int, labels) if are_whole else labels, name=name), members, [])
+
+
+def _rows(stretch: Stretch) -> Rows:
+    return Rows(stretch.values, stretch.sides, stretch.cluster)
 
 
 def _name(source: Source) -> str | None:
     choice, name = source.choice, source.table.names[source.index]
     if choice.waiting_times:
-        return "wait" + f" ({choice.unit})" * source.are_events
+        return f"wait ({choice.unit})" if source.are_events else "wait"
     if choice.lag:
         kind = "log return" if choice.log_returns else "difference"
-        return kind + f" of {name}" * bool(name) + f" at lag {choice.lag}" * (choice.lag > 1)
+        what = f"{kind} of {name}" if name else kind
+        return f"{what} at lag {choice.lag}" if choice.lag > 1 else what
     return name or None
 
 
@@ -171,12 +184,12 @@ def _on_disk(path: Path, folder: Path) -> Path:
     if path.is_dir():
         raise InputError("It is a folder. Name the files in it.")
     if str(path) == "-" or not path.is_file():
-        with (folder / "input").open("wb") as copy:
+        with (folder / f"input{path.suffix}").open("wb") as copy:
             if str(path) == "-":
                 shutil.copyfileobj(sys.stdin.buffer, copy)
             else:
                 copy.write(path.read_bytes())
-        path = folder / "input"
+        path = Path(copy.name)
     if not path.stat().st_size:
         raise InputError("It is empty.")
     return path

@@ -1,111 +1,181 @@
 """One file's chosen column, with the times and labels of its rows."""
 
-from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from superstat.data.codes import as_written, likely_code, marked
 from superstat.data.columns import counted
-from superstat.data.files import times as clock
-from superstat.data.files.choice import Selection
-from superstat.data.files.codes import ends_in_total, likely_code, marked
-from superstat.data.files.condition import matching
-from superstat.data.files.table import Table
+from superstat.data.files import timing
+from superstat.data.files.choice import UNITS, Selection
+from superstat.data.files.condition import Condition
+from superstat.data.files.dates import DateReader
+from superstat.data.files.formats import load
+from superstat.data.files.table import Kind, Table
+from superstat.data.files.timing import Timing
+from superstat.data.files.totals import IF_TRUE, find_totals
 from superstat.errors import InputError
+
+_SIDES = {"0": 0, "false": 0, "no": 0, "=": 0, "": 0, "1": 1, "true": 1, "yes": 1, ">": 1}
+_SIDES |= {"-1": -1, "<": -1}
 
 
 class Stretch(NamedTuple):
-    """Rows that were kept. The last three are None where they are not asked for."""
+    """Rows that were kept. The last four are None where the file or the user has none."""
 
     rows: np.ndarray  # Their numbers in the file's table, from 0.
     values: np.ndarray  # The times of events are complex, and are the sums of their two parts.
-    times: Any
-    cluster: Any
-    by: Any
+    times: np.ndarray | None = None
+    cluster: np.ndarray | None = None
+    by: np.ndarray | None = None
+    sides: np.ndarray | None = None  # Of censoring.
 
-    def take(self, chosen: Any) -> "Stretch":
-        return Stretch(*(None if array is None else array[chosen] for array in self))  # type: ignore[arg-type]
+    def take(self, chosen: np.ndarray | slice) -> "Stretch":
+        return Stretch._make(None if array is None else array[chosen] for array in self)
 
     def joined(self, other: "Stretch") -> "Stretch":
-        pairs = zip(self, other, strict=True)
-        return Stretch(*(None if a is None else np.append(a, b) for a, b in pairs))  # type: ignore[arg-type]
+        pairs = zip(self._with_sides_like(other), other._with_sides_like(self), strict=True)
+        return Stretch._make(None if a is None or b is None else np.append(a, b) for a, b in pairs)
+
+    def _with_sides_like(self, other: "Stretch") -> "Stretch":
+        lacks_them = self.sides is None and other.sides is not None
+        return self._replace(sides=np.zeros(len(self.rows), np.int8)) if lacks_them else self
 
 
 class Source:
     """Attributes:
-    index, timed: The columns of the values, and of the times that order them.
+    index: The column of the values.
+    timing: Of the events, or of the rows where their order matters; else None.
     unit: Of waiting times, in that of the values.
+    totals: How many rows were left out as sums of others.
     """
 
-    def __init__(self, path: Path, choice: Selection) -> None:
-        self.choice = choice
-        self.table = table = Table(path, choice.form, choice.column, choice.missing)
-        dated = [i for i in range(len(table.names)) if table.holds_times(i)]
-        self.cluster, self.by = (
-            None if name is None else table.index_of(name, option)
-            for name, option in [(choice.cluster, "--cluster"), (choice.by, "--by")]
+    def __init__(self, path: Path, choice: Selection, folder: Path) -> None:
+        """`folder` is for copies of the file, and must outlast the source."""
+        self.choice, self.totals = choice, 0
+        cells = load(path, choice.form, choice.column, folder)
+        self.table = table = Table(cells, choice.form.decimal, choice.missing)
+        if cells.layout and cells.layout.may_be_header and not choice.trusts_values:
+            raise InputError(
+                f"The first row, {table.where_is(0)}, holds a year. If it is the header, name that "
+                f"year with --column; {IF_TRUE}"
+            )
+        self.dates = DateReader(table, choice.time_format)
+        self.cluster, self.by, self.censored = (
+            None if name is None else table.index_of(name, f"--{option}")
+            for option in ("cluster", "by", "censored")
+            for name in [getattr(choice, option)]
         )
-        numeric = [i for i in table.valued if i not in (*dated, self.cluster, self.by)]
-        candidates = dated or numeric if choice.waiting_times else numeric
-        self.index = table.index_of(choice.column, "--column", candidates)
-        self.are_events = choice.waiting_times and self.holds_dates(self.index)
-        self.unit = 1e6 * clock.UNITS[choice.unit] if self.are_events else 1.0
-        if self.are_events:
-            label = table.label(self.index)
-            table.notes.append(f"The column {label} is read as times; waits are in {choice.unit}.")
-        if table.cells.kinds[self.index] == "INTERVAL":
+        self.taken = {i for i in (self.cluster, self.by, self.censored) if i is not None}
+        self.timing: Timing | None = None
+        self.index = self._events() if choice.waiting_times else self._values()
+        self.taken |= {self.index, *(self.timing.columns if self.timing else ())}
+        self.are_events = choice.waiting_times and self.timing is not None
+        self.unit = 1e6 * UNITS[choice.unit] if self.are_events else 1.0
+        if self.timing and self.are_events:
+            table.notes.append(
+                f"The times are those of {self.timing.label}; waits are in {choice.unit}."
+            )
+        if cells.kinds[self.index] == "INTERVAL":
             table.notes.append(f"The durations in {table.label(self.index)} are read as seconds.")
-        self.timed = None
-        if choice.is_in_steps and choice.time != "none" and (dated or choice.time):
-            self.timed = table.index_of(choice.time, "--time", dated[:1])
+        self.condition = choice.where and Condition(table, choice.where, choice.codes, self.dates)
 
-    def holds_dates(self, index: int) -> bool:
-        table = self.table
-        return bool(table.holds_times(table.time_columns(index)[0]) or self.choice.time_format)
+    def _values(self) -> int:
+        table, choice = self.table, self.choice
+        named = [] if choice.column is None else [table.index_of(choice.column, "--column")]
+        numbers = [i for i in table.of_kind(Kind.NUMBER) if i not in self.taken]
+        timed = timing.named_columns(table, choice.times) if choice.times else []
+        timed = timed or timing.find_columns(table, named or numbers[:1] * (len(numbers) == 1))
+        if choice.is_in_steps and timed and not choice.ignores_times:
+            self.timing = Timing(table, self.dates, timed)
+        others = [index for index in numbers if index not in timed]
+        return table.index_of(choice.column, "--column", others or numbers)
+
+    def _events(self) -> int:
+        """A lone column of numbers is no `timing`, as it keeps its own unit."""
+        table, choice = self.table, self.choice
+        if choice.column is None and choice.times:
+            columns = timing.named_columns(table, choice.times)
+        elif choice.column is None and len(table.of_kind(Kind.DATE)) < 2:
+            columns = timing.find_columns(table, list(self.taken))
+        else:
+            columns = []
+        if not columns:
+            found = (
+                table.of_kind(Kind.DATE) or table.of_kind(Kind.NUMBER) or table.of_kind(Kind.CLOCK)
+            )
+            candidates = [index for index in found if index not in self.taken]
+            index = table.index_of(choice.column, "--column", candidates)
+            columns = timing.with_companions(table, index)
+        is_date = table.kinds[columns[0]] != Kind.NUMBER or timing.is_serial(table, columns[0])
+        if len(columns) > 1 or is_date or choice.time_format:
+            self.timing = Timing(table, self.dates, columns)
+        return columns[0]
 
     def read(self, start: int, stop: int) -> Stretch:
         """Only a Parquet file can be read in several stretches."""
         table, choice = self.table, self.choice
         table.cells.look_at(start, stop)
-        kept = matching(table, choice.where, choice.codes) if choice.where else slice(None)
-        rows, times = np.arange(start, stop), None
-        values = self._times(self.index, start) if self.are_events else self._numbers(rows, kept)
-        if choice.waiting_times and not self.are_events:
-            values = table.with_all_digits(self.index, values)
-        if self.timed is not None:
-            is_date = self.holds_dates(self.timed)
-            times = self._times(self.timed, start).real if is_date else table.numbers(self.timed)
-        labels = (None if i is None else table.labels(i) for i in (self.cluster, self.by))
-        return Stretch(rows, values, times, *labels).take(kept)
+        rows = np.arange(start, stop)
+        kept = self.condition.holds(start) if self.condition else np.ones(len(rows), bool)
+        cluster, by = (None if i is None else table.labels(i) for i in (self.cluster, self.by))
+        if self.timing and self.are_events:
+            return Stretch(rows, self.timing.read(start), None, cluster, by).take(kept)
+        values = marked(table.numbers(self.index, choice.takes_differences), choice.codes)
+        stretch = Stretch(rows, values, None, cluster, by, self._sides(rows, values, kept))
+        if not choice.trusts_values:
+            if len(rows) == table.length:
+                named = self.taken | (self.condition.columns if self.condition else set())
+                is_total = find_totals(table, values, kept, named)
+                self.totals, kept = int(is_total.sum()), kept & ~is_total
+            self._refuse_code(stretch.take(kept), len(rows) == table.length)
+        if choice.waiting_times:
+            stretch = stretch._replace(values=table.with_all_digits(self.index, values))
+        elif self.timing:
+            stretch = stretch._replace(times=self.timing.read(start).real)
+        return stretch if kept.all() else stretch.take(kept)
 
-    def _numbers(self, rows: np.ndarray, kept: Any) -> np.ndarray:
-        table = self.table
-        values = marked(table.numbers(self.index, self.choice.takes_differences), self.choice.codes)
-        if "none" in (word.lower() for word in self.choice.missing):
-            return values
-        if (code := likely_code(values[kept])) is not None:
-            found = rows[kept][values[kept] == code]
-            raise InputError(
-                f"{code:.7g} looks like a code for a missing value. It comes "
-                f"{'at least ' * (len(rows) < table.length)}{counted(len(found), 'time')}, first "
-                f"in {table.where_is(found[0], self.index)}. If it is one, pass --missing "
-                f"{code:.7g}; if it is a true value, pass --missing none."
-            )
-        if rows[-1:].tolist() == rows[kept][-1:].tolist() and ends_in_total(values):
-            raise InputError(
-                f"The last value, in {table.where_is(rows[-1], self.index)}, is the sum of the "
-                "others. If it is a total, remove it; if it is a true value, pass --missing none."
-            )
-        return values
+    def _sides(self, rows: np.ndarray, values: np.ndarray, kept: np.ndarray) -> np.ndarray | None:
+        import pandas as pd
 
-    def _times(self, index: int, start: int) -> np.ndarray:
-        table, columns = self.table, self.table.time_columns(index)
-        if len(columns) == 1 and index in table.cells.timestamps:
-            return table.microseconds(index)
-        texts, *clocks = map(table.texts, columns)
-        for hours in clocks:
-            both = zip(texts, hours, strict=True)
-            texts = np.array([day and hour and f"{day} {hour}" for day, hour in both], object)
-        line = partial(table.where_is, index=index)
-        return clock.microseconds(texts, self.choice.time_format, lambda row: line(start + row))
+        table, choice = self.table, self.choice
+        sides = table.sides(self.index)
+        if self.censored is not None:
+            words = pd.Series(table.fetch(f"lower(coalesce(c{self.censored}::VARCHAR, ''))"))
+            flags = words.str.removesuffix(".0").map(_SIDES).to_numpy(float)
+            for row in rows[np.isnan(flags) & kept & ~np.isnan(values)][:1]:
+                raise InputError(
+                    f"--censored has {table.cell(row, self.censored)!r:.80} in "
+                    f"{table.where_is(row)}. It takes 1, true or > where the truth is at least the "
+                    "value; -1 or < where it is at most that; and else 0, false or nothing."
+                )
+            flags = np.nan_to_num(flags).astype(np.int8)
+            sides = flags if sides is None else np.where(sides, sides, flags)
+        if sides is None or not (choice.is_in_steps or choice.waiting_times):
+            return sides
+        for row in rows[(sides != 0) & kept & ~np.isnan(values)][:1]:
+            cell = table.cell(row, self.index)
+            raise InputError(
+                f"The value {cell!r} in {table.where_is(row)} is censored, and a series, "
+                "differences and waits need exact ones. To make such values gaps, pass --missing "
+                f"{cell!r}."
+            )
+        return None
+
+    def _refuse_code(self, stretch: Stretch, is_whole: bool) -> None:
+        values = stretch.values if stretch.sides is None else stretch.values[stretch.sides == 0]
+        choice = self.choice
+        limits = [limit for limit in (choice.floor, choice.ceiling) if limit is not None]
+        if choice.lag or choice.waiting_times:
+            code = likely_code(values)
+        else:
+            code = likely_code(values, choice.xmin, choice.xmax, limits)
+        if code is not None:
+            found = stretch.rows[stretch.values == code]
+            least = "" if is_whole else "at least "
+            raise InputError(
+                f"{as_written(code)} looks like a code for a missing value. It comes {least}"
+                f"{counted(len(found), 'time')}, first in {self.table.where_is(found[0])}. If it "
+                f"is one, pass --missing {as_written(code)}; {IF_TRUE}"
+            )

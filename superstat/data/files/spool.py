@@ -3,7 +3,6 @@
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import numpy as np
 
@@ -18,34 +17,41 @@ class Spool:
     def __init__(self) -> None:
         self._held: list[Rows] = []
         self._files: list[Path] = []
-        self._folder: Any = None
+        self._folder: TemporaryDirectory[str] | None = None
+        self._is_censored = False
         self._clusters: dict[str, int] = {}
 
-    def add(self, values: np.ndarray, cluster: np.ndarray | None) -> None:
-        self._held.append(Rows(values, None, cluster))
+    def add(self, rows: Rows) -> None:
+        self._is_censored |= rows.sides is not None
+        self._held.append(rows)
         if self._files or sum(len(rows.values) for rows in self._held) > MOST_IN_MEMORY:
-            self._folder = self._folder or TemporaryDirectory(prefix="superstat-")
             while self._held:
                 self._write(self._held.pop(0))
 
     def _write(self, rows: Rows) -> None:
         import pandas as pd
 
-        columns = [rows.values]
+        columns = {"values": rows.values, "sides": rows.sides}
         if rows.batches is not None:
             codes, labels = pd.factorize(rows.batches)
             known = [self._clusters.setdefault(label, len(self._clusters)) for label in labels]
-            columns.append(np.array([*known, np.nan])[codes])
-        self._files.append(Path(self._folder.name, f"{len(self._files)}.npy"))
-        np.save(self._files[-1], columns)
+            columns["batches"] = np.array([*known, np.nan])[codes]
+        self._folder = self._folder or TemporaryDirectory(prefix="superstat-")
+        self._files.append(Path(self._folder.name, f"{len(self._files)}.npz"))
+        np.savez(self._files[-1], **{name: x for name, x in columns.items() if x is not None})
 
     def _read(self, path: Path) -> Rows:
-        values, *cluster = np.load(path)
-        return Rows(values, None, *cluster)
+        with np.load(path) as columns:
+            return self._with_sides(Rows(**columns))
 
-    def contents(self) -> tuple[Any, np.ndarray | None]:
-        """The values and their clusters; or parts that hold both."""
+    def _with_sides(self, rows: Rows) -> Rows:
+        """One file may have censored values where another has none."""
+        lacks_them = self._is_censored and rows.sides is None
+        return rows._replace(sides=np.zeros(len(rows.values), np.int8)) if lacks_them else rows
+
+    def contents(self) -> Rows:
+        """Where they are many, the `values` are parts, which hold the rest too."""
         if self._files:
-            return Streamed([partial(self._read, path) for path in self._files]), None
-        values, _, clusters, _ = zip(*self._held, strict=True)
-        return np.concatenate(values), None if clusters[0] is None else np.concatenate(clusters)
+            return Rows(Streamed([partial(self._read, path) for path in self._files]))
+        columns = zip(*map(self._with_sides, self._held), strict=True)
+        return Rows._make(None if own[0] is None else np.concatenate(own) for own in columns)

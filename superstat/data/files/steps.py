@@ -1,15 +1,21 @@
 """Rows as a series in even steps of time, and its differences."""
 
+import shlex
 from collections import Counter
+from contextlib import suppress
 
 import numpy as np
 
 from superstat.data.columns import counted
+from superstat.data.files.interleaving import column_of_turns
 from superstat.data.files.source import Source, Stretch
-from superstat.data.files.times import steps_of
+from superstat.data.files.timing import Timing
+from superstat.data.filled import filled_in
 from superstat.data.lattice import find_lattice
+from superstat.data.timeline import step_numbers
 from superstat.errors import InputError
 
+ROW = "row"
 _EVEN = "To take the rows as evenly spaced, pass --time none."
 
 
@@ -27,82 +33,148 @@ class Stepper:
         """The values to fit; and the last rows, to be `carried` into the next stretch."""
         lag, earlier = self.choice.lag, 0 if carried is None else len(carried.rows)
         if carried is not None:
-            if carried.times is not None and np.any(stretch.times < carried.times[-1]):
+            times = stretch.times
+            if (
+                carried.times is not None
+                and times is not None
+                and np.any(times < carried.times[-1])
+            ):
                 raise OutOfOrder
             stretch = carried.joined(stretch)
-        stretch, steps = self._in_time(stretch)
+        stretch = self._in_order(stretch)
+        if carried is None:
+            self._refuse_turns(stretch)
+        steps = self._steps(stretch)
         new = slice(max(earlier - 1, 0), None)
         self.tally["absent"] += int(np.ptp(steps[new])) + 1 - len(steps[new])
         self.tally["longest"] = max(self.tally["longest"], int(steps[-1]) + 1)
         series = np.full(steps[-1] + 1, np.nan)
-        series[steps] = self._levels(stretch)
+        series[steps] = stretch.values
         if lag:
-            series = _differences(series, lag)
+            series = _differences(self._levels(series, stretch), lag)
             self.tally["differences"] += int(np.sum(~np.isnan(series)))
         last = stretch.take(slice(-lag, None))
         if self.choice.keep_gaps:
             every = np.arange(lag, len(series))
             times = None if stretch.times is None else np.interp(every, steps, stretch.times)
-            return Stretch(every, series[lag:], times, None, None), last
+            return Stretch(every, series[lag:], times), last
         return stretch._replace(values=series[steps]).take(~np.isnan(series[steps])), last
 
-    def _levels(self, stretch: Stretch) -> np.ndarray:
-        values, source = stretch.values, self.source
-        if not self.choice.log_returns:
-            present = values[~np.isnan(values)]
-            if self.choice.diff and len(present) > 1:
-                _require_digits(present)
-            if self.choice.diff and len(present) and find_lattice(present) is not None:
-                self.tally["rounded"] += 1
-            return values
-        if np.any(bad := values <= 0):
-            line = source.table.where_is(stretch.rows[bad.argmax()], source.index)
+    def _levels(self, series: np.ndarray, stretch: Stretch) -> np.ndarray:
+        """What is to be differenced."""
+        values = stretch.values
+        if self.choice.log_returns and np.any(bad := values <= 0):
+            line = self.source.table.where_is(stretch.rows[bad.argmax()])
             raise InputError(f"Log returns need values above 0, but {line} has {values[bad][0]:g}.")
-        return np.log(values)
+        if not self.choice.trusts_values:
+            is_filled = filled_in(series)
+            self.tally["filled"] += int(is_filled.sum())
+            series = np.where(is_filled, np.nan, series)
+        if self.choice.log_returns:
+            return np.log(series)
+        if len(present := series[~np.isnan(series)]) > 1:
+            _require_digits(present)
+            self.tally["rounded"] += find_lattice(present) is not None
+        return series
 
-    def _in_time(self, stretch: Stretch) -> tuple[Stretch, np.ndarray]:
-        """The rows from first to last, and the number of the step at which each lies."""
-        table, index, rows = self.source.table, self.source.timed, stretch.rows
-        if index is None:
-            if self.choice.by:
-                return stretch, np.arange(len(rows))
+    def _in_order(self, stretch: Stretch) -> Stretch:
+        table, timing = self.source.table, self.source.timing
+        if timing is None or stretch.times is None:
+            return stretch
+        is_untimed, is_empty = np.isnan(stretch.times), np.isnan(stretch.values)
+        if np.any(bad := is_untimed & ~is_empty):
+            line = table.where_is(stretch.rows[bad.argmax()])
+            raise InputError(f"The time in {line} is missing, in {timing.label}. {_EVEN}")
+        # A price may be left empty on a holiday, as well as left out.
+        is_spare = is_empty if self.choice.log_returns else is_untimed
+        order = np.argsort(stretch.times, kind="stable")
+        order = order if is_spare.all() else order[~is_spare[order]]
+        if self.choice.step != ROW and np.any(bad := np.diff(stretch.times[order]) == 0):
+            line = table.where_is(stretch.rows[order[bad.argmax() + 1]])
+            raise InputError(
+                f"The column {timing.label} repeats a time in {line}. If the file holds several "
+                "series, pick one with --where or fit each with --by; else name a finer column "
+                f"with --time. {_EVEN}"
+            )
+        return stretch.take(order)
+
+    def _refuse_turns(self, stretch: Stretch) -> None:
+        source, table = self.source, self.source.table
+        if self.choice.step or self.choice.ignores_times:
+            return
+        times = np.arange(len(stretch.rows)) if stretch.times is None else stretch.times
+        index = column_of_turns(table, stretch.rows, times, stretch.values, source.taken)
+        if index is not None:
+            raise InputError(
+                f"The rows take turns among the labels of {table.label(index)}, so they seem to be "
+                f"several series. Fit each with --by {shlex.quote(table.names[index])}, or pick "
+                f"one with --where. If they are one series, pass --step {ROW}."
+            )
+
+    def _steps(self, stretch: Stretch) -> np.ndarray:
+        """The number of the step at which each row lies."""
+        timing, rows = self.source.timing, stretch.rows
+        if self.choice.step == ROW or (timing is None and self.choice.by):
+            return np.arange(len(rows))
+        if timing is None or stretch.times is None:
+            if self.choice.step:
+                raise InputError("--step needs a column of times. Name one with --time.")
             # Rows that --where drops leave gaps, unless they belong to other, interleaved series.
             stride = max(int(np.gcd.reduce(np.diff(rows), initial=0)), 1)
-            return stretch, (rows - rows[0]) // stride
-        name = table.label(index)
-        if np.any(bad := np.isnan(stretch.times)):
-            line = table.where_is(rows[bad.argmax()], index)
-            raise InputError(f"The time in {line} is missing, in the column {name}. {_EVEN}")
-        stretch = stretch.take(np.argsort(stretch.times, kind="stable"))
-        if np.any(bad := np.diff(stretch.times) == 0):
-            line = table.where_is(stretch.rows[1:][bad.argmax()], index)
+            return (rows - rows[0]) // stride
+        steps = step_numbers(stretch.times, timing.are_dates, _length(self.choice.step, timing))
+        if steps is None and self.choice.lag:
+            example = "10min" if timing.are_dates else "0.5"
             raise InputError(
-                f"The column {name} repeats a time in {line}. If the file holds several series, "
-                f"pick one with --where or fit each with --by; else name a finer column with "
-                f"--time. {_EVEN}"
+                f"The times in {timing.label} are uneven, and changes over unequal intervals would "
+                f"fake a heavy tail. Give the length of a step, as in --step {example}, to keep "
+                f"only those; or pass --step {ROW} to count each row as one, as for trades."
             )
-        steps = steps_of(stretch.times) if len(rows) > 2 else np.arange(len(rows))
         self.tally["uneven"] += steps is None
-        return stretch, np.arange(len(rows)) if steps is None else steps
+        return np.arange(len(rows)) if steps is None else steps
 
     def notes(self) -> list[str]:
-        source, tally, lag = self.source, self.tally, self.choice.lag
+        timing, tally, lag = self.source.timing, self.tally, self.choice.lag
         if 0 < tally["longest"] <= lag:
             raise InputError(
                 f"--diff {lag} needs more than its {counted(tally['longest'], 'row')}."
             )
-        if source.timed is None:
-            order = (
+        if timing is None:
+            notes = [
                 "No column of times is used, so the rows are taken as evenly spaced, first to "
                 "last. To have absent steps found, name one with --time."
-            )
+            ]
+        elif tally["uneven"] or self.choice.step == ROW:
+            notes = [f"The rows are in the order of {timing.label}, and each counts as one step."]
         else:
-            found = f"which shows {counted(tally['absent'], 'step')} missing"
-            found = "whose steps are uneven" if tally["uneven"] else found
-            order = f"The rows are in the order of {source.table.label(source.timed)}, {found}."
-        kind = "log return" if self.choice.log_returns else "difference"
-        made = f"{counted(tally['differences'], kind)} at lag {lag}, none across a gap."
-        return [order, made][: 1 + bool(lag)]
+            absent = counted(tally["absent"], "step")
+            notes = [f"The rows are in the order of {timing.label}, which shows {absent} missing."]
+        if tally["filled"]:
+            notes.append(
+                f"{counted(tally['filled'], 'value')} lie on straight lines, as if filled in, and "
+                "are taken as gaps. --missing none keeps them."
+            )
+        if lag:
+            kind = "log return" if self.choice.log_returns else "difference"
+            notes.append(f"{counted(tally['differences'], kind)} at lag {lag}, none across a gap.")
+        return notes
+
+
+def _length(step: str | None, timing: Timing) -> float | None:
+    """In the unit of the times."""
+    import pandas as pd
+
+    if step is None:
+        return None
+    with suppress(ValueError):
+        if not timing.are_dates:
+            length = float(step)
+        else:
+            length = pd.Timedelta(step) / pd.Timedelta(1, "us") if step[-1:].isalpha() else 0.0
+        if 0 < length < np.inf:
+            return length
+    needed = "a length such as 10min, 1h or 1D" if timing.are_dates else "a number above 0"
+    raise InputError(f"For the times in {timing.label}, --step must be {needed}, or {ROW}.")
 
 
 def _require_digits(values: np.ndarray) -> None:

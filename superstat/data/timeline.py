@@ -1,0 +1,155 @@
+"""Times as a count of even steps, which shows the gaps."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from superstat.data.columns import as_column, counted
+from superstat.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+DAY = 86_400 * 10**6  # Microseconds.
+MOST_STEPS = 50_000_000
+_MONTH = DAY * 365.25 / 12
+_REGULAR = 0.9  # The share of intervals that must suit a step.
+_SHORT, _EXACT, _GIVEN_JITTER = 0.6, 0.1, 0.25  # In steps.
+# Markets close for up to 6 weekdays on end, and for up to 8% of them.
+_LONGEST_HOLIDAY, _HOLIDAYS = 6, 0.08
+
+
+def usual_step(intervals: np.ndarray) -> float | None:
+    """Of positive intervals; None if they are uneven. Jitter and absent steps are allowed for."""
+    step = np.quantile(intervals, 0.5, method="lower")
+    if np.mean(intervals > _SHORT * step) >= _REGULAR:
+        return float(np.median(intervals[abs(intervals / step - 1) < 0.5], overwrite_input=True))
+    # Where most steps are absent, the usual interval spans several.
+    step = np.quantile(intervals, 0.03, method="lower")
+    misses = abs(intervals / step - np.rint(intervals / step))
+    return float(step) if np.mean(misses < _EXACT) >= _REGULAR else None
+
+
+def step_numbers(
+    times: np.ndarray, are_dates: bool, step: float | None = None
+) -> np.ndarray | None:
+    """For rising times, how many steps each lies after the first; None if they are uneven.
+
+    Dates are in microseconds. With no `step` given, weekends and holidays are no gaps in daily data
+    that have no weekends.
+    """
+    if len(times) < 3 and step is None:
+        return np.arange(len(times))
+    intervals, is_given = np.diff(times), step is not None
+    if (step := step or usual_step(intervals)) is None:
+        return None
+    if are_dates and not is_given and 28 <= step / DAY <= 366 and np.any(intervals % step):
+        months = max(round(step / _MONTH), 1)
+        step = months * _MONTH if abs(step / _MONTH - months) < _EXACT else step
+    lengths = intervals / step
+    steps = np.rint(lengths)
+    misses = abs(lengths - steps)
+    # A row off the grid, such as an extra report, lies no whole step from its neighbours.
+    jitter = _GIVEN_JITTER if is_given else 3 * np.quantile(misses, 0.75)
+    is_off = (steps == 0) | (misses > max(_EXACT, jitter))
+    if not is_given and abs(step / (DAY if are_dates else 1) - 1) < 0.01:
+        steps = _without_closed_days(times, steps, are_dates)
+    steps = np.where(is_off, np.maximum(steps, 2), np.maximum(steps, 1))
+    if steps.sum() > MOST_STEPS:
+        raise InputError(
+            f"With their gaps, the times span {steps.sum():,.0f} steps, past the limit of "
+            f"{MOST_STEPS:,}. Look for a wrong date, or pick a shorter period."
+        )
+    return np.append(0, np.cumsum(steps)).astype(np.int64)
+
+
+def _without_closed_days(times: np.ndarray, steps: np.ndarray, are_dates: bool) -> np.ndarray:
+    days = np.append(0, np.cumsum(steps)).astype(np.int64).astype("M8[D]")
+    counts = np.bincount((days.astype(np.int64) + 3) % 7, minlength=7)
+    is_open = counts > 0.1 * counts.max()
+    if steps.sum() < 28:
+        # Too short to show its week. Midnight east of Greenwich is the day before in UTC.
+        shifted = (((times + x) // DAY).astype(np.int64).astype("M8[D]") for x in (0, DAY // 2))
+        weekdays = next((own for own in shifted if np.is_busday(own).all()), None)
+        if weekdays is None or not are_dates:
+            return steps
+        days, is_open = weekdays, np.arange(7) < 5
+    if not 5 <= is_open.sum() < 7:
+        return steps
+    steps = np.busday_count(days[:-1], days[1:], is_open).astype(float)
+    is_holiday = (steps > 1) & (steps <= _LONGEST_HOLIDAY + 1)
+    are_few = np.sum(steps[is_holiday] - 1) <= _HOLIDAYS * len(steps) + _LONGEST_HOLIDAY
+    return np.where(is_holiday & are_few, 1, steps)
+
+
+def on_even_steps(x: "pd.Series", has_row_numbers: bool) -> "tuple[pd.Series, str | None]":
+    """In the order of its index, with NaN at the steps that are absent; and a note on that.
+
+    An index of whole numbers with no name is taken to number the rows of a table. Its order is
+    the user's, and it shows gaps only with `has_row_numbers`.
+    """
+    import pandas as pd
+
+    times, are_dates = _times_of(x.index)
+    if times is None or len(x) < 3:
+        return x, None
+    is_numbering = x.index.dtype.kind in "iu" and x.index.name is None and times.max() < 1e8
+    changes = np.diff(times)
+    if not are_dates and not (np.all(changes > 0) or np.all(changes < 0)):
+        return x, None  # Labels, not times.
+    if is_numbering and not has_row_numbers:
+        return x, None
+    sign = -1 if is_numbering and changes[0] < 0 else 1
+    order = np.argsort(sign * times, kind="stable")
+    times = sign * times[order]
+    if np.any(is_bad := ~(np.diff(times) > 0)):
+        time = x.index[order[is_bad.argmax() + 1]]
+        fault = "a time is missing" if pd.isna(time) else f"it has {time} twice"
+        raise InputError(
+            f"The index of x sets the order and the gaps, but {fault}. If x holds several series, "
+            "give by=. To take each row as one step, pass x.to_numpy()."
+        )
+    ordered, steps = x.iloc[order], step_numbers(times, are_dates)
+    if steps is None:
+        return ordered, "The index of x is uneven, so each row, in its order, counts as one step."
+    said = ["put the values in order"] if np.any(np.diff(order) < 0) else []
+    if absent := int(steps[-1]) + 1 - len(x):
+        said.append(f"shows {counted(absent, 'step')} missing")
+        values = np.full(steps[-1] + 1, np.nan)
+        values[steps] = as_column(ordered, "x")
+        ordered = pd.Series(values, _filled_index(ordered.index, steps), name=x.name)
+    return ordered, f"The index of x {' and '.join(said)}." if said else None
+
+
+def _times_of(index: "pd.Index") -> tuple[np.ndarray | None, bool]:
+    """As numbers, and whether those are microseconds."""
+    import pandas as pd
+
+    index = _as_dates(index)
+    if index.dtype.kind in "mM":
+        ticks = (index - index.min()) / pd.Timedelta(1, "us")
+        start = index.min().timestamp() * 1e6 if index.dtype.kind == "M" else 0.0
+        # The day matters, for weekends. Adding more would cost the nanoseconds.
+        return ticks.to_numpy() + start % (7 * DAY), True
+    return (index.to_numpy(float) if index.dtype.kind in "iuf" else None), False
+
+
+def _as_dates(index: "pd.Index") -> "pd.Index":
+    import pandas as pd
+
+    if isinstance(index, pd.PeriodIndex):
+        return index.to_timestamp()
+    if index.inferred_type in ("date", "datetime", "string"):
+        dates = pd.to_datetime(index, format="ISO8601", errors="coerce", utc=True)
+        return index if dates.hasnans else dates
+    return index
+
+
+def _filled_index(index: "pd.Index", steps: np.ndarray) -> "pd.Index":
+    """With times in between for the absent steps."""
+    import pandas as pd
+
+    every = np.arange(steps[-1] + 1)
+    filled = pd.Series(_as_dates(index), steps).reindex(every).interpolate()
+    is_whole = index.dtype.kind in "iu"
+    return pd.Index(filled.round().astype(index.dtype) if is_whole else filled, name=index.name)
