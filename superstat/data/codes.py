@@ -40,7 +40,9 @@ def likely_code(
     return next(iter(likely_codes(Tally.of(values), low, high, true)), None)
 
 
-def likely_codes(tally: Tally, low: float, high: float, true: Sequence[float]) -> list[float]:
+def likely_codes(
+    tally: Tally, low: float = -math.inf, high: float = math.inf, true: Sequence[float] = ()
+) -> list[float]:
     if tally.counts.sum() < _FEWEST_VALUES or len(tally.values) <= _FEWEST_DISTINCT:
         return []
     found = [*_apart(tally.mirrored(), -1), *_apart(tally, 1), *_heaps(tally), *_minus_one(tally)]
@@ -115,7 +117,9 @@ def _is_code(tally: Tally, at: int, side: int, origin: float) -> bool:
     # A series that jumps to a new level has several heaps there, side by side.
     is_alone = not len(further) or further[0] - value > gap / 10
     is_heap = count >= _HEAP and (copies >= _TIMES_NEIGHBOURS or is_remote)
-    if is_heap and is_alone and chance < _WIDE:
+    # A few distinct counts say little of their tail, but they do show their own range.
+    is_far_off = gap > 10 * (edge - rest.values[0])
+    if (is_heap and is_alone and chance < _WIDE) or (is_far_off and is_lone_sign and appeal):
         return True
     if value == 0:
         return is_remote and chance < _WIDE
