@@ -11,6 +11,7 @@ import numpy as np
 from superstat.analysis import tail_check
 from superstat.analysis.families import UNMIXED, Family
 from superstat.analysis.fitted import Fitted, fit_families
+from superstat.analysis.influence import influence_on_fit
 from superstat.analysis.local_laws import support_of
 from superstat.analysis.mode import Mode, NoStart, mode_beside
 from superstat.analysis.posterior import begin_compiling, evenly
@@ -20,6 +21,7 @@ from superstat.analysis.risk import Tails
 from superstat.analysis.setting import Setting
 from superstat.data.columns import name_of
 from superstat.data.histogram import prepare_histogram
+from superstat.data.missing import MissingArgument
 from superstat.data.parts import parts_of
 from superstat.data.prepare import Prepared
 from superstat.data.record import Record
@@ -45,6 +47,11 @@ def fit(
     families: Sequence[str | Family] | None = None,
     priors: Mapping[str, Any] | None = None,
     seed: int = 0,
+    *,
+    missing: MissingArgument = None,
+    floor: float | str | None = None,
+    ceiling: float | str | None = None,
+    drop_stuck: bool = True,
 ) -> Fit:
     """Fit superstatistical families and their rivals to values, rank them, and check their tails.
 
@@ -65,13 +72,22 @@ def fit(
             `ss.Family` of your own. The default is all five, or four for counts.
         priors: NumPyro distributions that replace the defaults, as {"chi2": {"n": ...}}.
         seed: The same seed gives the same result on the same machine.
+        missing: A number that means no value, or a list of them. The fit stops at any other that
+            looks like such a code, unless this is "none" or the list holds that.
+        floor: Values at or below it are censored: the truth is at most that. "none" says that
+            ties at the least value are true.
+        ceiling: The same from above.
+        drop_stuck: Under a Gaussian law, leave out runs that are too even for chance, as the
+            differences of interpolated or held levels are.
 
     Raises:
         InputError: For values or arguments that cannot be fitted. It names the cause and the cure.
     """
     require_count("seed", seed, least=0, most=2**63 - 1)
     setting = Setting.of(local, families, priors)
-    reading = setting.reading(xmin, xmax, resolution, rounding, dependence, cluster)
+    reading = setting.reading(
+        xmin, xmax, resolution, rounding, dependence, cluster, missing, floor, ceiling, drop_stuck
+    )
     prepared = setting.read(parts_of(values, censored, cluster), reading, rounding)
     return replace(_fit(setting, prepared, rounding, int(seed)), name=name_of(values))
 
@@ -124,6 +140,7 @@ def fit_prepared(
             report("sampling", len(fits), len(modes))
         ranking = rank(fits, _unmixed_mode(modes, record), record, is_dependent)
         fits = {name: fits[name] for name in ranking.gaps}
+        influence = influence_on_fit(fits, record, is_dependent, seed)
         ladders, checks = tail_check.ladders(record, is_dependent), []
         for name, one in fits.items():
             tails = Tails(one.model, evenly(one.posterior.positions, _CHECKED_DRAWS), record)
@@ -154,6 +171,7 @@ def fit_prepared(
         seed=seed,
         record=record.without_values(),
         posteriors={name: (one.model, one.posterior.positions) for name, one in fits.items()},
+        influence=influence,
     )
 
 

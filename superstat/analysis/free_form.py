@@ -19,6 +19,7 @@ from superstat.analysis.posterior import evenly
 from superstat.analysis.ranking import tails_are_light
 from superstat.analysis.setting import Setting
 from superstat.analysis.spans import choose_rule
+from superstat.data.missing import MissingArgument
 from superstat.data.parts import parts_of
 from superstat.data.record import Record
 from superstat.data.summary import short_rule
@@ -72,6 +73,11 @@ def fit_mixing(
     censored: Any = None,
     smoothness: float = 1.0,
     seed: int = 0,
+    *,
+    missing: MissingArgument = None,
+    floor: float | str | None = None,
+    ceiling: float | str | None = None,
+    drop_stuck: bool = True,
 ) -> MixingFit:
     """Sample a smooth mixing density on a grid in log β. The other arguments are those of `fit`.
 
@@ -81,7 +87,9 @@ def fit_mixing(
     require_count("seed", seed, least=0, most=2**63 - 1)
     require_between("smoothness", smoothness, 0.49, 10)
     setting = Setting.of(local, ["chi2", "lognormal"])
-    reading = setting.reading(xmin, xmax, resolution, rounding, dependence, cluster)
+    reading = setting.reading(
+        xmin, xmax, resolution, rounding, dependence, cluster, missing, floor, ceiling, drop_stuck
+    )
     record, is_dependent, notes = setting.read(
         parts_of(values, censored, cluster), reading, rounding
     )

@@ -154,6 +154,11 @@ class Groups(Mapping[Hashable, Any], Presentable):
             sentences.append(
                 f"NOT CONVERGED in {(~table['converged']).sum():,}: do not trust those."
             )
+        if swayed := [label for label, one in self.items() if one.influence]:
+            sentences.append(
+                f"In {len(swayed):,}, such as {_printable(swayed[0])}, an extreme value moves the "
+                "estimate by more than its interval; the group's own fit gives both figures."
+            )
         if "has_time_scale" in table:
             sentences.append(f"β has a time scale in {table['has_time_scale'].sum():,}.")
         elif table["has_mixing"].notna().any():

@@ -9,6 +9,7 @@ import numpy as np
 
 from superstat.analysis import curves, wording
 from superstat.analysis.by_family import ByFamily
+from superstat.analysis.influence import Influence
 from superstat.analysis.model import Model
 from superstat.analysis.posterior import evenly
 from superstat.analysis.risk import SIDES, Tails
@@ -47,6 +48,8 @@ class Fit(ByFamily):
         notes: What was detected and done.
         name: Of the values' column, if it had one. Plots show it.
         absent: What a file said of the families whose code was not given to `load`.
+        influence: Where one value, or a few wild ones, move q out of its interval: those `values`,
+            and the `parameter` of the `family` `with_values` and `without_values`. Else None.
     """
 
     draws: dict[str, Draws]
@@ -64,6 +67,7 @@ class Fit(ByFamily):
     posteriors: dict[str, tuple[Model, np.ndarray]]
     name: str | None = None
     absent: dict[str, Any] = field(default_factory=dict)
+    influence: Influence | None = None
 
     def __repr__(self) -> str:
         return wording.describe(self)
@@ -265,7 +269,8 @@ class Fit(ByFamily):
         facts = ["count", "share_kept", "effective_count", "dependent", "resolution", "rounding"]
         verdicts = ["best", "plausible", "has_mixing", "light_tails", "adequate", "converged"]
         summary = self.summary()
-        return {name: getattr(self, name) for name in [*facts, *verdicts, "notes", "seed"]} | {
+        names = ["influence", *facts, *verdicts, "notes", "seed"]
+        return {name: getattr(self, name) for name in names} | {
             "conclusion": self.conclusion,
             "ranking": self.ranking.to_dict("index"),
             "families": {name: summary.xs(name).to_dict("index") for name in self},

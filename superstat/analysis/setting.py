@@ -21,11 +21,12 @@ from superstat.analysis.families import (
 from superstat.analysis.local_laws import check_values, choose_local, support_of
 from superstat.analysis.mode import Mode, NoStart, find_mode
 from superstat.analysis.model import Model, Programs
+from superstat.data.missing import Missing, MissingArgument
 from superstat.data.parts import Parts
 from superstat.data.prepare import Prepared, prepare_values
-from superstat.data.record import Record
+from superstat.data.reading import Reading
+from superstat.data.record import Record, Support
 from superstat.data.recording import ROUNDINGS
-from superstat.data.survey import Reading
 from superstat.errors import InputError
 from superstat.laws.local import Gaussian, LocalLaw
 
@@ -60,7 +61,17 @@ class Setting:
         return support_of(self.local).start
 
     def reading(
-        self, xmin: Any, xmax: Any, resolution: Any, rounding: Any, dependence: Any, cluster: Any
+        self,
+        xmin: Any,
+        xmax: Any,
+        resolution: Any,
+        rounding: Any,
+        dependence: Any,
+        cluster: Any,
+        missing: MissingArgument = None,
+        floor: float | str | None = None,
+        ceiling: float | str | None = None,
+        drop_stuck: bool = True,
     ) -> Reading:
         support = support_of(self.local)
         low, high = _limit("xmin", xmin, -np.inf), _limit("xmax", xmax, np.inf)
@@ -74,7 +85,11 @@ class Setting:
         if cluster is not None and assumed is False:
             raise InputError("cluster= allows for dependence, so dependence cannot be False.")
         check = partial(check_values, support, type(self.local).__name__)
-        return Reading(support, self.peak, low, high, step, assumed, check)
+        if not isinstance(drop_stuck, bool | np.bool_):
+            raise InputError(f"drop_stuck must be True or False, not {drop_stuck!r}.")
+        faults = Missing.of(missing), *_censoring_limits(floor, ceiling, support)
+        drops = bool(drop_stuck) and isinstance(self.local, Gaussian)
+        return Reading(support, self.peak, low, high, step, assumed, check, *faults, drops)
 
     def read(self, parts: Parts, reading: Reading, rounding: str) -> Prepared:
         support = reading.support
@@ -137,6 +152,20 @@ class Setting:
         for rule in ["down"] + ["up"] * (not _has_value_at_start(record)):
             tried[rule] = _modes(models, replace(record, rounding=rule), modes)
         heights = {rule: _height(found) for rule, found in tried.items()}
+        if (
+            record.may_have_floor
+            and record.support.start is not None
+            and _starts_one_step_up(record)
+        ):
+            # No count can tell this floor from a steep law that was rounded up. The likelihood can.
+            raised = _modes(models, record.with_floor(), modes)
+            if (lead := _height(raised) - max(heights.values())) > _CLEAR:
+                notes.append(
+                    f"The values of {record.nodes.min():.12g} are fitted as censored: those that "
+                    f"would round to less seem to have been raised to that floor. This beats any "
+                    f'rounding rule by {lead:,.1f} nats. floor="none" takes them as they are.'
+                )
+                return record.with_floor(), raised
         best, second = sorted(heights, key=lambda rule: -heights[rule])[:2]
         lead = heights[best] - heights[second]
         if heights[best] - heights["nearest"] < _TIE:
@@ -171,6 +200,11 @@ def _height(modes: Mapping[str, Mode]) -> float:
 def _has_value_at_start(record: Record) -> bool:
     rounded = (group.nodes[0] for group in record.groups if group.is_rounded)
     return min(rounded, default=np.inf) <= record.support.low
+
+
+def _starts_one_step_up(record: Record) -> bool:
+    [first] = record.recordings[0].beside(np.array([record.support.low]), 1, strictly=True)
+    return bool(np.isclose(record.nodes.min(), first, rtol=1e-6, atol=0))
 
 
 def _typical_log_beta(unmixed: Model, record: Record) -> float:
@@ -229,6 +263,33 @@ def _limit(name: str, value: Any, default: float) -> float:
     if not (value is None or _is_number(value)):
         raise InputError(f"{name} must be a number or None, not {value!r}.")
     return default if value is None else float(value)
+
+
+def _censoring_limits(
+    floor: float | str | None, ceiling: float | str | None, support: Support
+) -> tuple[float | None, float | None]:
+    """An infinite one says that there is no limit."""
+
+    def checked(name: str, value: float | str | None, side: int) -> float | None:
+        if isinstance(value, str) and value.lower() == "none":
+            return side * np.inf
+        if not (value is None or _is_number(value)):
+            raise InputError(f'{name} must be a number, "none" or None, not {value!r}.')
+        if value is None or float(value) == side * np.inf:
+            return value if value is None else float(value)
+        if support.is_discrete and float(value) % 1:
+            raise InputError(f"For counts, {name} must be a whole number, not {value!r}.")
+        if not support.low < float(value) < support.high:
+            raise InputError(
+                f"{name} must lie inside the local law's range, {support.low:g} to "
+                f"{support.high:g}, but it is {value!r}. To leave values out, use xmin or xmax."
+            )
+        return float(value)
+
+    low, high = checked("floor", floor, -1), checked("ceiling", ceiling, 1)
+    if low is not None and high is not None and low >= high:
+        raise InputError(f"floor must lie below ceiling, but they are {low:g} and {high:g}.")
+    return low, high
 
 
 def _step(resolution: Any, is_discrete: bool) -> float | None:

@@ -8,6 +8,7 @@ import numpy as np
 from superstat.sampling.text import to_error
 
 if TYPE_CHECKING:
+    from superstat.analysis.influence import Influence
     from superstat.analysis.result import Fit
 
 WIDTH = 100
@@ -55,9 +56,28 @@ def worst_miss(fit: "Fit", family: str) -> str:
     )
 
 
+def on_influence(influence: "Influence | None") -> list[str]:
+    """The sentence that an answer opens with, if there is one."""
+    if influence is None:
+        return []
+    (first, *others), name = influence["values"], influence["parameter"]
+    before, after = (
+        interval_text(each["median"], each["lower"], each["upper"])
+        for each in (influence["with_values"], influence["without_values"])
+    )
+    start, them = f"One value, {first:.7g}, moves", "it"
+    if others:
+        start, them = f"Just {len(others) + 1} values, such as {first:.7g}, move", "them"
+    return [
+        f"{start} {name} by more than its interval: under {influence['family']}, {name} = {before} "
+        f"with {them}, and {after} without. What follows is with {them}."
+    ]
+
+
 def conclusion(fit: "Fit") -> str:
     local, best = str(fit.local).partition("(")[0], fit.best
-    sentences = ["NOT CONVERGED: do not trust this fit."] * (not fit.converged)
+    sentences = [] if fit.converged else ["NOT CONVERGED: do not trust this fit."]
+    sentences += on_influence(fit.influence)
     if fit.light_tails:
         sentences.append(
             f"The tails are lighter than those of the {local} law itself. That lies outside "

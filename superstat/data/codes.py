@@ -147,6 +147,8 @@ def _gap_chance(
     size = min(int(counts.sum()), _TAIL)
     spacing = np.average(np.log(distances[1:]) - np.log(distances[0]), weights=counts)
     total = size * max(float(spacing), 1 / steepest, 1e-12)
+    # If the copies were values that had been capped, the others would be that much closer together.
+    total += (copies - 1) * math.log(distances[-1] / distances[0])
     # On a lattice, the very next point is no gap at all.
     step = min(cell, distances[-1])
     beyond = max(math.log(value - origin) - math.log(distances[-1] + step), 0.0)

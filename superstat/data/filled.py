@@ -12,6 +12,8 @@ from superstat.data.runs import in_long_runs, moving_means
 # Of the differences. Fewer zeros than this move no fit, and may be true, as in a calm.
 _FEW_HELD = 0.005
 _NEARBY = 50
+_STRETCHES, _STRETCH = 32, 2048
+_MOST = 0.9
 _BOTH_WAYS = 0.05  # Values that hardly ever change their sign are no differences.
 
 
@@ -32,6 +34,21 @@ def filled_in(levels: np.ndarray) -> np.ndarray:
 
 def filled_differences(differences: np.ndarray) -> np.ndarray:
     """Marks the differences of levels that were filled in, where only the differences are known."""
+    if len(differences) > 2 * _STRETCHES * _STRETCH:
+        # What no stretch of a long series shows is too rare to move a fit.
+        starts = np.linspace(0, len(differences) - _STRETCH, _STRETCHES).astype(int)
+        if not _filled(differences[np.ravel(starts[:, None] + np.arange(_STRETCH))]).any():
+            return np.zeros(len(differences), bool)
+    marks = _filled(differences)
+    # Values that all come in runs are copies, as of hourly ones in a table of minutes.
+    return (
+        marks
+        if marks.sum() < _MOST * np.count_nonzero(~np.isnan(differences))
+        else np.zeros_like(marks)
+    )
+
+
+def _filled(differences: np.ndarray) -> np.ndarray:
     seen = ~np.isnan(differences)
     rises, falls = np.count_nonzero(differences > 0), np.count_nonzero(differences < 0)
     if rises + falls < FEWEST or min(rises, falls) < _BOTH_WAYS * (rises + falls):

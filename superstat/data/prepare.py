@@ -11,13 +11,17 @@ import numpy as np
 
 from superstat.data import order
 from superstat.data.bins import Axis, lowest_two, middle
+from superstat.data.codes import as_written
 from superstat.data.columns import counted
 from superstat.data.grouping import Cells, by_recording, groups_of, merged_by_key
-from superstat.data.lattice import Lattice
+from superstat.data.lattice import Lattice, find_lattice
+from superstat.data.limits import tied_limits
 from superstat.data.parts import Column, Parts, Rows
+from superstat.data.reading import Reading
 from superstat.data.record import Record, Support
 from superstat.data.recording import Recording, find_recordings
-from superstat.data.survey import Reading, Survey, require_enough, surveyed
+from superstat.data.survey import Survey, require_enough, surveyed
+from superstat.data.tally import Tally
 from superstat.data.ties import Nearby, Tie, check_tie, commonest
 from superstat.errors import InputError
 
@@ -50,8 +54,9 @@ class _Look(NamedTuple):
 
 def prepare_values(parts: Parts, reading: Reading) -> Prepared:
     notes: list[str] = []
-    column, survey = surveyed(parts, reading, notes)
+    column, survey, tally = surveyed(parts, reading, notes)
     recordings, column = _recordings(column, reading)
+    _refuse_ties_at_limits(tally, recordings, survey, reading)
     if any(recording.lattice for recording in recordings):
         column = column.mapped(partial(_snapped, recordings, reading.support))
     peaks = _peaks(column.sample, recordings, reading)
@@ -73,7 +78,8 @@ def prepare_values(parts: Parts, reading: Reading) -> Prepared:
     cuts = axis.edges_around(np.concatenate([group.nodes for group in groups]))
     limits = _limits(survey, recordings, reading)
     facts = (reading.support, axis, *limits, cuts, centre, spread, survey.offered)
-    record = Record(groups, tuple(recordings), *facts)
+    may_have_floor = reading.floor is None and all(group.side >= 0 for group in groups)
+    record = Record(groups, tuple(recordings), *facts, may_have_floor=may_have_floor)
     is_dependent = survey.clusters is not None or _is_dependent(column, record, reading, notes)
     return Prepared(record, is_dependent, notes)
 
@@ -94,15 +100,60 @@ def _recordings(column: Column, reading: Reading) -> tuple[list[Recording], Colu
     if reading.resolution == 0:
         return [Recording()], column
     if reading.resolution is None:
-        return find_recordings(column)
+        recordings, column = find_recordings(column)
+        if column.sample.sides is not None and len(recordings) == 1 and not recordings[0].digits:
+            # A limit need not lie on the lattice of the values that were measured.
+            own = find_lattice(column.sample.values[column.sample.sides == 0])
+            found = recordings[0].lattice
+            if own and own.step > 1.5 * (found.step if found else 0):
+                recordings = [Recording(own)]
+        return recordings, column
     step, sample = reading.resolution, column.sample.values
     lattices = [Lattice(step, offset, 0.01 * step) for offset in (0.0, middle(sample)[0] % step)]
     return [Recording(max(lattices, key=lambda one: one.holds(sample).sum() // 2))], column
 
 
+def _refuse_ties_at_limits(
+    tally: Tally, recordings: list[Recording], survey: Survey, reading: Reading
+) -> None:
+    low, high, _ = reading.support
+    # An end is no limit if the user says so, or if true values beyond it were cut off.
+    is_open = {
+        -1: reading.floor == -np.inf
+        or (np.isfinite(survey.last_below) and survey.last_below >= low),
+        1: reading.ceiling == np.inf
+        or (np.isfinite(survey.first_above) and survey.first_above <= high),
+    }
+    found = [
+        x for x in tied_limits(tally, recordings, reading.support.start) if not is_open[x.side]
+    ]
+    if not found:
+        return
+    cuts = {-1: "xmin" if reading.xmin > low else "", 1: "xmax" if reading.xmax < high else ""}
+    instead = " and ".join(filter(None, (cuts[limit.side] for limit in found)))
+    raise InputError(
+        f"{' '.join(limit.describe(survey.kept) for limit in found)} Taken as they are, these ties "
+        f"would bias q. To fit them as censored, pass {' and '.join(x.option for x in found)}"
+        + (f" in place of {instead}" if instead else "")
+        + ". If they are true values, pass "
+        + " and ".join(f'{limit.name}="none"' for limit in found)
+        + "."
+        + (
+            f" If they are events of another kind, pass xmin={as_written(found[0].at)}."
+            if found[0].value == low
+            else ""
+        )
+    )
+
+
 def _snapped(recordings: list[Recording], support: Support, rows: Rows) -> Rows:
     if rows.sources is None:
         snapped = recordings[0].snap(rows.values)
+        if rows.sides is not None and (lattice := recordings[0].lattice):
+            # A limit between two points of the lattice censors the one beyond it, and all further.
+            for side in (-1, 1):
+                between = (rows.sides == side) & ~lattice.holds(snapped)
+                snapped[between] = recordings[0].beside(snapped[between], side, strictly=False)
     else:
         snapped = np.empty_like(rows.values)
         for source, recording in enumerate(recordings):
@@ -116,9 +167,12 @@ def _peaks(sample: Rows, recordings: list[Recording], reading: Reading) -> dict[
     if reading.support.is_discrete:
         return {}
     if reading.peak is None:
-        found = {
-            source: commonest(own.values) for source, side, own in by_recording(sample) if not side
-        }
+        # Ties that the user calls true, at an end of the values, are no peak.
+        low, high = sample.values.min(), sample.values.max()
+        is_true = (sample.values == low) & (reading.floor == -np.inf)
+        is_true |= (sample.values == high) & (reading.ceiling == np.inf)
+        others = by_recording(sample.take(~is_true))
+        found = {source: commonest(own.values) for source, side, own in others if not side}
     else:
         found = dict.fromkeys(range(len(recordings)), reading.peak)
     return {k: (peak, recordings[k].gaps(np.array([peak])).max()) for k, peak in found.items()}

@@ -63,6 +63,7 @@ class Record:
     cuts: Values that no bin or cell reaches across, so that counts beyond them are exact.
     centre, spread: The median, or the start of the support; and the median distance from it.
     offered: How many values there were before `xmin` and `xmax`, the missing ones aside.
+    may_have_floor: Whether nothing is known of censoring from below.
     """
 
     groups: tuple[Group, ...]
@@ -77,6 +78,7 @@ class Record:
     offered: int
     rounding: str = "nearest"
     hole: tuple[float, float] | None = None
+    may_have_floor: bool = False
 
     @property
     def nodes(self) -> np.ndarray:
@@ -148,6 +150,15 @@ class Record:
         if low is None:
             return replace(self, groups=groups, xmin=high)
         return replace(self, groups=groups, hole=(low, high))
+
+    def with_floor(self) -> Self:
+        """With the least values censored, so that their cell holds all that lies below it too."""
+        least, groups = self.nodes.min(), []
+        for group in self.groups:
+            if (lowest := (group.nodes == least) & (not group.side)).any():
+                groups.append(replace(group.where(lowest), side=-1))
+            groups.append(replace(group.where(~lowest), exact=group.exact))
+        return replace(self, groups=tuple(group for group in groups if len(group.nodes)))
 
     def without_values(self) -> Self:
         return replace(self, groups=tuple(replace(group, exact=None) for group in self.groups))

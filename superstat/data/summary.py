@@ -9,6 +9,7 @@ from superstat.data.bins import Axis, Moments, middle
 from superstat.data.columns import as_column
 from superstat.data.gauss import rule_for_panels
 from superstat.data.lattice import thinned
+from superstat.data.missing import Missing, MissingArgument
 from superstat.errors import InputError
 
 _ORDER = 6
@@ -22,7 +23,7 @@ class Summary:
     """Σ weights·g(nodes) is the sum of g over the values, for any smooth g.
 
     Attributes:
-        missing: How many values were NaN, and left out.
+        missing: How many values were NaN or a code, and left out.
     """
 
     nodes: np.ndarray
@@ -60,14 +61,14 @@ def _log_prob(law: Any, nodes: np.ndarray) -> Any:
     return law.smooth_log_prob(nodes)
 
 
-def summarise(values: Any, size: int = 256) -> Summary:
+def summarise(values: Any, size: int = 256, missing: MissingArgument = None) -> Summary:
     """Values as `size` weighted nodes, so that any data give a model the same compiled program.
 
-    Up to `size` distinct values are kept exactly.
+    Up to `size` distinct values are kept exactly. `missing` is as in `ss.fit`.
     """
     if isinstance(size, bool) or not isinstance(size, int) or not _SIZES[0] <= size <= _SIZES[1]:
         raise InputError(f"size must be a whole number from {_SIZES[0]} to {_SIZES[1]}: {size!r}.")
-    column = as_column(values)
+    column = Missing.of(missing).applied(as_column(values))
     present = column[~np.isnan(column)]
     if not len(present):
         raise InputError("There is nothing to summarise: the values are empty, or all missing.")

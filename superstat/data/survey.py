@@ -1,43 +1,38 @@
 """The first pass over a column: checking it, counting it, and keeping the values within limits."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from superstat.data import order
+from superstat.data.codes import as_written, marked
 from superstat.data.columns import as_column, as_labels, counted, refuse, require_length
+from superstat.data.filled import filled_differences
 from superstat.data.lattice import thinned
 from superstat.data.parts import Column, Parts, Rows
-from superstat.data.record import Support
+from superstat.data.reading import Reading, censored_at, screened
+from superstat.data.tally import Tally
 from superstat.errors import InputError
 
 FEWEST_VALUES = 10
 
 
-@dataclass(frozen=True)
-class Reading:
-    """What the user said of the values.
-
-    Attributes:
-        peak: Where ties matter; None where that is free.
-        check: Refuses any of a column's marked values that the local law cannot give.
-    """
-
-    support: Support
-    peak: float | None
-    xmin: float = -np.inf
-    xmax: float = np.inf
-    resolution: float | None = None
-    dependence: bool | None = None
-    check: Callable[[np.ndarray, np.ndarray], None] | None = None
+class _Part(NamedTuple):
+    rows: Rows
+    kept: np.ndarray
+    coded: int  # How many became missing as codes, and as filled in.
+    filled: int = 0
 
 
 class Survey(NamedTuple):
     given: int
     missing: int
+    coded: int  # Of the missing ones, as is the next.
+    filled: int
     lengths: tuple[int, ...]  # Of the values kept, by part.
     low: float
     high: float
@@ -59,6 +54,8 @@ class Survey(NamedTuple):
         return Survey(
             self.given + other.given,
             self.missing + other.missing,
+            self.coded + other.coded,
+            self.filled + other.filled,
             self.lengths + other.lengths,
             min(self.low, other.low),
             max(self.high, other.high),
@@ -84,17 +81,39 @@ def within(column: np.ndarray, xmin: float, xmax: float) -> np.ndarray:
     return (column >= xmin - below) & (column <= xmax + above)
 
 
-def _checked(reading: Reading, rows: Rows, place: str) -> tuple[Rows, np.ndarray]:
+@contextmanager
+def _placed(place: str) -> Iterator[None]:
     try:
-        column = as_column(rows.values)
-        kept = within(column, reading.xmin, reading.xmax)
-        if reading.check:
-            reading.check(column, kept)
-        return Rows(column, _sides(rows.sides, kept), _labels(rows.batches, kept)), kept
+        yield
     except InputError as error:
         if not place:
             raise
         raise InputError(f"In {place}: {error}") from None
+
+
+def _read(reading: Reading, rows: Rows, place: str) -> _Part:
+    with _placed(place):
+        given = as_column(rows.values)
+        column = marked(given, reading.missing.codes)
+        coded = 0 if column is given else int(np.isnan(column).sum() - np.isnan(given).sum())
+        kept = within(column, reading.xmin, reading.xmax)
+        return _Part(
+            Rows(column, _sides(rows.sides, kept), _labels(rows.batches, kept)), kept, coded
+        )
+
+
+def _checked(reading: Reading, part: _Part, place: str) -> _Part:
+    rows = censored_at(part.rows, reading.floor, reading.ceiling)
+    with _placed(place):
+        if reading.check:
+            reading.check(rows.values, part.kept)
+    if not reading.drop_stuck:
+        return part._replace(rows=rows)
+    measured = rows.values if rows.sides is None else np.where(rows.sides, np.nan, rows.values)
+    if not (filled := filled_differences(measured)).any():
+        return part._replace(rows=rows)
+    rows = rows._replace(values=np.where(filled, np.nan, rows.values))
+    return _Part(rows, part.kept & ~filled, part.coded, int(filled.sum()))
 
 
 def _sides(censored: Any, kept: np.ndarray) -> np.ndarray | None:
@@ -130,12 +149,14 @@ def _labels(cluster: Any, kept: np.ndarray) -> np.ndarray | None:
     return labels
 
 
-def _survey(reading: Reading, part: tuple[Rows, np.ndarray]) -> Survey:
-    (column, sides, labels, _), kept = part
+def _survey(reading: Reading, part: _Part) -> Survey:
+    (column, sides, labels, _), kept, coded, filled = part
     values, others = (column, column[:0]) if kept.all() else (column[kept], column[~kept])
     return Survey(
         len(column),
         int(np.isnan(others).sum()),
+        coded,
+        filled,
         (len(values),),
         values.min(initial=np.inf),
         values.max(initial=-np.inf),
@@ -146,9 +167,8 @@ def _survey(reading: Reading, part: tuple[Rows, np.ndarray]) -> Survey:
     )
 
 
-def _kept(count: int, clusters: Any, part: tuple[Rows, np.ndarray], first: int) -> Rows:
-    rows, kept = part
-    rows = rows if kept.all() else rows.take(kept)
+def _kept(count: int, clusters: Any, part: _Part, first: int) -> Rows:
+    rows = part.rows if part.kept.all() else part.rows.take(part.kept)
     if clusters is None:
         batches = order.consecutive_batches(count, first, first + len(rows.values))
     else:
@@ -156,15 +176,16 @@ def _kept(count: int, clusters: Any, part: tuple[Rows, np.ndarray], first: int) 
     return rows._replace(batches=batches)
 
 
-def surveyed(parts: Parts, reading: Reading, notes: list[str]) -> tuple[Column, Survey]:
-    """The values to fit, in their batches."""
+def surveyed(parts: Parts, reading: Reading, notes: list[str]) -> tuple[Column, Survey, Tally]:
+    """The values to fit, in their batches; and the tally of those that are not censored."""
     count = len(parts.items)
-    places = [f"part {i + 1} of {count}" * (count > 1) for i in range(count)]
-    checked = parts.mapped(partial(_checked, reading), places)
+    places = [f"part {i + 1} of {count}" if count > 1 else "" for i in range(count)]
+    read = parts.mapped(partial(_read, reading), places)
+    reading, tally = screened(read.mapped(attrgetter("rows")), reading)
+    checked = read.mapped(partial(_checked, reading), places)
     survey = checked.reduced(partial(_survey, reading), Survey.merged)
     require_enough(survey, reading)
-    if survey.missing:
-        notes.append(f"{counted(survey.missing, 'missing value')} (NaN) left out.")
+    notes += _describe_missing(survey, reading)
     if survey.kept < survey.offered:
         notes.append(
             f"{survey.kept:,} of {survey.offered:,} values ({survey.kept / survey.offered:.1%}) "
@@ -174,7 +195,11 @@ def surveyed(parts: Parts, reading: Reading, notes: list[str]) -> tuple[Column, 
         notes += _describe_censoring(survey.sides, reading)
     clusters = None if survey.clusters is None else _clusters(survey.clusters)
     column = Column(checked, survey.lengths)
-    return column.mapped(partial(_kept, survey.kept, clusters), column.firsts.tolist()), survey
+    return (
+        column.mapped(partial(_kept, survey.kept, clusters), column.firsts.tolist()),
+        survey,
+        tally.take(within(tally.values, reading.xmin, reading.xmax)),
+    )
 
 
 def require_enough(survey: Survey, reading: Reading) -> None:
@@ -195,11 +220,27 @@ def require_enough(survey: Survey, reading: Reading) -> None:
         )
 
 
+def _describe_missing(survey: Survey, reading: Reading) -> list[str]:
+    notes = []
+    if blank := survey.missing - survey.coded - survey.filled:
+        notes.append(f"{counted(blank, 'missing value')} (NaN) left out.")
+    if reading.missing.codes:
+        codes = " or ".join(map(as_written, reading.missing.codes))
+        notes.append(f"{counted(survey.coded, 'value')} of {codes} left out as missing.")
+    if survey.filled:
+        notes.append(
+            f"{counted(survey.filled, 'value')} left out: they come in runs too even for chance, "
+            "as differences do where levels were interpolated or held. drop_stuck=False keeps them."
+        )
+    return notes
+
+
 def _describe_censoring(counts: np.ndarray, reading: Reading) -> list[str]:
     if counts[1] < FEWEST_VALUES:
         raise InputError(
             f"A fit needs at least {FEWEST_VALUES} values that are not censored, but there are "
-            f"{counts[1]}. In censored=, True marks a value as censored."
+            f"{counts[1]}. In censored=, True marks a value as censored; and floor= and ceiling= "
+            "censor all the values at or beyond them."
         )
     notes = []
     for number, word, limit, cuts in [
@@ -209,8 +250,8 @@ def _describe_censoring(counts: np.ndarray, reading: Reading) -> list[str]:
         if number and cuts:
             raise InputError(
                 f"The truth behind a censored value may lie beyond {limit}, so the two cannot "
-                f"be used together. Leave {limit} out, and instead set the values beyond it to "
-                "that limit and mark them as censored too."
+                f"be used together. Leave {limit} out, and censor the values beyond it as well, "
+                f"with {'floor' if limit == 'xmin' else 'ceiling'}=."
             )
         if number:
             notes.append(f"{counted(number, 'censored value')}: the truth is at {word} as large.")

@@ -86,23 +86,31 @@ def _excess(size: int, near: int, far: int, at_start: bool) -> float:
     return float(size - beside) if size > 1.3 * steepest**3 * beside + 4 * size**0.5 else 0.0
 
 
+def many_of(count: int) -> float:
+    """More ties than this, in the bulk of so many values, can move a fit by its errors."""
+    return max(min(0.02 * count, 3 * count**0.5), _FEWEST - 1)
+
+
 def check_tie(tie: Tie, count: int, is_guessed: bool, at_start: bool, is_auto: bool) -> None:
     """Stop where the ties would move the fit by more than its errors.
 
     A user who gives the resolution has the last word on a spike that is only some times too high.
     """
-    share, many = tie.size / count, max(min(0.02 * count, 3 * count**0.5), _FEWEST - 1)
+    share, many = tie.size / count, many_of(count)
     crowded = tie.crowding > (_CROWDED if is_guessed else _FAR_TOO_CROWDED) and tie.size > many
     too_many = is_guessed and share > _MOST_IN_GUESSED_CELL and tie.size >= _FEWEST
     if not (crowded or too_many or (is_auto and tie.excess > max(many, 0.02 * count))):
         return
     if at_start:
-        cure = "If they are events of another kind, leave them out, with xmin just above them."
+        cure = (
+            "If they are events of another kind, leave them out, with xmin just above them. If "
+            "they stand for values below a limit of detection, give that limit as floor=."
+        )
     else:
         cure = (
-            "For returns of prices that move in ticks, fit the differences of the prices, with "
-            'rounding="difference". Leave the ties out only if they are events of another kind: '
-            "the hole would lower q."
+            "For log returns of prices that move in ticks, fit the plain differences of the "
+            "prices. If the ties stand for no value, as where a reading was held, pass "
+            f"missing={tie.value:.12g}; but a hole where true values belong would lower q."
         )
     raise InputError(
         f"{tie.size:,} of the {count:,} values ({share:.1%}) are exactly {tie.value:.12g}, and no "

@@ -110,7 +110,12 @@ def put_fit(tree: Tree, fit: Fit) -> None:
             "free_loc": model.free_loc,
             "probe": None if is_own else _probe(model, positions, fit.record),
         }
-    tree.put_facts(**{name: getattr(fit, name) for name in _FACTS}, local=law, models=models)
+    tree.put_facts(
+        **{name: getattr(fit, name) for name in _FACTS},
+        local=law,
+        models=models,
+        influence=fit.influence,
+    )
     put_runs(tree / "families", fit.draws)
     _put_record(tree / "record", fit.record)
     (tree / "ranking").put_table(fit.ranking)
@@ -167,6 +172,7 @@ def get_fit(tree: Tree, code: Code) -> Fit:
         record=record,
         posteriors=posteriors,
         absent=absent,
+        influence=facts.get("influence"),
         **{name: facts[name] for name in _FACTS},
     )
     if "q_by_threshold" in tree:

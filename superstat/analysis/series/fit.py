@@ -15,17 +15,26 @@ import numpy as np
 from scipy import special
 
 from superstat.analysis.families import MIXTURES, Family, choose_families
+from superstat.analysis.influence import Influence, compared, headline
 from superstat.analysis.many import fit_each
 from superstat.analysis.series import forecast, sampler
 from superstat.analysis.series.check import check_memory
-from superstat.analysis.series.impostors import find_impostor
+from superstat.analysis.series.impostors import find_impostor, wild_places
 from superstat.analysis.series.model import BATCH, Model
 from superstat.analysis.series.observations import LOCAL_LAWS, Observations, name_of_local, observe
-from superstat.analysis.series.refinement import LANES, Pair, Refinement, compile_usual_sizes
+from superstat.analysis.series.refinement import (
+    LANES,
+    Pair,
+    Refinement,
+    compile_usual_sizes,
+    first_phi,
+)
 from superstat.analysis.series.result import CONVINCING, Series
 from superstat.analysis.series.track import track_beta
+from superstat.data.codes import marked
 from superstat.data.columns import as_column, name_of
 from superstat.data.labelled import Labelled, split
+from superstat.data.missing import Missing, MissingArgument
 from superstat.data.parts import Rows
 from superstat.errors import ConvergenceWarning, InputError
 from superstat.laws.mixing_parts import check_mixing, levels_of, members, range_of
@@ -66,6 +75,7 @@ def fit_series(
     by: Any = None,
     client: Any = None,
     workers: int | None = None,
+    missing: MissingArgument = None,
 ) -> Any:
     """Fit a β that stays with the probability 1 − 1/T at each step, and else is redrawn from f(β).
 
@@ -84,6 +94,7 @@ def fit_series(
         by: A label for each value. Each label's values are a series, and the result is `Groups`.
             So it is where `x` is a dict of series.
         client, workers: For many series, as in `fit_groups`.
+        missing: Numbers that mean a gap, or "none", as in `fit`.
 
     Raises:
         InputError: For bad arguments, and for values that the local law cannot give.
@@ -92,7 +103,9 @@ def fit_series(
     chosen = choose_families(families, MIXTURES)
     require_count("seed", seed, least=0, most=2**63 - 1)
     recording = {"resolution": resolution, "rounding": rounding, "drop_stuck": drop_stuck}
-    fit_one = partial(_fit, name, chosen, recording | {"trend": trend, "period": period})
+    Missing.of(missing)  # A mistake in it is no fault of any one series.
+    options = recording | {"trend": trend, "period": period, "missing": missing}
+    fit_one = partial(_fit, name, chosen, options)
     if by is not None or isinstance(x, Mapping | Labelled):
         labelled = split(x, by)
         return fit_each(fit_one, labelled, int(seed), client, workers, progress)
@@ -135,6 +148,8 @@ def _fit(
         beta = track_beta(refinement, refinement.pairs[best].slow, refinement.surveys[best])
         report("checking the fit", 0, 0)
         check = check_memory(observations, outlooks[chosen[best].name], rng)
+        draws = {chosen[i].name: posteriors[i].draws for i in order}
+        influence = _influence(refinement, draws, log_bayes_factor > CONVINCING, seed)
 
     impostor, is_all = (
         find_impostor(observations) if log_bayes_factor > CONVINCING else (None, False)
@@ -143,12 +158,12 @@ def _fit(
     series = Series(
         local=name,
         count=int(observations.seen.sum()),
-        draws={chosen[i].name: posteriors[i].draws for i in order},
+        draws=draws,
         ranking=ranking.iloc[order].rename_axis("family"),
         log_bayes_factor=log_bayes_factor,
         beta=pd.DataFrame(beta, x.index if isinstance(x, pd.Series) else None),
         autocorrelation=pd.DataFrame(check.columns, lags),
-        misfits=[impostor, *check.misfits] if impostor else check.misfits,
+        misfits=[*filter(None, [impostor]), *observations.misfits, *check.misfits],
         explained_away=is_all,
         notes=[*observations.notes, f"The grid in log β has {refinement.grid.size} nodes."],
         baseline=observations.baseline,
@@ -157,11 +172,36 @@ def _fit(
         rounding=observations.rounding,
         outlooks=outlooks,
         seed=int(seed),
-        recorded=as_column(x, "x").copy(),
+        recorded=marked(as_column(x, "x"), Missing.of(options["missing"]).codes).copy(),
         name=name_of(x),
+        influence=influence,
     )
     _refuse_if_too_coarse(series)
     return replace(series, notes=[*_cautions(series), *series.notes])
+
+
+def _influence(
+    refinement: Refinement, draws: dict[str, Draws], has_time_scale: bool, seed: int
+) -> Influence | None:
+    """One family is fitted again without the wild values, if there are any."""
+    observations, quoted = refinement.observations, headline(draws)
+    places = wild_places(observations, first_phi(observations) if observations.signed else 0.0)
+    if not len(places):
+        return None
+    name, parameter = quoted or (next(iter(draws)), "T")
+    values = observations.values.copy()
+    values[places] = np.nan
+    family = [each for each in refinement.families if each.name == name]
+    rest = Refinement(
+        replace(observations, values=values), family, refinement.rng, refinement.report
+    )
+    [posterior] = _posteriors(rest, seed)
+    found = (
+        compared(observations.values[places], name, each, draws[name], posterior.draws)
+        for each in (parameter, "T")
+        if each != "T" or has_time_scale
+    )
+    return next(filter(None, found), None)
 
 
 def _require_smooth(observations: Observations, family: Family) -> None:

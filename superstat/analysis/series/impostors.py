@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import special
 
+from superstat.analysis.influence import wild
 from superstat.analysis.series.observations import Observations
 from superstat.data.order import neighbours_correlate
 
@@ -11,6 +12,7 @@ _MOST_VALUES = 2**17
 _FALSE_ALARM_RATE = 0.001
 _STRONG = 0.15  # The share of the variance of AR(1) residuals that more lags explain.
 _WILD = 10.0  # Times the size that nine in ten values stay within.
+_APART = 2.0  # Times the next largest. Nearer than that, one value cannot matter much.
 _LINEAR = (
     "The values have a linear memory that AR(1) does not describe, as an oscillation, a filter or "
     "overlapping differences give. It mimics a changing β. Fit every k-th value, x[::k], or the "
@@ -29,10 +31,10 @@ def find_impostor(observations: Observations) -> tuple[str | None, bool]:
             return _LINEAR, False
     sizes = abs(values)
     usual = np.nanquantile(sizes, 0.9)
-    wild = np.flatnonzero((sizes > _WILD * usual) & (usual > 0))
-    if not len(wild) or neighbours_correlate(values[observations.seen], 0.0):
+    far = np.flatnonzero((sizes > _WILD * usual) & (usual > 0))
+    if not len(far) or neighbours_correlate(values[observations.seen], 0.0):
         return None, False
-    beside = np.append(sizes, np.nan)[np.append(wild - 1, wild + 1)]
+    beside = np.append(sizes, np.nan)[np.append(far - 1, far + 1)]
     if np.any(beside > _WILD / 2 * usual):
         return None, False
     at = int(np.nanargmax(sizes))
@@ -40,6 +42,19 @@ def find_impostor(observations: Observations) -> tuple[str | None, bool]:
         f"The evidence rests on lone wild values, such as x[{at}] = "
         f"{observations.values[at]:.6g}. If they are faults, mark them with NaN."
     ), True
+
+
+def wild_places(observations: Observations, phi: float) -> np.ndarray:
+    """Of the few values that come as a far greater surprise than any other, the greatest first."""
+    values = observations.adjusted
+    if observations.local == "poisson":
+        values = values - np.nanmedian(values)
+    shocks = values - phi * np.append(np.nan, values[:-1])
+    sizes = np.nan_to_num(abs(np.where(np.isnan(shocks), values * (1 - phi**2) ** 0.5, shocks)))
+    places = wild(sizes, int(observations.seen.sum()), _APART)
+    # Where the values have a memory, the return from a wild one is a surprise too.
+    is_return = np.isin(places - 1, places) & (abs(values[places]) < abs(values[places - 1]) / 2)
+    return places[~is_return]
 
 
 def _whitened(values: np.ndarray) -> tuple[np.ndarray, float] | None:

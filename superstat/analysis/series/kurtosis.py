@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from superstat.analysis.series.observations import checked_series, name_of_local
+from superstat.data.missing import MissingArgument
 from superstat.errors import InputError
 from superstat.presentable import Presentable
 from superstat.sampling.arguments import require_count
@@ -71,7 +72,12 @@ class LocalKurtosis(Presentable):
 
 
 def local_kurtosis(
-    x: Any, local: Any = "gaussian", windows: str = "sliding", shuffles: int = 19, seed: int = 0
+    x: Any,
+    local: Any = "gaussian",
+    windows: str = "sliding",
+    shuffles: int = 19,
+    seed: int = 0,
+    missing: MissingArgument = None,
 ) -> LocalKurtosis:
     """The length of window in which `x` looks like its local law, judged by the kurtosis.
 
@@ -81,6 +87,7 @@ def local_kurtosis(
         windows: "sliding" takes every window, about the mean of the whole series. "disjoint" takes
             windows side by side, each about its own mean.
         shuffles: The number of shuffled copies, as a control.
+        missing: Numbers that mean no value, or "none", as in `ss.fit`.
     """
     import pandas as pd
 
@@ -90,7 +97,7 @@ def local_kurtosis(
     require_count("shuffles", shuffles, least=0, most=10_000)
     require_count("seed", seed, least=0, most=2**63 - 1)
     # The kurtosis does not care where an exponential law starts, so any sign will do.
-    series = checked_series(x, "gaussian")
+    series = checked_series(x, "gaussian", missing)
     places = np.flatnonzero(~np.isnan(series))
     values = series[places]
     standard = values - values.mean()

@@ -13,8 +13,12 @@ from superstat.analysis.local_laws import NAMED
 from superstat.analysis.series import emissions, stuck
 from superstat.analysis.series.baseline import Baseline, fit_baseline
 from superstat.data.columns import as_column, refuse
-from superstat.data.lattice import find_lattice
+from superstat.data.lattice import Lattice, find_lattice, thinned
+from superstat.data.limits import tied_limits
+from superstat.data.missing import Missing, MissingArgument
+from superstat.data.recording import Recording, significant_digits
 from superstat.data.runs import quietest
+from superstat.data.tally import Tally
 from superstat.errors import InputError
 from superstat.markov import renewal
 from superstat.sampling.arguments import require_between
@@ -40,6 +44,7 @@ class Observations:
     rounding: str
     baseline: Baseline
     notes: tuple[str, ...]
+    misfits: tuple[str, ...] = ()
 
     @property
     def signed(self) -> bool:
@@ -148,13 +153,14 @@ def name_of_local(local: Any, offered: tuple[str, ...], caller: str) -> str:
     raise InputError(f"{caller} needs a local law from {list(offered)}, not {local!r}.")
 
 
-def checked_series(x: Any, local: str) -> np.ndarray:
+def checked_series(x: Any, local: str, missing: MissingArgument = None) -> np.ndarray:
     """A float64 column with enough values that differ, and that the local law can give."""
     values = as_column(x, "x")
     if len(values) > MOST_VALUES:
         raise InputError(
             f"x has {len(values):,} values, and the limit is {MOST_VALUES:,}. Fit parts of it."
         )
+    values = Missing.of(missing).applied(values, "x")
     if local != "gaussian":
         cure = 'For signed data, pass local="gaussian". Mark faulty readings as missing with NaN.'
         need = f"The {local} local law needs values >= 0"
@@ -181,9 +187,16 @@ def _require_variety(values: np.ndarray, which: str) -> None:
 
 
 def observe(
-    x: Any, local: str, resolution: Any, rounding: Any, drop_stuck: Any, trend: Any, period: Any
+    x: Any,
+    local: str,
+    resolution: Any,
+    rounding: Any,
+    drop_stuck: Any,
+    trend: Any,
+    period: Any,
+    missing: MissingArgument = None,
 ) -> Observations:
-    values = checked_series(x, local).copy()
+    values = checked_series(x, local, missing).copy()
     if not (isinstance(rounding, str) and rounding in ("auto", *ROUNDINGS)):
         raise InputError(f"rounding must be one of {['auto', *ROUNDINGS]}, not {rounding!r}.")
     if not isinstance(drop_stuck, bool | np.bool_):
@@ -192,6 +205,7 @@ def observe(
     notes = [f"Missing values: {np.count_nonzero(~seen):,}."] * (not seen.all())
     notes += _notes_on_times(x)
     step = _step(values, seen, resolution, local, notes)
+    misfits = _ties_at_limits(values, 1.0 if local == "poisson" else step, signed)
 
     if drop_stuck and local != "poisson":
         places = np.flatnonzero(seen)[stuck.find_stuck(values[seen], step, signed)]
@@ -211,10 +225,21 @@ def observe(
 
     baseline = fit_baseline(values, signed, trend, period)
     rule = "nearest" if rounding == "auto" or not step else rounding
-    observations = Observations(local, values, step, rule, baseline, tuple(notes))
+    observations = Observations(local, values, step, rule, baseline, tuple(notes), misfits)
     _require_reach(observations)
     _require_noise(observations)
     return observations
+
+
+def _ties_at_limits(values: np.ndarray, step: float, signed: bool) -> tuple[str, ...]:
+    tally, steps = Tally.of(values), [Recording(Lattice(step) if step else None)]
+    if step and (digits := significant_digits(thinned(tally.values), Lattice(step))):
+        steps.append(Recording(Lattice(step), digits))
+    return tuple(
+        f"{limit.describe(int(tally.counts.sum()))} A fit of a series cannot take them as "
+        f"censored, so its q is biased. For q, use fit with {limit.option}."
+        for limit in tied_limits(tally, steps, None if signed else 0.0)
+    )
 
 
 def _notes_on_times(x: Any) -> list[str]:

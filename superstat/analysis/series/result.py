@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from superstat.analysis.by_family import ByFamily
+from superstat.analysis.influence import Influence
 from superstat.analysis.risk import SIDES
 from superstat.analysis.series import forecast
 from superstat.analysis.series.baseline import Baseline
 from superstat.analysis.series.observations import ROUNDINGS
 from superstat.analysis.series.track import LEVELS
-from superstat.analysis.wording import notes_as_lines, wrapped
+from superstat.analysis.wording import notes_as_lines, on_influence, wrapped
 from superstat.data.columns import as_column, refuse
 from superstat.errors import InputError
 from superstat.sampling.arguments import require_between, require_count
@@ -49,6 +50,7 @@ class Series(ByFamily):
         outlooks: What `exceedance` needs of each family.
         recorded: The series as it was given.
         name: Of its column, if it had one. Plots show it.
+        influence: Where wild values move q or T out of its interval, as for a `Fit`. Else None.
     """
 
     local: str
@@ -69,6 +71,7 @@ class Series(ByFamily):
     seed: int
     recorded: np.ndarray
     name: str | None = None
+    influence: Influence | None = None
 
     @property
     def best(self) -> str:
@@ -85,8 +88,8 @@ class Series(ByFamily):
 
     @property
     def adequate(self) -> bool:
-        """Whether no misfit was found."""
-        return not self.misfits
+        """Whether no misfit was found, and no wild value sets the answer."""
+        return not (self.misfits or self.influence)
 
     @property
     def problems(self) -> list[str]:
@@ -166,7 +169,9 @@ class Series(ByFamily):
         recording = ("local", "count", "resolution", "rounding")
         facts = ("has_time_scale", "log_bayes_factor", "best", "plausible")
         checks = ("adequate", "converged", "problems", "misfits", "notes", "seed")
-        return {name: getattr(self, name) for name in recording + facts + checks} | {
+        return {
+            name: getattr(self, name) for name in ("influence", *recording, *facts, *checks)
+        } | {
             "conclusion": self.conclusion,
             "ranking": self.ranking.to_dict("index"),
             "families": {
@@ -177,6 +182,9 @@ class Series(ByFamily):
 
     @property
     def conclusion(self) -> str:
+        return " ".join([*on_influence(self.influence), self._on_time_scale()])
+
+    def _on_time_scale(self) -> str:
         odds = f"(log Bayes factor against T = 1: {self.log_bayes_factor:,.1f})"
         if self.has_time_scale:
             return f"β changes on a time scale of T = {_text(self[self.best]['T'])} samples {odds}."
@@ -203,7 +211,7 @@ class Series(ByFamily):
             f"For {self.count:,} {self.local} values the best family is {self.best}"
             + (f", but {rivals} cannot be ruled out." if rivals else "."),
             *(f"MISFIT: {misfit}" for misfit in self.misfits),
-            *["The autocorrelation of |u| agrees with the model."] * self.adequate,
+            *([] if self.misfits else ["The autocorrelation of |u| agrees with the model."]),
         ]
         lines = [
             *map(wrapped, sentences),
