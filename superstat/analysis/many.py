@@ -20,8 +20,9 @@ from superstat.analysis.result import Fit
 from superstat.analysis.setting import Setting
 from superstat.data.columns import name_of
 from superstat.data.labelled import Labelled, split
+from superstat.data.missing import MissingArgument
 from superstat.data.parts import Parts, Rows
-from superstat.data.survey import Reading
+from superstat.data.reading import Reading
 from superstat.errors import ConvergenceWarning, InputError
 from superstat.laws.local import LocalLaw
 from superstat.sampling.arguments import require_count
@@ -48,6 +49,10 @@ def fit_groups(
     client: Any = None,
     workers: int | None = None,
     progress: bool | None = None,
+    missing: MissingArgument = None,
+    floor: float | str | None = None,
+    ceiling: float | str | None = None,
+    drop_stuck: bool = True,
 ) -> Groups:
     """`fit` for each group of values. One that cannot be fitted gets a row with the reason.
 
@@ -63,7 +68,9 @@ def fit_groups(
     """
     require_count("seed", seed, least=0, most=2**63 - 1)
     setting = Setting.of(local, families, priors)
-    reading = setting.reading(xmin, xmax, resolution, rounding, dependence, cluster)
+    reading = setting.reading(
+        xmin, xmax, resolution, rounding, dependence, cluster, missing, floor, ceiling, drop_stuck
+    )
     with jax.enable_x64(True):
         setting.chosen_priors()  # A mistake in them is no fault of any one group.
     fit_one = partial(_fit_group, uuid.uuid4(), setting, reading, rounding)
