@@ -8,7 +8,8 @@ import sys
 import numpy as np
 import pytest
 from fits import waits
-from support import ROOT
+from scipy import stats
+from support import FALSE_ALARM_RATE, ROOT
 from typer.testing import CliRunner
 
 import superstat as ss
@@ -120,3 +121,63 @@ def test_a_second_run_on_other_data_compiles_nothing(tmp_path):
     assert fit(np.rint(9 * waits(3000, seed=1)), tmp_path) == first
     (tmp_path / "file").touch()
     assert fit(waits(500), tmp_path / "file") == first
+
+
+def q_of(run, path, *options):
+    result = run("fit", path, *options, "--json")
+    assert result.exit_code == 0, result.stderr
+    return json.loads(result.stdout)["families"]["chi2"]["q"]
+
+
+def assert_holds(interval, truth):
+    error = (interval["upper"] - interval["lower"]) / (2 * stats.norm.isf(0.025))
+    assert abs(interval["median"] - truth) < stats.norm.isf(FALSE_ALARM_RATE / 2) * error
+
+
+def test_ties_at_a_limit_stop_the_command_and_its_advice_works(run, tmp_path):
+    values, path = 4 * waits(20_000), tmp_path / "waits.txt"
+    np.savetxt(path, np.maximum(values, 1))
+    assert "--floor 1" in run("fit", path, *EXPONENTIAL).stderr
+    assert_holds(floored := q_of(run, path, *EXPONENTIAL, "--floor", 1), 1.25)
+    path.write_text("".join(f"{x!r}\n" if x > 1 else "<1\n" for x in values.tolist()))
+    assert q_of(run, path, *EXPONENTIAL) == floored
+    np.savetxt(path, np.minimum(values, 15))
+    assert "--ceiling 15" in run("fit", path, *EXPONENTIAL).stderr
+    assert_holds(q_of(run, path, *EXPONENTIAL, "--ceiling", 15), 1.25)
+
+
+def test_a_code_stops_the_command_unless_it_is_named_or_cut_off(run, tmp_path):
+    np.savetxt(path := tmp_path / "waits.txt", np.append(waits(500), [-1] * 30))
+    assert "pass --missing -1;" in run("fit", path, *EXPONENTIAL).stderr
+    for cure in (["--missing", -1], ["--xmin", 0]):
+        assert_holds(q_of(run, path, *EXPONENTIAL, *cure), 1.25)
+
+
+def test_waits_between_dates_show_no_mixing(run, tmp_path):
+    days = np.cumsum(np.random.default_rng(0).exponential(1.5, 4000)).astype(int)
+    np.savetxt(path := tmp_path / "days.txt", np.datetime64("2000-01-01") + days, "%s")
+    options = ["--local", "exponential", "--families", "chi2,unmixed", "--waiting-times", "--json"]
+    report = json.loads(run("fit", path, *options).stdout)
+    assert (report["rounding"], report["best"], report["light_tails"]) == (
+        "difference",
+        "unmixed",
+        False,
+    )
+    assert_holds(report["families"]["unmixed"]["beta0"], 1 / 36)
+
+
+@pytest.mark.parametrize("lag", [1, 3])
+def test_no_difference_is_taken_from_a_stretch_that_was_filled_in(read, lag):
+    levels = np.random.default_rng(0).normal(size=3000).cumsum()
+    is_filled = np.arange(3000) % 300 > 240
+    is_filled[-300:] = False
+    steps = np.arange(3000)
+    filled = np.interp(steps, steps[~is_filled], levels[~is_filled])
+    found, expected = (
+        read("wait\n" + "".join(f"{x:.6f}\n" for x in own), diff=lag).values
+        for own in (filled, np.where(is_filled, np.nan, levels))
+    )
+    assert set(found) <= set(expected)
+    # Up to one in ten of the runs that are marked may be chance ones, each of a single value.
+    by_chance = stats.poisson(0.1 * 9).isf(FALSE_ALARM_RATE)
+    assert len(expected) - len(found) <= (lag + 1) * by_chance

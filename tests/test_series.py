@@ -171,11 +171,13 @@ def test_an_outlier_does_not_come_back_in_every_cycle():
     assert abs(spoilt.factor / clean.factor - 1).max() < 0.1
 
 
-def test_uneven_times_are_noted():
-    x = pd.Series(gaussian(), pd.date_range("2020", periods=LENGTH, freq="h"))
-    assert not observe(x, "gaussian", 0, "auto", True, None, None).notes
-    notes = observe(x.drop(x.index[5:9]), "gaussian", 0, "auto", True, None, None).notes
-    assert "asfreq" in notes[0]
+def test_the_index_sets_the_order_and_the_gaps(langevin):
+    x, _, series = langevin
+    dated = x.set_axis(pd.date_range("2020", periods=len(x), freq="h"))
+    other = ss.fit_series(dated.dropna()[::-1])
+    np.testing.assert_array_equal(other["chi2"]["T"], series["chi2"]["T"])
+    assert other.beta.index.equals(dated.index)
+    assert "The index of x put the values in order and shows 400 steps missing." in other.notes
 
 
 def test_long_runs_of_zeros_from_coarse_rounding_are_kept():

@@ -108,6 +108,7 @@ def fit(
             data.notes.append("Differences of rounded values are fitted with triangular cells.")
         shared |= {"local": local, "xmin": xmin, "xmax": xmax, "rounding": rule}
         shared |= {"censored": data.censored, "cluster": data.cluster}
+        shared |= {"floor": _limit(floor), "ceiling": _limit(ceiling)}
         return (ss.fit_groups if by else ss.fit)(data.values, **shared)
 
     _run(files, locals(), analyse)
@@ -129,6 +130,7 @@ def series(
     resolution: Resolution = None,
     rounding: Rounding = "auto",
     families: Families = None,
+    every: Annotated[int, typer.Option(help="Keep one step in so many.", min=1)] = 1,
     trend: Annotated[int | None, typer.Option(help="The degree of a trend to take out.")] = None,
     period: Annotated[list[float] | None, typer.Option(help="Of a cycle to take out.")] = None,
     exceedance: Levels = None,
@@ -177,7 +179,15 @@ def _run(files: list[Path], options: dict[str, Any], analyse: Callable) -> None:
     with plain_errors(), quietly, _ending_tidily():
         outputs.check(files)
         _check_risk(options)
-        data = select(files, Selection(**given(Selection), form=Format(**given(Format))))
+        limits = [_limit(options.get(name)) for name in ("floor", "ceiling")]
+        choice = Selection(
+            **given(Selection),
+            limits=[limit for limit in limits if isinstance(limit, float)],
+            form=Format(**given(Format)),
+        )
+        data = select(files, choice)
+        # The reader has looked for codes in the whole column, but one may show only in its group.
+        looks_again = by and not (choice.trusts_values or choice.lag or choice.waiting_times)
         keep_compiled_programs()
         with _cluster(options["scheduler"] if by else None) as client, _in_terms_of_options():
             result = analyse(
@@ -185,6 +195,8 @@ def _run(files: list[Path], options: dict[str, Any], analyse: Callable) -> None:
                 families=names and [name.strip() for name in names.split(",")],
                 resolution="auto" if step is None else step,
                 seed=options["seed"],
+                missing=None if looks_again else "none",
+                drop_stuck=not choice.trusts_values,
                 **{"client": client, "workers": options["workers"]} if by else {},
             )
         if options["scheduler"] and not by:
@@ -215,6 +227,13 @@ def _ending_tidily() -> Iterator[None]:
 
 
 _QUESTIONS = ("exceedance", "return_level")
+
+
+def _limit(text: str | None) -> float | str | None:
+    try:
+        return text if text in (None, "none") else float(str(text))
+    except ValueError:
+        raise InputError(f"--floor and --ceiling take a number or none, not {text!r}.") from None
 
 
 def _check_risk(options: dict[str, Any]) -> None:
@@ -252,7 +271,9 @@ def _as_read(result: Any, data: "Selected") -> Any:
 
     def named(one: Any, notes: list[str]) -> Any:
         own = [_with_options(note) for note in one.notes if not (notes and "(NaN)" in note)]
-        return replace(one, notes=[*notes, *own], name=data.name)
+        one = replace(one, notes=[*notes, *own], name=data.name)
+        has_misfits = hasattr(one, "misfits")
+        return replace(one, misfits=list(map(_with_options, one.misfits))) if has_misfits else one
 
     if not hasattr(result, "failures"):
         return named(result, data.notes)
@@ -283,6 +304,13 @@ def _in_terms_of_options() -> Iterator[None]:
 
 def _with_options(text: str) -> str:
     """The library's advice names keywords, which here are options."""
-    keywords = "local|xmin|xmax|resolution|rounding|cluster|families|trend|period"
-    text = re.sub(rf'\b({keywords})="(\w+)"', r"--\1 \2", text)
-    return re.sub(rf"\b({keywords})=(?![\w\[])", r"--\1", text).replace("set xm", "set --xm")
+    keywords = "local|xmin|xmax|resolution|rounding|cluster|families|trend|period|floor|ceiling"
+    text = re.sub(rf'\b({keywords}|missing)="?([-\w.+]*\w)"?', r"--\1 \2", text)
+    text = re.sub(rf"\b({keywords}|censored)=(?![\w\[])", r"--\1", text)
+    text = re.sub(r"x\[::(\w+)\]", r"--every \1", text)
+    text = re.sub(r"missing=\[(.*?)\]", _repeated_missing, text)
+    return text.replace("set xm", "set --xm").replace("drop_stuck=False", "--missing none")
+
+
+def _repeated_missing(found: re.Match[str]) -> str:
+    return " ".join(f"--missing {word}" for word in found[1].replace('"', "").split(", "))

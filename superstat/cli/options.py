@@ -33,8 +33,10 @@ Step: Any = _option(
 Censored: Any = _option(
     str | None, _MODEL, "A column with 1 where the truth is at least the value, and -1 at most."
 )
-Floor: Any = _option(float | None, _MODEL, "Values at or below this are censored there.")
-Ceiling: Any = _option(float | None, _MODEL, "Values at or above this are censored there.")
+Floor: Any = _option(
+    str | None, _MODEL, "Values at or below this are censored; 'none' if ties there are true."
+)
+Ceiling: Any = _option(str | None, _MODEL, "The same from above.")
 Cluster: Any = _option(
     str | None, _MODEL, "A column of labels. Only different ones are independent."
 )

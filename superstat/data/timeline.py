@@ -41,11 +41,10 @@ def step_numbers(
     if len(times) < 3 and step is None:
         return np.arange(len(times))
     intervals, is_given = np.diff(times), step is not None
+    if are_dates and not is_given:
+        intervals = _in_equal_months(intervals)
     if (step := step or usual_step(intervals)) is None:
         return None
-    if are_dates and not is_given and 28 <= step / DAY <= 366 and np.any(intervals % step):
-        months = max(round(step / _MONTH), 1)
-        step = months * _MONTH if abs(step / _MONTH - months) < _EXACT else step
     lengths = intervals / step
     steps = np.rint(lengths)
     misses = abs(lengths - steps)
@@ -61,6 +60,14 @@ def step_numbers(
             f"{MOST_STEPS:,}. Look for a wrong date, or pick a shorter period."
         )
     return np.append(0, np.cumsum(steps)).astype(np.int64)
+
+
+def _in_equal_months(intervals: np.ndarray) -> np.ndarray:
+    """The same intervals, unless they are whole months of the calendar."""
+    months = np.rint(intervals / _MONTH)
+    are_months = (months > 0) & (abs(intervals - months * _MONTH) < 3.5 * DAY)
+    is_steady = not np.any(intervals % intervals.min())  # Such as 28 days.
+    return months * _MONTH if are_months.all() and not is_steady else intervals
 
 
 def _without_closed_days(times: np.ndarray, steps: np.ndarray, are_dates: bool) -> np.ndarray:

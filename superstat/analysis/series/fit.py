@@ -1,7 +1,6 @@
 """`fit_series`: the hidden β(t) of a series, and its time scale."""
 
 import math
-import os
 import time
 import warnings
 from collections.abc import Callable, Mapping
@@ -36,8 +35,10 @@ from superstat.data.columns import as_column, name_of
 from superstat.data.labelled import Labelled, split
 from superstat.data.missing import Missing, MissingArgument
 from superstat.data.parts import Rows
+from superstat.data.timeline import on_even_steps
 from superstat.errors import ConvergenceWarning, InputError
 from superstat.laws.mixing_parts import check_mixing, levels_of, members, range_of
+from superstat.machine import cores
 from superstat.sampling.arguments import require_count
 from superstat.sampling.draws import Draws
 from superstat.sampling.progress import Report, progress_bar
@@ -80,7 +81,8 @@ def fit_series(
     """Fit a β that stays with the probability 1 − 1/T at each step, and else is redrawn from f(β).
 
     Args:
-        x: Values at equal steps of time, with NaN for a gap.
+        x: Values at equal steps of time, with NaN for a gap. The index of a pandas column sets
+            their order, and shows absent steps.
         local: "gaussian", which has a mean and AR(1) dynamics; "exponential"; or "poisson".
         families: Some of "chi2", "inverse_chi2" and "lognormal", or `Family` records. The default
             is all three.
@@ -105,7 +107,8 @@ def fit_series(
     recording = {"resolution": resolution, "rounding": rounding, "drop_stuck": drop_stuck}
     Missing.of(missing)  # A mistake in it is no fault of any one series.
     options = recording | {"trend": trend, "period": period, "missing": missing}
-    fit_one = partial(_fit, name, chosen, options)
+    # Between the rows of one label lie those of the others, which are no gaps.
+    fit_one = partial(_fit, name, chosen, options, by is None)
     if by is not None or isinstance(x, Mapping | Labelled):
         labelled = split(x, by)
         return fit_each(fit_one, labelled, int(seed), client, workers, progress)
@@ -120,11 +123,18 @@ def fit_series(
 
 
 def _fit(
-    name: str, chosen: list[Family], options: dict, rows: Rows, seed: int, report: Report
+    name: str,
+    chosen: list[Family],
+    options: dict,
+    has_row_numbers: bool,
+    rows: Rows,
+    seed: int,
+    report: Report,
 ) -> Series:
     import pandas as pd
 
     x, rounding, rng = rows.values, options["rounding"], np.random.default_rng(seed)
+    x, on_index = on_even_steps(x, has_row_numbers) if isinstance(x, pd.Series) else (x, None)
     observations = observe(x, name, **options)
     with jax.enable_x64(True):
         for family in chosen:
@@ -165,7 +175,11 @@ def _fit(
         autocorrelation=pd.DataFrame(check.columns, lags),
         misfits=[*filter(None, [impostor]), *observations.misfits, *check.misfits],
         explained_away=is_all,
-        notes=[*observations.notes, f"The grid in log β has {refinement.grid.size} nodes."],
+        notes=[
+            *filter(None, [on_index]),
+            *observations.notes,
+            f"The grid in log β has {refinement.grid.size} nodes.",
+        ],
         baseline=observations.baseline,
         resolution=observations.step,
         origin=observations.origin,
@@ -278,7 +292,7 @@ def sample_family(refinement: Refinement, pair: Pair, seed: int) -> Posterior:
     def density(points: np.ndarray) -> np.ndarray:
         """The proposals do not depend on each other, and a filter uses only one core."""
         parts: list[np.ndarray] = []
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+        with ThreadPoolExecutor(min(cores(), _MOST_THREADS)) as pool:
             for part in pool.map(of_batch, np.split(points, range(BATCH, len(points), BATCH))):
                 parts.append(part)
                 refinement.report(f"sampling {model.family.name}", len(parts) * BATCH, len(points))

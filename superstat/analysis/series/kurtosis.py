@@ -9,6 +9,7 @@ import numpy as np
 
 from superstat.analysis.series.observations import checked_series, name_of_local
 from superstat.data.missing import MissingArgument
+from superstat.data.timeline import on_even_steps
 from superstat.errors import InputError
 from superstat.presentable import Presentable
 from superstat.sampling.arguments import require_count
@@ -96,6 +97,7 @@ def local_kurtosis(
         raise InputError(f"windows must be one of {list(_CONVENTIONS)}, not {windows!r}.")
     require_count("shuffles", shuffles, least=0, most=10_000)
     require_count("seed", seed, least=0, most=2**63 - 1)
+    x = on_even_steps(x, False)[0] if isinstance(x, pd.Series) else x
     # The kurtosis does not care where an exponential law starts, so any sign will do.
     series = checked_series(x, "gaussian", missing)
     places = np.flatnonzero(~np.isnan(series))

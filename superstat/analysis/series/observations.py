@@ -203,7 +203,6 @@ def observe(
         raise InputError(f"drop_stuck must be True or False, not {drop_stuck!r}.")
     signed, seen = local == "gaussian", ~np.isnan(values)
     notes = [f"Missing values: {np.count_nonzero(~seen):,}."] * (not seen.all())
-    notes += _notes_on_times(x)
     step = _step(values, seen, resolution, local, notes)
     misfits = _ties_at_limits(values, 1.0 if local == "poisson" else step, signed)
 
@@ -240,20 +239,6 @@ def _ties_at_limits(values: np.ndarray, step: float, signed: bool) -> tuple[str,
         f"censored, so its q is biased. For q, use fit with {limit.option}."
         for limit in tied_limits(tally, steps, None if signed else 0.0)
     )
-
-
-def _notes_on_times(x: Any) -> list[str]:
-    """Uneven times are no error: trading days are steps too."""
-    times = getattr(x, "index", None)
-    if getattr(times, "inferred_type", "") not in ("datetime64", "timedelta64"):
-        return []
-    gaps = np.diff(x.index.asi8)
-    if gaps.min() > 0 and gaps.max() < 1.5 * gaps.min():
-        return []
-    return [
-        "The times of x do not rise in even steps, and each row was taken as one step. If rows are "
-        "missing or out of order, use x.sort_index().asfreq(...)."
-    ]
 
 
 def _step(

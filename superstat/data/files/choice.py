@@ -32,8 +32,8 @@ class Selection:
     censored: str | None = None
     xmin: float = -math.inf  # A code that the fit will cut off does no harm.
     xmax: float = math.inf
-    floor: float | None = None  # And a limit of the instrument is no code.
-    ceiling: float | None = None
+    limits: Sequence[float] = ()  # And those of the instrument are no codes.
+    every: int = 1
     keep_gaps: bool = False  # For a series, whose values must be evenly spaced.
     form: Format = field(default_factory=Format)
 

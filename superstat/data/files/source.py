@@ -166,11 +166,10 @@ class Source:
     def _refuse_code(self, stretch: Stretch, is_whole: bool) -> None:
         values = stretch.values if stretch.sides is None else stretch.values[stretch.sides == 0]
         choice = self.choice
-        limits = [limit for limit in (choice.floor, choice.ceiling) if limit is not None]
         if choice.lag or choice.waiting_times:
             code = likely_code(values)
         else:
-            code = likely_code(values, choice.xmin, choice.xmax, limits)
+            code = likely_code(values, choice.xmin, choice.xmax, choice.limits)
         if code is not None:
             found = stretch.rows[stretch.values == code]
             least = "" if is_whole else "at least "

@@ -57,7 +57,8 @@ class Stepper:
         if self.choice.keep_gaps:
             every = np.arange(lag, len(series))
             times = None if stretch.times is None else np.interp(every, steps, stretch.times)
-            return Stretch(every, series[lag:], times), last
+            kept = slice(None, None, self.choice.every)
+            return Stretch(every, series[lag:], times).take(kept), last
         return stretch._replace(values=series[steps]).take(~np.isnan(series[steps])), last
 
     def _levels(self, series: np.ndarray, stretch: Stretch) -> np.ndarray:

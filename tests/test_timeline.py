@@ -1,0 +1,52 @@
+"""The index of a pandas column gives a series its order and its gaps."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import superstat as ss
+from superstat.data.timeline import on_even_steps
+
+VALUES = np.arange(400.0)
+HOURS = pd.date_range("2020-03-20", periods=400, freq="h")
+
+
+@pytest.mark.parametrize("share", [0.05, 0.6])
+@pytest.mark.parametrize(
+    "index",
+    [
+        HOURS,
+        HOURS.tz_localize("UTC").tz_convert("Europe/Berlin"),
+        HOURS - HOURS[0],
+        HOURS.astype(str),
+        pd.period_range("1980-01", periods=400, freq="M"),
+        pd.Index(VALUES / 20),
+        pd.Index(np.arange(1600, 2000), name="year"),
+    ],
+    ids=lambda index: str(index.dtype),
+)
+def test_absent_rows_become_gaps_whichever_comes_first(index, share):
+    is_kept = np.random.default_rng(0).random(400) > share
+    is_kept[[0, -1]] = True
+    for direction in (1, -1):
+        found, _ = on_even_steps(pd.Series(VALUES, index)[is_kept][::direction], True)
+        np.testing.assert_array_equal(found, np.where(is_kept, VALUES, np.nan))
+
+
+def test_row_numbers_show_gaps_but_leave_the_order_to_the_user():
+    x = pd.Series(VALUES).drop([5, 6])[::-1]
+    np.testing.assert_array_equal(on_even_steps(x, True)[0], x.reindex(range(399, -1, -1)))
+    assert on_even_steps(x, False)[0] is x
+    shuffled = x.sample(frac=1, random_state=0)
+    assert on_even_steps(shuffled, True)[0] is shuffled
+
+
+def test_trading_days_are_steps():
+    x = pd.Series(VALUES, pd.bdate_range("2020", periods=400))
+    x = x.drop(x.index[[20, 90, 91, 300]])
+    pd.testing.assert_series_equal(on_even_steps(x, True)[0], x)
+
+
+def test_a_repeated_time_is_refused():
+    with pytest.raises(ss.InputError, match=r"twice.*by=.*to_numpy"):
+        ss.fit_series(pd.Series(VALUES, HOURS[:200].repeat(2)))
