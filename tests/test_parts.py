@@ -11,8 +11,8 @@ from superstat.data.files import selection, spool
 from superstat.data.files.choice import Selection
 from superstat.data.parts import Streamed, parts_of
 from superstat.data.prepare import prepare_values
+from superstat.data.reading import Reading
 from superstat.data.record import Support
-from superstat.data.survey import Reading
 from superstat.errors import InputError
 
 POSITIVE = Reading(Support(0.0, np.inf, False), 0.0)

@@ -12,9 +12,10 @@ from superstat.data.bins import Axis, Moments
 from superstat.data.gauss import rule_for_panels, rules_for_counts
 from superstat.data.parts import Column, parts_of
 from superstat.data.prepare import prepare_values
+from superstat.data.reading import Reading
 from superstat.data.record import Support
 from superstat.data.recording import find_recordings
-from superstat.data.survey import Reading, within
+from superstat.data.survey import within
 
 POSITIVE = Support(0.0, np.inf, False)
 

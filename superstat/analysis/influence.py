@@ -13,8 +13,9 @@ from superstat.sampling.draws import Draws
 
 _MOST_WILD, _WILD_SHARE = 10, 0.01
 _APART = 3.0
-# In standard deviations, to first order. To leave its interval, the headline must move by 2.
-_WORTH_A_REFIT = 1.2
+# In standard deviations, to first order. The headline must move by 2 to leave its interval, but
+# near q = 1 it moves over twice as far as this estimate says.
+_WORTH_A_REFIT = 0.75
 
 
 class Interval(TypedDict):

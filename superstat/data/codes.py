@@ -20,6 +20,7 @@ _OUTERMOST = 8  # Each is judged by the values inside it, so that codes cannot h
 _TAIL = 20  # Values from which a tail is continued.
 _STEEPEST = 6.0  # No tail is trusted to fall faster than this power, unless it ends at 0.
 _CONVINCING = 100.0
+_LEAP = 3.0  # Times any other change.
 _HEAP, _TIMES_NEIGHBOURS = 5, 4
 # Chances of a gap: for a heap with any digits, for a repeated round number, and for any value.
 _WIDE, _WIDE_IF_ROUND, _ABSURD = 1e-5, 1e-3, 1e-7
@@ -37,17 +38,44 @@ def likely_code(
         low, high: Values beyond these will be cut off, so they are not named.
         true: Values that are known to be no codes, such as the limits of an instrument.
     """
-    return next(iter(likely_codes(Tally.of(values), low, high, true)), None)
+    return next(iter(likely_codes(Tally.of(values), low, high, true, spikes(values))), None)
 
 
 def likely_codes(
-    tally: Tally, low: float = -math.inf, high: float = math.inf, true: Sequence[float] = ()
+    tally: Tally,
+    low: float = -math.inf,
+    high: float = math.inf,
+    true: Sequence[float] = (),
+    suspects: Sequence[float] = (),
 ) -> list[float]:
+    """All of them, and those of the `suspects` that would not be cut off and are not true."""
     if tally.counts.sum() < _FEWEST_VALUES or len(tally.values) <= _FEWEST_DISTINCT:
         return []
-    found = [*_apart(tally.mirrored(), -1), *_apart(tally, 1), *_heaps(tally), *_minus_one(tally)]
+    found = [
+        *_apart(tally.mirrored(), -1),
+        *_apart(tally, 1),
+        *_heaps(tally),
+        *_minus_one(tally),
+        *suspects,
+    ]
     codes = marked(np.array(list(dict.fromkeys(found))), true)
     return codes[(codes >= low) & (codes <= high)].tolist()
+
+
+def spikes(levels: np.ndarray) -> list[float]:
+    """A code within the range of a wandering series shows by the leap to it, and the leap back."""
+    levels = levels[np.isfinite(levels)]
+    leaps = abs(np.diff(levels))
+    if len(leaps) < _TAIL or np.median(thinned(leaps)) > np.std(thinned(levels)) / 5:
+        return []
+    found = []
+    for value in levels[leaps.argmax() :][:2].tolist():
+        touches = (levels[1:] == value) | (levels[:-1] == value)
+        is_wild = leaps > _LEAP * leaps[~touches].max(initial=0)
+        is_inside = np.any(levels > value) and np.any(levels < value)
+        if is_inside and _appeal(value) >= _TYPICAL and np.count_nonzero(is_wild) > 1:
+            found.append(value)
+    return found
 
 
 def marked(values: np.ndarray, codes: Sequence[float]) -> np.ndarray:

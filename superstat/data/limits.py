@@ -8,9 +8,12 @@ from scipy import special
 
 from superstat.data.codes import as_written
 from superstat.data.lattice import find_lattice
+from superstat.data.reading import Reading
 from superstat.data.recording import Recording
+from superstat.data.survey import Survey
 from superstat.data.tally import Tally
 from superstat.data.ties import many_of
+from superstat.errors import InputError
 
 _FEWEST = 5
 _NEIGHBOURS = 20
@@ -54,6 +57,29 @@ def tied_limits(tally: Tally, recordings: list[Recording], start: float | None) 
         # A scale that ends at plus and minus one number clips both sides.
         return [Limit(-1, low, sizes[0], low), Limit(1, high, sizes[1], high)]
     return found
+
+
+def refuse_tied_limits(limits: list[Limit], survey: Survey, reading: Reading) -> None:
+    low, high, _ = reading.support
+    # An end is no limit if the user says so, or if true values beyond it were cut off.
+    is_open = {
+        -1: reading.floor == -np.inf or low <= survey.last_below > -np.inf,
+        1: reading.ceiling == np.inf or high >= survey.first_above < np.inf,
+    }
+    if not (found := [limit for limit in limits if not is_open[limit.side]]):
+        return
+    cuts = {-1: "xmin" if reading.xmin > low else "", 1: "xmax" if reading.xmax < high else ""}
+    instead = " and ".join(filter(None, (cuts[limit.side] for limit in found)))
+    cure = " and ".join(limit.option for limit in found)
+    cure += f" in place of {instead}" if instead else ""
+    if found[0].value == low:
+        other = f"events of another kind, pass xmin={as_written(found[0].at)}"
+    else:
+        other = "true values, pass " + " and ".join(f'{limit.name}="none"' for limit in found)
+    raise InputError(
+        f"{' '.join(limit.describe(survey.kept) for limit in found)} Taken as they are, these ties "
+        f"would bias q. To fit them as censored, pass {cure}. If they are {other}."
+    )
 
 
 def _tied(

@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from superstat.data.codes import as_written, likely_codes, marked
+from superstat.data.codes import as_written, likely_codes, marked, spikes
 from superstat.data.columns import counted
 from superstat.data.parts import Parts
 from superstat.data.tally import Tally
 from superstat.errors import InputError
 
 MissingArgument = float | str | Sequence[float | str] | None
+_NONE = '"none"'
 
 
 class Missing(NamedTuple):
@@ -37,8 +38,8 @@ class Missing(NamedTuple):
         """With NaN for the codes. It stops at any other value that looks like one."""
         column = marked(column, self.codes)
         if self.may_be_others:
-            tally = Tally.of(column)
-            self.refuse(likely_codes(tally), Parts([column]), name)
+            found = likely_codes(Tally.of(column), suspects=spikes(column))
+            self.refuse(found, Parts([column]), name)
         return column
 
     def refuse(
@@ -56,9 +57,6 @@ class Missing(NamedTuple):
             f"(first: {name}[{first}]).{too} If it is one, pass {_option([*given, code, *others])}"
             f"; if it is a true value, pass {_option([*given, _NONE])}.{advice}"
         )
-
-
-_NONE = '"none"'
 
 
 def _option(entries: list[str]) -> str:

@@ -11,17 +11,15 @@ import numpy as np
 
 from superstat.data import order
 from superstat.data.bins import Axis, lowest_two, middle
-from superstat.data.codes import as_written
 from superstat.data.columns import counted
 from superstat.data.grouping import Cells, by_recording, groups_of, merged_by_key
 from superstat.data.lattice import Lattice, find_lattice
-from superstat.data.limits import tied_limits
+from superstat.data.limits import refuse_tied_limits, tied_limits
 from superstat.data.parts import Column, Parts, Rows
 from superstat.data.reading import Reading
 from superstat.data.record import Record, Support
 from superstat.data.recording import Recording, find_recordings
 from superstat.data.survey import Survey, require_enough, surveyed
-from superstat.data.tally import Tally
 from superstat.data.ties import Nearby, Tie, check_tie, commonest
 from superstat.errors import InputError
 
@@ -56,7 +54,7 @@ def prepare_values(parts: Parts, reading: Reading) -> Prepared:
     notes: list[str] = []
     column, survey, tally = surveyed(parts, reading, notes)
     recordings, column = _recordings(column, reading)
-    _refuse_ties_at_limits(tally, recordings, survey, reading)
+    refuse_tied_limits(tied_limits(tally, recordings, reading.support.start), survey, reading)
     if any(recording.lattice for recording in recordings):
         column = column.mapped(partial(_snapped, recordings, reading.support))
     peaks = _peaks(column.sample, recordings, reading)
@@ -100,50 +98,15 @@ def _recordings(column: Column, reading: Reading) -> tuple[list[Recording], Colu
     if reading.resolution == 0:
         return [Recording()], column
     if reading.resolution is None:
-        recordings, column = find_recordings(column)
-        if column.sample.sides is not None and len(recordings) == 1 and not recordings[0].digits:
-            # A limit need not lie on the lattice of the values that were measured.
-            own = find_lattice(column.sample.values[column.sample.sides == 0])
-            found = recordings[0].lattice
-            if own and own.step > 1.5 * (found.step if found else 0):
-                recordings = [Recording(own)]
-        return recordings, column
+        values, sides, *_ = column.sample
+        # A limit need not lie on the lattice of the values that were measured, and would hide it.
+        own = None if sides is None else find_lattice(values[sides == 0])
+        if own and not own.holds(values[sides != 0]).all():
+            return [Recording(own)], column
+        return find_recordings(column)
     step, sample = reading.resolution, column.sample.values
     lattices = [Lattice(step, offset, 0.01 * step) for offset in (0.0, middle(sample)[0] % step)]
     return [Recording(max(lattices, key=lambda one: one.holds(sample).sum() // 2))], column
-
-
-def _refuse_ties_at_limits(
-    tally: Tally, recordings: list[Recording], survey: Survey, reading: Reading
-) -> None:
-    low, high, _ = reading.support
-    # An end is no limit if the user says so, or if true values beyond it were cut off.
-    is_open = {
-        -1: reading.floor == -np.inf
-        or (np.isfinite(survey.last_below) and survey.last_below >= low),
-        1: reading.ceiling == np.inf
-        or (np.isfinite(survey.first_above) and survey.first_above <= high),
-    }
-    found = [
-        x for x in tied_limits(tally, recordings, reading.support.start) if not is_open[x.side]
-    ]
-    if not found:
-        return
-    cuts = {-1: "xmin" if reading.xmin > low else "", 1: "xmax" if reading.xmax < high else ""}
-    instead = " and ".join(filter(None, (cuts[limit.side] for limit in found)))
-    raise InputError(
-        f"{' '.join(limit.describe(survey.kept) for limit in found)} Taken as they are, these ties "
-        f"would bias q. To fit them as censored, pass {' and '.join(x.option for x in found)}"
-        + (f" in place of {instead}" if instead else "")
-        + ". If they are true values, pass "
-        + " and ".join(f'{limit.name}="none"' for limit in found)
-        + "."
-        + (
-            f" If they are events of another kind, pass xmin={as_written(found[0].at)}."
-            if found[0].value == low
-            else ""
-        )
-    )
 
 
 def _snapped(recordings: list[Recording], support: Support, rows: Rows) -> Rows:

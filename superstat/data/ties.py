@@ -107,13 +107,15 @@ def check_tie(tie: Tie, count: int, is_guessed: bool, at_start: bool, is_auto: b
             "they stand for values below a limit of detection, give that limit as floor=."
         )
     else:
+        rule = ', with rounding="difference"' if is_guessed else ""
         cure = (
-            "For log returns of prices that move in ticks, fit the plain differences of the "
-            "prices. If the ties stand for no value, as where a reading was held, pass "
+            f"If they are log returns of prices that move in ticks, fit plain differences{rule}. "
+            "If they stand for no value, as where a reading was held, pass "
             f"missing={tie.value:.12g}; but a hole where true values belong would lower q."
         )
+    if is_auto:
+        cure += " If they do come from rounding, give its step as resolution=."
     raise InputError(
         f"{tie.size:,} of the {count:,} values ({share:.1%}) are exactly {tie.value:.12g}, and no "
-        f"rounding of the others accounts for that. These ties would drive the fit. {cure} If they "
-        "do come from rounding, give its step as resolution=."
+        f"rounding of the others accounts for that. These ties would drive the fit. {cure}"
     )

@@ -12,7 +12,8 @@ _MOST_VALUES = 2**17
 _FALSE_ALARM_RATE = 0.001
 _STRONG = 0.15  # The share of the variance of AR(1) residuals that more lags explain.
 _WILD = 10.0  # Times the size that nine in ten values stay within.
-_APART = 2.0  # Times the next largest. Nearer than that, one value cannot matter much.
+_APART = 2.0  # Times the next largest. Under heavy tails, a nearer value matters little.
+_TAIL = 20
 _LINEAR = (
     "The values have a linear memory that AR(1) does not describe, as an oscillation, a filter or "
     "overlapping differences give. It mimics a changing β. Fit every k-th value, x[::k], or the "
@@ -51,7 +52,10 @@ def wild_places(observations: Observations, phi: float) -> np.ndarray:
         values = values - np.nanmedian(values)
     shocks = values - phi * np.append(np.nan, values[:-1])
     sizes = np.nan_to_num(abs(np.where(np.isnan(shocks), values * (1 - phi**2) ** 0.5, shocks)))
-    places = wild(sizes, int(observations.seen.sum()), _APART)
+    # Under a light tail, a smaller gap is as great a surprise.
+    tail = np.sort(np.partition(sizes, -_TAIL)[-_TAIL:])[:-1]
+    spacing = np.log(tail[1:] / tail[0]).mean() if tail[0] > 0 else np.inf
+    places = wild(sizes, int(observations.seen.sum()), np.clip(np.exp(4 * spacing), 1.2, _APART))
     # Where the values have a memory, the return from a wild one is a surprise too.
     is_return = np.isin(places - 1, places) & (abs(values[places]) < abs(values[places - 1]) / 2)
     return places[~is_return]

@@ -235,10 +235,12 @@ def _ties_at_limits(values: np.ndarray, step: float, signed: bool) -> tuple[str,
     tally, steps = Tally.of(values), [Recording(Lattice(step) if step else None)]
     if step and (digits := significant_digits(thinned(tally.values), Lattice(step))):
         steps.append(Recording(Lattice(step), digits))
-    return tuple(
-        f"{limit.describe(int(tally.counts.sum()))} A fit of a series cannot take them as "
-        f"censored, so its q is biased. For q, use fit with {limit.option}."
-        for limit in tied_limits(tally, steps, None if signed else 0.0)
+    if not (limits := tied_limits(tally, steps, None if signed else 0.0)):
+        return ()
+    return (
+        f"{' '.join(limit.describe(int(tally.counts.sum())) for limit in limits)} A fit of a "
+        "series cannot take these ties as censored, so do not quote its q. For q, use fit with "
+        f"{' and '.join(limit.option for limit in limits)}.",
     )
 
 
