@@ -150,7 +150,7 @@ def _is_code(tally: Tally, at: int, side: int, origin: float) -> bool:
     if (is_heap and is_alone and chance < _WIDE) or (is_far_off and is_lone_sign and appeal):
         return True
     if value == 0:
-        return is_remote and chance < _WIDE
+        return is_remote and count > 1 and chance < _WIDE
     # A true flood may be an estimate, and a true limit is often round.
     is_plain = appeal == _ROUND or side * value in (-1, -9)
     if is_plain and not (is_lone_sign or (copies >= 2 and chance < _WIDE_IF_ROUND)):
