@@ -41,6 +41,7 @@ def likely_code(
     return next(iter(likely_codes(Tally.of(values), low, high, true, spikes(values))), None)
 
 
+@np.errstate(over="ignore", invalid="ignore")  # The greatest float is a code too.
 def likely_codes(
     tally: Tally,
     low: float = -math.inf,
@@ -66,7 +67,9 @@ def spikes(levels: np.ndarray) -> list[float]:
     """A code within the range of a wandering series shows by the leap to it, and the leap back."""
     levels = levels[np.isfinite(levels)]
     leaps = abs(np.diff(levels))
-    if len(leaps) < _TAIL or np.median(thinned(leaps)) > np.std(thinned(levels)) / 5:
+    if len(leaps) < _TAIL:
+        return []
+    if np.median(thinned(leaps)) > np.ptp(np.quantile(thinned(levels), [0.25, 0.75])) / 5:
         return []
     found = []
     for value in levels[leaps.argmax() :][:2].tolist():
