@@ -12,6 +12,7 @@ from jax.interpreters import mlir
 
 from superstat.mcmc.logarithms import vectorise_logarithms
 from superstat.mcmc.rewriting import hoist_invariants, rewritten
+from superstat.mcmc.unbatching import loop_over_matrices
 
 # XLA's default leaves half of each AVX-512 register unused.
 _WIDE_VECTORS = ("xla_cpu_prefer_vector_width", 512)
@@ -112,7 +113,8 @@ def lower(
     the very smallest loops.
     """
     traced, outputs = jax.make_jaxpr(function, return_shape=True)(*examples)
-    traced = rewritten(rewritten(traced, vectorise_logarithms), hoist_invariants)
+    for rule in (vectorise_logarithms, hoist_invariants, loop_over_matrices):
+        traced = rewritten(traced, rule)
     plain = not sharded and all(map(_suits_one_kernel, _equations(traced.jaxpr)))
     traced = traced if sharded else rewritten(traced, _separate_concatenations)
     lowering = partial(_lowered, traced, jax.tree.structure(outputs), examples)

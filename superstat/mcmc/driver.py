@@ -18,6 +18,7 @@ import numpy as np
 
 from superstat.mcmc.chunk import Chains, Recorder, advance_chunk, blank_block, span_of
 from superstat.mcmc.devices import Placement
+from superstat.mcmc.unbatching import unbatched
 
 _CHUNK_SECONDS = 0.2
 # Array operations, as `cost` counts them, that a slow core gets through in one chunk.
@@ -45,7 +46,10 @@ def _compile(
 ) -> tuple[Any, Future]:
     """The shapes of the outputs, and the program. XLA works on it while Python traces the next."""
     examples = tree.unflatten(jax.ShapeDtypeStruct(*leaf) for leaf in leaves)
-    lowered, finish = placement.lower(partial(function, static), examples, heavily_used)
+    function = partial(function, static)
+    if placement.is_cpu and placement.chains is None:  # `cpu_code` does this for the others.
+        function = unbatched(function)
+    lowered, finish = placement.lower(function, examples, heavily_used)
     background = ThreadPoolExecutor(1)
     program = background.submit(finish)
     background.shutdown(wait=False)

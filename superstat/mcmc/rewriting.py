@@ -14,9 +14,9 @@ def rewritten(value: Any, rule: Rule) -> Any:
 
     What does not change stays the same object, so that JAX lowers it only once.
     """
-    if type(value) is tuple:
-        parts = tuple(rewritten(part, rule) for part in value)
-        return value if _are_same(parts, value) else parts
+    if isinstance(value, tuple):  # A linear solve holds its jaxprs in a named one.
+        parts = [rewritten(part, rule) for part in value]
+        return value if _are_same(parts, value) else getattr(value, "_make", tuple)(parts)
     if isinstance(value, core.Jaxpr):
         inside = _with_equations(value, [_with_parameters(one, rule) for one in value.eqns])
         return _with_equations(inside, rule(inside))

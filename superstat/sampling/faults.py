@@ -1,6 +1,7 @@
 """Models without a finite density: a last try for a start, and the name of the site at fault."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -11,6 +12,7 @@ from numpyro import distributions as dist
 from numpyro.infer.util import compute_log_probs
 
 from superstat.errors import InputError, ModelError
+from superstat.mcmc.unbatching import safe_on_default_device
 from superstat.sampling.model import (
     Layout,
     Model,
@@ -28,6 +30,10 @@ _GUESSES = 256
 
 def _is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def _compiled(function: Callable) -> Callable:
+    return jax.jit(safe_on_default_device(function))
 
 
 def _first(name: str, values: np.ndarray, bad: np.ndarray) -> str:
@@ -139,7 +145,7 @@ def prior_guesses(
         position = jnp.where(jnp.isfinite(position), position, 0.0)
         return position, run_at(model, layout, position)[0]
 
-    guesses, values = jax.device_get(jax.jit(jax.vmap(guess))(jax.random.split(key, _GUESSES)))
+    guesses, values = jax.device_get(_compiled(jax.vmap(guess))(jax.random.split(key, _GUESSES)))
     finite = guesses[np.isfinite(values)]
     return guesses, finite[np.arange(chains) % len(finite)].T if len(finite) else None
 
@@ -155,7 +161,7 @@ def no_finite_density(model: Model, layout: Layout, positions: np.ndarray) -> Mo
         names[:] = terms
         return jnp.stack([jnp.asarray(term, position.dtype) for term in terms.values()])
 
-    terms = np.asarray(jax.jit(jax.vmap(by_site))(positions))
+    terms = np.asarray(_compiled(jax.vmap(by_site))(positions))
     failed = ~np.isfinite(terms)
     if failed.any(axis=1).all():
         share = failed.mean(axis=0)
@@ -167,7 +173,7 @@ def no_finite_density(model: Model, layout: Layout, positions: np.ndarray) -> Mo
             "that can be invalid, such as a negative scale."
         )
     position = positions[~failed.any(axis=1)][0]
-    slopes = np.asarray(jax.jit(jax.grad(lambda x: run_at(model, layout, x)[0]))(position))
+    slopes = np.asarray(_compiled(jax.grad(lambda x: run_at(model, layout, x)[0]))(position))
     found = ", ".join(
         repr(name) for name, slope in layout.split(slopes).items() if not np.isfinite(slope).all()
     )

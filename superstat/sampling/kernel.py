@@ -16,6 +16,7 @@ from superstat.errors import InputError
 from superstat.mcmc import hmc, start
 from superstat.mcmc.hamiltonian import LogDensity
 from superstat.mcmc.noise import Noise
+from superstat.mcmc.unbatching import safe_on_default_device
 from superstat.sampling import model as models
 from superstat.sampling.faults import checked_layout, no_finite_density, prior_guesses
 from superstat.sampling.hmc import HMC
@@ -79,6 +80,7 @@ class HMCKernel(MCMCKernel):
         density = self._density(model_args, model_kwargs)
 
         @jax.jit
+        @safe_on_default_device
         def begin(guess: Array) -> hmc.State:
             search = lax.while_loop(
                 lambda search: ~search.done,
@@ -103,7 +105,8 @@ class HMCKernel(MCMCKernel):
             jax.random.uniform(uniform_key, position.shape[1:], position.dtype),
         )
         density = self._density(model_args, model_kwargs)
-        inner = hmc.advance(density, self.sampler.settings(len(position)), state.inner, noise)
+        advance = partial(hmc.advance, density, self.sampler.settings(len(position)))
+        inner = safe_on_default_device(advance)(state.inner, noise)
         return self._expose(inner, state.rng_key)
 
     def _expose(self, inner: hmc.State, rng_key: Array) -> KernelState:
