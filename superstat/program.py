@@ -6,15 +6,15 @@ global traces to another program, or to the same one with other arrays, and is n
 
 import math
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import jax
 import numpy as np
 from jax.extend import core
 from jax.interpreters import partial_eval
 
-# The other parameters of these are closures, new with each trace, that only affect derivatives.
-# A stale gradient could slow a sampler, but not bias it.
+# These hold their rules as closures, which are new with each trace and may hide data.
 _CUSTOM_DERIVATIVES = ("custom_jvp_call", "custom_vjp_call")
 _JAXPRS = (core.Jaxpr, core.ClosedJaxpr)
 # Rough times for one element, in units of an addition.
@@ -24,13 +24,19 @@ _ELEMENT_COST = {"lgamma": 30, "digamma": 30, "igamma": 500, "igammac": 500} | d
 
 
 class Program:
-    """Chosen outputs of a traced function, with its closed-over arrays as leading arguments."""
+    """Chosen outputs of a traced function, with its closed-over arrays as leading arguments.
 
-    def __init__(self, traced: Any, outputs: Sequence[bool]) -> None:
+    Custom derivative rules count as part of it, since `grad` takes even the value from them.
+    Turn `rules` off only for a program whose rules will never run.
+    """
+
+    def __init__(self, traced: Any, outputs: Sequence[bool], rules: bool = True) -> None:
         jaxpr = traced.jaxpr
         opened = jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars])
         self._jaxpr, _ = partial_eval.dce_jaxpr(opened, outputs, instantiate=True)
-        self._fingerprint = _describe(self._jaxpr)
+        found = _rules(self._jaxpr) if rules else ()
+        self.rules_hold_data = any(rule.holds_arrays or rule.failed for rule in found)
+        self._fingerprint = _describe(self._jaxpr), found
         self._hash = hash(self._fingerprint)
         self.cost = _cost(self._jaxpr)
 
@@ -46,6 +52,83 @@ class Program:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Program) and self._fingerprint == other._fingerprint
+
+
+class _Rule(NamedTuple):
+    description: Hashable
+    holds_arrays: bool = False  # That tracing the gradient at once would make arguments.
+    failed: bool = False
+
+
+# JAX hands out the same jaxpr for each call of a jitted function, so most rules are traced once.
+_KNOWN_RULES: WeakKeyDictionary[core.Jaxpr, tuple[_Rule, ...]] = WeakKeyDictionary()
+
+
+def _rules(jaxpr: core.Jaxpr) -> tuple[_Rule, ...]:
+    if jaxpr not in _KNOWN_RULES:
+        found: list[_Rule] = []
+        for equation in jaxpr.eqns:
+            if equation.primitive.name in _CUSTOM_DERIVATIVES:
+                found.append(_rule(jaxpr, equation))
+            else:
+                for inner in core.jaxprs_in_params(equation.params):
+                    found += (rule._replace(holds_arrays=False) for rule in _rules(inner))
+        _KNOWN_RULES[jaxpr] = tuple(found)
+    return _KNOWN_RULES[jaxpr]
+
+
+def _rule(jaxpr: core.Jaxpr, equation: core.JaxprEqn) -> _Rule:
+    """What differentiating this one call computes."""
+    operands = [core.Var(atom.aval) for atom in equation.invars]
+    results = [core.Var(made.aval) for made in equation.outvars]
+    alone = jaxpr.replace(
+        constvars=[],
+        invars=operands,
+        outvars=results,
+        eqns=[equation.replace(invars=operands, outvars=results)],
+        effects=equation.effects,
+        debug_info=jaxpr.debug_info.with_unknown_names(),
+    )
+
+    def differentiated(*arrays: jax.Array) -> object:
+        count = equation.params["num_consts"]
+        varied = [i for i in range(count, len(arrays)) if _is_float(arrays[i])]
+
+        def call(changed: dict[int, jax.Array]) -> list[jax.Array]:
+            given = (changed.get(i, array) for i, array in enumerate(arrays))
+            return list(filter(_is_float, jax.core.eval_jaxpr(alone, [], *given)))
+
+        point = {i: arrays[i] for i in varied}
+        if equation.primitive.name == "custom_jvp_call":
+            return jax.jvp(call, (point,), (point,))
+        values, pull_back = jax.vjp(call, point)
+        return values, pull_back(values)
+
+    try:
+        traced = jax.make_jaxpr(differentiated)(*(operand.aval for operand in operands))
+        return _Rule(_describe(traced), holds_arrays=bool(traced.consts))
+    except Exception:
+        # It closes over values of a trace that has ended, or refuses these derivatives.
+        return _Rule(object(), failed=True)
+
+
+def _is_float(array: jax.Array) -> bool:
+    return jax.dtypes.issubdtype(jax.typeof(array).dtype, np.inexact)
+
+
+def holds_tracers(jaxpr: core.Jaxpr) -> bool:
+    """Whether a nested program has kept traced values as constants, which cannot be compiled.
+
+    JAX does that to the data that a custom rule closes over within `jit` or control flow.
+    """
+    held = (
+        constant
+        for equation in jaxpr.eqns
+        for part in jax.tree.leaves(equation.params)
+        for constant in getattr(part, "consts", ())
+    )
+    own = any(isinstance(constant, jax.core.Tracer) for constant in held)
+    return own or any(map(holds_tracers, core.subjaxprs(jaxpr)))
 
 
 def _describe(value: Any) -> Hashable:

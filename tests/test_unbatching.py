@@ -20,7 +20,7 @@ MATRICES = np.eye(3) * 4 + np.random.default_rng(0).random((5, 7, 3, 3))
 
 
 def batched_calls(text):
-    calls = [line for line in text.splitlines() if "custom_call_target=\"lapack" in line]
+    calls = [line for line in text.splitlines() if 'custom_call_target="lapack' in line]
     assert calls
     return [line for line in calls if re.search(r"\[(5,7|35|7),", line)]
 

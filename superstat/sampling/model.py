@@ -183,5 +183,21 @@ def through_while_loops(function: Callable[[Array], Array]) -> Callable[[Array],
     return wrapped
 
 
+@jax.custom_jvp
+def _with_gradient(position: Array, value: Array, gradient: Array) -> Array:
+    return value
+
+
+@_with_gradient.defjvp
+def _along_gradient(point: tuple[Array, ...], changes: tuple[Array, ...]) -> tuple[Array, Array]:
+    return point[1], jnp.sum(point[2] * changes[0])
+
+
+def differentiated_now(function: Callable[[Array], Array], position: Array) -> Array:
+    """`function(position)`, with its gradient traced beside it, so that no rule runs later."""
+    both = jax.value_and_grad(through_while_loops(function))(jax.lax.stop_gradient(position))
+    return _with_gradient(position, *both)
+
+
 def over_chains(log_density: Callable[[Array], Array]) -> Callable[[Array], Array]:
     return jax.vmap(log_density, in_axes=1)

@@ -202,4 +202,4 @@ def trace_proposal(proposal: Any, target: Target) -> Proposer:
     examples = np.zeros(2, np.uint32), np.zeros(layout.size, target.dtype)
     with validation_enabled(False):
         traced, constants = trace_with_data(trial, target.model, *examples)
-    return Proposer(Program(traced, [True] * len(Trial._fields)), constants)
+    return Proposer(Program(traced, [True] * len(Trial._fields), rules=False), constants)

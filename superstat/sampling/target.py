@@ -1,6 +1,7 @@
 """A model and its data, traced into programs that take the data as arguments."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from superstat.errors import InputError
-from superstat.program import Program
+from superstat.program import Program, holds_tracers
 from superstat.sampling import model as models
 from superstat.sampling.faults import checked_layout
 from superstat.sampling.model_data import arrays_in, checked_arguments, copy_numbers, with_arrays
@@ -81,13 +82,14 @@ def trace_with_data(function: Callable, model: partial, *examples: Any) -> tuple
         return function(partial(model, **with_arrays(model.keywords, iter(stand_ins))), *rest)
 
     arrays = arrays_in(model.keywords)
-    try:
+    with suppress(Exception):
         traced = jax.make_jaxpr(with_stand_ins)(arrays, *examples)
-    except Exception:
-        # The model uses its data in NumPy, or in an `if`. Its arrays still become arguments, but
-        # the single numbers that it takes from them are compiled in.
-        arrays, traced = [], jax.make_jaxpr(partial(function, model))(*examples)
-    return traced, [*traced.consts, *arrays]
+        if not holds_tracers(traced.jaxpr):
+            return traced, [*traced.consts, *arrays]
+    # The model uses its data in NumPy, or in an `if`. Its arrays still become arguments, but the
+    # single numbers that it takes from them are compiled in.
+    traced = jax.make_jaxpr(partial(function, model))(*examples)
+    return traced, list(traced.consts)
 
 
 def _trace(
@@ -104,7 +106,20 @@ def _trace(
         shapes.update({k: jax.ShapeDtypeStruct(v.shape, v.dtype) for k, v in results.items()})
         return [value, *results.values()]
 
-    traced, constants = trace_with_data(evaluate, concrete, np.zeros(layout.size, dtype))
+    def with_gradient(bound: models.Model, position: Array) -> list[Array]:
+        value = models.differentiated_now(lambda x: models.run_at(bound, layout, x)[0], position)
+        return [value, *evaluate(bound, position)[1:]]
+
+    origin = np.zeros(layout.size, dtype)
+    traced, constants = trace_with_data(evaluate, concrete, origin)
+    only_density = [True] + [False] * len(shapes)
+    density = Program(traced, only_density)
+    if density.rules_hold_data:
+        # Only a rule that runs within the trace can have its data made arguments. A model with no
+        # gradient stays as it is, for Metropolis.
+        with suppress(Exception):
+            traced, constants = trace_with_data(with_gradient, concrete, origin)
+            density = Program(traced, only_density, rules=False)
     if unknown := [name for name in keep or () if name not in shapes]:
         raise InputError(
             f"keep names {unknown[0]!r}, but the latent and deterministic sites are {list(shapes)}."
@@ -114,8 +129,8 @@ def _trace(
         model=concrete,
         layout=layout,
         constants=constants,
-        density=Program(traced, [True] + [False] * len(shapes)),
-        outputs=Program(traced, [False] + [name in kept for name in shapes]),
+        density=density,
+        outputs=Program(traced, [False] + [name in kept for name in shapes], rules=False),
         sites=shapes,
         kept=kept,
         dtype=dtype,
