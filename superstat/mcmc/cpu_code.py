@@ -9,6 +9,7 @@ import numpy as np
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend import core
 from jax.interpreters import mlir
+from jax.lax import optimization_barrier
 
 from superstat.mcmc.logarithms import vectorise_logarithms
 from superstat.mcmc.rewriting import hoist_invariants, rewritten
@@ -91,10 +92,14 @@ def _suits_one_kernel(equation: Any) -> bool:
 
 def _lowered(traced: Any, tree: Any, examples: Any, one_kernel: bool) -> Any:
     def program(*arrays: Any) -> Any:
-        results = jax.jit(core.jaxpr_as_fun(traced))(*jax.tree.leaves(arrays))
-        if one_kernel:
-            results = set_xla_metadata(results, xla_cpu_small_call="true", inlineable="false")
-        return tree.unflatten(results)
+        compute, operands = core.jaxpr_as_fun(traced), jax.tree.leaves(arrays)
+        if not one_kernel:
+            return tree.unflatten(jax.jit(compute)(*operands))
+        # XLA aborts the process if a kernel turns out not to need an operand. So it returns them
+        # all, and the barriers keep JAX from pruning them.
+        both = jax.jit(lambda *given: (compute(*given), optimization_barrier(given)))(*operands)
+        both = set_xla_metadata(both, xla_cpu_small_call="true", inlineable="false")
+        return tree.unflatten(optimization_barrier(both)[0])
 
     return jax.jit(program).lower(*examples)
 

@@ -220,26 +220,23 @@ def _adapt(settings: Settings, state: State, before: Array, proposal: Proposal) 
     if not settings.learn_metric:
         return state
     moments = metric.accumulate(warmup.moments, state.point)
-    ground = stragglers.cover(warmup.ground, state.point)
-    state = state._replace(warmup=warmup._replace(moments=moments, ground=ground))
+    state = state._replace(warmup=warmup._replace(moments=moments))
     if settings.groups:
-        return state
+        ground = stragglers.cover(warmup.ground, state.point)
+        return state._replace(warmup=state.warmup._replace(ground=ground))
     ends = (_WINDOW_ENDS.astype(dtype) * warmup.length).astype(np.int32)
     is_end = jnp.any(iteration == ends) & (age >= _MIN_WINDOW)
     return lax.cond(is_end, close_window, lambda state: state, state)
 
 
 def close_window(state: State) -> State:
-    """Estimate the metric anew, and restart the chains that have fallen behind."""
+    """Estimate the metric anew."""
     warmup = state.warmup
     whitening, point = metric.rewhiten(state.whitening, state.point, warmup.moments)
-    behind = stragglers.by_weight(warmup.ground, warmup.moments.draws / len(point.log_density))
-    behind &= 2 * warmup.iteration <= warmup.length
     warmup = warmup._replace(
         window_start=warmup.iteration,
         moments=metric.empty_moments(whitening.factor),
         ground=stragglers.no_ground(point),
         snaper=adaptation.recentre(warmup.snaper),
     )
-    point = stragglers.follow_leader(point, behind, point)
     return state._replace(point=point, whitening=whitening, warmup=warmup)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax
 from jax.extend import core
 
 Rule = Callable[[Any], list[Any]]
@@ -24,6 +25,12 @@ def rewritten(value: Any, rule: Rule) -> Any:
         inner = rewritten(value.jaxpr, rule)
         return value if inner is value.jaxpr else core.ClosedJaxpr(inner, value.consts)
     return value
+
+
+def computed_by(equation: core.JaxprEqn, function: Callable) -> core.JaxprEqn:
+    """An equation that makes the same variables by calling `function` on the same operands."""
+    (call,) = jax.make_jaxpr(jax.jit(function))(*(atom.aval for atom in equation.invars)).eqns
+    return call.replace(invars=equation.invars, outvars=equation.outvars)
 
 
 def _are_same(new: Any, old: Any) -> bool:

@@ -33,18 +33,20 @@ class Search(NamedTuple):
     checked_best: Array
     checked_log_step: Array
     done: Array
+    moves_left: Array
 
 
-def begin(key: Any, guess: Any) -> Search:
+def begin(key: Any, guess: Any, log_step: Any = -1.0, moves: int = _MAX_MOVES) -> Search:
     """A search that tries `guess` first, and random points where that is not finite.
 
-    The rest is built in NumPy, so that nothing compiles.
+    After a single move, `best` is the log density at `guess`. All but the guess is built in NumPy,
+    so that nothing compiles.
     """
     nowhere = np.full(guess.shape[1], -np.inf, guess.dtype)
     point = Point(guess, nowhere, np.zeros(guess.shape, guess.dtype))  # type: ignore[arg-type]
-    log_step = np.full(guess.shape, -1.0, guess.dtype)
+    log_step = np.full(guess.shape, log_step, guess.dtype)
     fields: Any = (np.int32(0), point, log_step, nowhere, nowhere, log_step[:, 0], np.False_)
-    return Search(key, *fields)
+    return Search(key, *fields, moves_left=np.int32(moves))  # type: ignore[misc, arg-type]
 
 
 def _guess(search: Search, normal: Array, uniform: Array) -> Array:
@@ -65,7 +67,7 @@ def advance(log_density: LogDensity, search: Search) -> Search:
     def move(index: Array, search: Search) -> Search:
         return _move(log_density, search, noise_at(block, index, search.log_step.dtype))
 
-    return _check(lax.fori_loop(0, _MOVES, move, search))
+    return _check(lax.fori_loop(0, jnp.minimum(search.moves_left, _MOVES), move, search))
 
 
 def _move(log_density: LogDensity, search: Search, noise: Noise) -> Search:
@@ -86,6 +88,7 @@ def _move(log_density: LogDensity, search: Search, noise: Noise) -> Search:
     point = jax.tree.map(partial(jnp.where, accepted), trial, point)
     return search._replace(
         iteration=search.iteration + 1,
+        moves_left=search.moves_left - 1,
         point=point,
         log_step=log_step,
         best=jnp.maximum(search.best, point.log_density),
@@ -99,9 +102,9 @@ def _check(search: Search) -> Search:
     level = jnp.mean(search.best - search.checked_best < 2 + size**0.5) >= 0.85
     steady = jnp.all(abs(log_step - search.checked_log_step) < 2.5)
     lost = search.point.log_density == -jnp.inf
-    limit = jnp.where(lost.all(), _MAX_GUESSES, _MAX_MOVES)
-    done = (level & steady) | (search.iteration >= limit)
-    replace = jnp.where(done, stragglers.by_height(search.point), lost & ~lost.all())
+    given_up = lost.all() & (search.iteration >= _MAX_GUESSES)
+    done = (level & steady) | given_up | (search.moves_left == 0)
+    replace = lost & ~lost.all()
     point, steps = stragglers.follow_leader(search.point, replace, (search.point, search.log_step))
     return search._replace(
         point=point, log_step=steps, checked_best=search.best, checked_log_step=log_step, done=done

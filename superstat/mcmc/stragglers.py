@@ -1,18 +1,23 @@
 """Finding chains that sit in a region of no weight, and restarting them from the best.
 
 Modes that do have weight must keep their chains, so that R-hat can show them. A low density is
-therefore never enough: the region must also be too narrow to make up for it.
+therefore never enough: the region must also be too narrow to make up for it. Quick rules name the
+suspects, and none is restarted before its hill has been weighed.
 """
 
 from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from superstat.mcmc import hills
 from superstat.mcmc.hamiltonian import Point
 
 T = TypeVar("T")
+_WIDEST = 40.0
+_NEGLIGIBLE = 12.0  # A share of e⁻¹² would not show in the draws.
 
 
 class Ground(NamedTuple):
@@ -32,18 +37,53 @@ def cover(ground: Ground, point: Point) -> Ground:
     )
 
 
-def by_height(point: Point) -> Array:
-    """With widths unknown, allow for a region e⁵ times wider in every direction than the best."""
-    return point.log_density < point.log_density.max() - 30 - 5 * len(point.position)
+def allowance(size: int, log_widening: float = 5.0) -> float:
+    """How much lower a region may lie, and have weight, if it is so much wider in all directions."""
+    return 30 + log_widening * size
 
 
-def by_weight(ground: Ground, visits: Array) -> Array:
-    """Allow for the width in each direction in which the gradients are gentler than the best's."""
-    leader = jnp.argmax(ground.log_density)
-    deficit = (ground.log_density[leader] - ground.log_density) / visits
-    gentler = ground.squared_gradient[:, leader, None] / ground.squared_gradient
-    log_volume = 0.5 * jnp.sum(jnp.log(jnp.fmax(gentler, 1.0)), axis=0)
-    return deficit > jnp.minimum(log_volume, 15 + 5 * len(gentler)) + 15
+def hopeless(heights: np.ndarray | Array, size: int) -> np.ndarray | Array:
+    """Too low even for a region e⁴⁰ times wider than the best, a ratio beyond a float's digits."""
+    return heights < heights.max() - allowance(size, _WIDEST)
+
+
+def suspects(heights: np.ndarray, precisions: np.ndarray) -> np.ndarray:
+    """The chains that seem too low for their widths along the coordinates, which can mislead."""
+    leader, size = np.argmax(heights), len(precisions)
+    with np.errstate(all="ignore"):
+        wider = np.fmax(precisions[:, leader, None] / precisions, 1.0)
+        log_volume = np.sum(np.log(wider), axis=0) / 2
+        return heights[leader] - heights > np.minimum(log_volume + 15, allowance(size))
+
+
+@np.errstate(all="ignore")
+def restarted(
+    terrain: hills.Terrain, positions: np.ndarray, heights: np.ndarray, suspected: np.ndarray
+) -> np.ndarray:
+    """New positions. A suspect goes up its own hill if that has weight, and else to the best."""
+    size, leader, moved = len(positions), np.argmax(heights), positions.copy()
+    best, (left,) = positions[:, leader], np.nonzero(suspected)
+    if size > hills.MOST_DIMENSIONS:
+        return np.where(suspected & hopeless(heights, size), best[:, None], positions)
+    hill = home = hills.survey(terrain, best, heights[leader])
+    doubt = min(home.misfit(terrain), allowance(size))
+    left, goal = left[np.argsort(-heights[left])], best
+    while True:
+        same = hill.explains(positions[:, left], heights[left])
+        moved[:, left[same]], left = goal[:, None], left[~same]
+        if not left.size:
+            return moved
+        first, left = left[0], left[1:]
+        hill = hills.survey(terrain, positions[:, first], heights[first], home.log_weight - 3)
+        if hill.log_weight < home.log_weight - doubt - _NEGLIGIBLE:
+            goal = best
+        elif hill.found and hill.misfit(terrain) < allowance(size):
+            goal = hill.position
+        else:  # What cannot be weighed stays, and is left to R-hat.
+            hill = hill._replace(found=False)
+            lost = hill.height < heights[leader] - allowance(size, _WIDEST)
+            goal = best if lost else positions[:, first]
+        moved[:, first] = goal
 
 
 def follow_leader(point: Point, replace: Array, arrays: T) -> T:

@@ -14,7 +14,7 @@ import jax
 from jax import Array, lax
 from jax.extend import core
 
-from superstat.mcmc.rewriting import rewritten
+from superstat.mcmc.rewriting import computed_by, rewritten
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -43,15 +43,10 @@ def _in_turn(equation: core.JaxprEqn, *operands: Array) -> list[Array]:
 
 def loop_over_matrices(jaxpr: core.Jaxpr) -> list[core.JaxprEqn]:
     """A rule for `rewriting`. Apply it last: `vmap` and `grad` make new batches."""
-
-    def looped(equation: core.JaxprEqn) -> core.JaxprEqn:
-        if math.prod(_batch(equation)) <= 1:
-            return equation
-        operands = [atom.aval for atom in equation.invars]
-        (call,) = jax.make_jaxpr(jax.jit(partial(_in_turn, equation)))(*operands).eqns
-        return call.replace(invars=equation.invars, outvars=equation.outvars)
-
-    return [looped(equation) for equation in jaxpr.eqns]
+    return [
+        computed_by(one, partial(_in_turn, one)) if math.prod(_batch(one)) > 1 else one
+        for one in jaxpr.eqns
+    ]
 
 
 def unbatched(function: Callable[P, T]) -> Callable[P, T]:

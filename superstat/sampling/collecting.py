@@ -11,6 +11,7 @@ from jax import Array
 from superstat.mcmc.driver import Compiled
 from superstat.mcmc.metric import Whitening
 from superstat.program import Program
+from superstat.sampling import edges
 from superstat.sampling.dropped import Watch
 from superstat.sampling.run import Job, Outcome, Run
 
@@ -21,17 +22,29 @@ _BLOCK_COST = 2**24
 class _Sites(NamedTuple):
     values: list[Array]  # (chain, draw, ...)
     moved: Array  # (draw, chain)
+    outside: Array  # (draw, dimension): how many chains are beyond the layout's edges.
 
 
 def _sites(
-    outputs: Program, constants: list[Array], whitening: Whitening, before: Array, positions: Array
+    outputs: Program,
+    constants: list[Array],
+    edges: Array,
+    whitening: Whitening,
+    before: Array,
+    positions: Array,
 ) -> _Sites:
     def of_one_chain(rows: Array) -> list[Array]:
         return jax.vmap(lambda position: outputs(*constants, position))(rows)
 
     earlier = jnp.concatenate([before[None], positions[:-1]])
     moved = jnp.any(positions != earlier, axis=1)
-    return _Sites(jax.vmap(of_one_chain, 2)(jax.vmap(whitening.__call__)(positions)), moved)
+    positions = jax.vmap(whitening.__call__)(positions)
+    outside = (positions < edges[0, :, None]) | (positions > edges[1, :, None])
+    return _Sites(jax.vmap(of_one_chain, 2)(positions), moved, outside.sum(axis=2, dtype=np.int32))
+
+
+def _edges(job: Job) -> np.ndarray:
+    return job.target.layout.edges.astype(job.target.dtype)
 
 
 def most_rows(job: Job, groups: int) -> int:
@@ -44,9 +57,8 @@ def prepare(job: Job, whitening: Whitening, blank: Any) -> Compiled:
     """Begin to compile what a collector needs for blocks like `blank`."""
     outputs, positions = job.target.outputs, blank[0]
     before = jax.ShapeDtypeStruct(positions.shape[1:], positions.dtype)
-    return job.driver.compile(
-        _sites, outputs, job.driver.constants, whitening, before, positions, gradients=500
-    )
+    arrays = job.driver.constants, _edges(job), whitening, before, positions
+    return job.driver.compile(_sites, outputs, *arrays, gradients=500)
 
 
 class Collector:
@@ -58,6 +70,8 @@ class Collector:
         self._group_size = blank[0].shape[2]
         nowhere = np.full(blank[0].shape[1:], np.nan, blank[0].dtype)
         self._last = [nowhere] * (job.chains // self._group_size)
+        self._edges = job.driver.placement.put(_edges(job))
+        self._outside = np.zeros((len(self._last), job.target.layout.size), int)
         self._watch = Watch(job, draws, whitening) if job.target.dropped else None
         self.sites = {
             name: np.empty((job.chains, draws, *site.shape), site.dtype)
@@ -69,8 +83,9 @@ class Collector:
     def receive(self, group: int, first: int, count: int, block: Any) -> None:
         chains = slice(group * self._group_size, (group + 1) * self._group_size)
         rows, (positions, stats) = slice(first, first + count), block
-        constants = self._job.driver.constants
-        values, moved = self._program(constants, self._whitening, self._last[group], positions)
+        fixed = self._job.driver.constants, self._edges, self._whitening
+        values, moved, outside = self._program(*fixed, self._last[group], positions)
+        self._outside[group] += np.asarray(outside)[:count].sum(axis=0)
         for whole, part in zip(self.sites.values(), values, strict=True):
             whole[chains, rows] = np.asarray(part)[:, :count]
         for whole, part in zip(self._stats.values(), (*stats, moved), strict=True):
@@ -88,7 +103,9 @@ class Collector:
         self, warmup: int, gradients: int, inverse_mass: np.ndarray, problems: Sequence[str] = ()
     ) -> Outcome:
         stats = {name: values.T for name, values in self._stats.items()}
-        problems = (*problems, *(self._watch.problems() if self._watch else ()))
+        shares = self._outside.sum(axis=0) / self.diverging.size
+        dropped = self._watch.problems() if self._watch else ()
+        problems = (*problems, *edges.problems(self._job.target.layout, shares), *dropped)
         return Outcome(self.sites, stats, warmup, gradients, inverse_mass, problems)
 
 

@@ -4,15 +4,17 @@ import itertools
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+import jax
 import numpy as np
 from jax import Array
 
-from superstat.mcmc import groups, hmc, start
+from superstat.mcmc import groups, hmc, start, stragglers
 from superstat.mcmc.noise import Noise
 from superstat.program import Program
 from superstat.sampling import collecting, memory
 from superstat.sampling.model import over_chains
-from superstat.sampling.run import Job, blank_search, find_start, share_starts
+from superstat.sampling.run import Job
+from superstat.sampling.starting import Explorer
 from superstat.sampling.target import log_density
 
 if TYPE_CHECKING:
@@ -35,11 +37,13 @@ class _Chains:
         return state.point.position, state.stats
 
 
-def _begin(
-    static: tuple["HMC", int, int | None], search: start.Search, warmup: Array
-) -> list[hmc.State]:
-    sampler, count, superchains = static
-    return groups.split(sampler.begin(share_starts(search, superchains), warmup), count)
+def _begin(static: tuple["HMC", int], search: start.Search, warmup: Array) -> list[hmc.State]:
+    sampler, count = static
+    return groups.split(sampler.begin(search, warmup), count)
+
+
+def _joined(*parts: Array) -> np.ndarray:
+    return np.concatenate([np.asarray(part) for part in parts], axis=-1)
 
 
 def _judged(job: Job, length: int) -> int:
@@ -56,20 +60,18 @@ class Ensemble:
         driver, count = job.driver, job.driver.placement.groups(LEAST_GROUP)
         self._job = job
         self._settings = replace(sampler.settings(job.target.layout.size), groups=count)
-        search = blank_search(job)
-        begin = driver.compile(_begin, (sampler, count, job.superchains), search, np.int32(length))
+        self._explorer = explorer = Explorer(job)
+        begin = driver.compile(_begin, (sampler, count), explorer.blank, np.int32(length))
         example, chains = begin.outputs[0], _Chains(job.target.density, self._settings)
         rows = collecting.most_rows(job, count)
         self._course = driver.prepare(chains, example, job.thin > 1, rows)
         self._regroup = driver.compile(groups.regroup, self._settings, begin.outputs)
         collecting.prepare(job, example.whitening, self._course.blank)
-        search = find_start(job, search)
-        self._states = begin(search, np.int32(length))
-        self._searched = int(search.iteration) * job.chains
+        self._states = begin(explorer.find_start(), np.int32(length))
 
     @property
     def gradients(self) -> int:
-        return self._searched + self._job.driver.steps
+        return self._explorer.evaluations + self._job.driver.steps
 
     def _advance(self, phase: tuple[str, int], draws: range, receive: Any, thin: int = 1) -> None:
         keys = self._job.keys(len(self._states))
@@ -100,8 +102,32 @@ class Ensemble:
                 ]
             else:
                 self._advance(("warm-up", length), range(first, end), receive)
-            self._states = self._regroup(self._states)
+            ended, self._states = self._states, self._regroup(self._states)
+            if self._settings.learn_metric and 2 * end <= length:
+                self._restart_stragglers([state.warmup.ground for state in ended], end - first)
         return positions, diverging
+
+    def _restart_stragglers(self, grounds: list[stragglers.Ground], visits: int) -> None:
+        heights, squared_gradients = jax.tree.map(_joined, *grounds)
+        suspected = stragglers.suspects(heights / visits, squared_gradients)
+        if not suspected.any():
+            return
+        point = jax.tree.map(_joined, *(state.point for state in self._states))
+        centre, factor = (np.asarray(part, float) for part in self._states[0].whitening)
+        dense = factor.ndim == 2
+        before = centre[:, None] + (factor @ point[0] if dense else factor[:, None] * point[0])
+        after, moved = self._explorer.restart(before, point.log_density, suspected)
+        offset, gradient = after.position - centre[:, None], after.gradient
+        point.position[:, moved] = (
+            np.linalg.solve(factor, offset) if dense else offset / factor[:, None]
+        )
+        point.gradient[:, moved] = factor.T @ gradient if dense else factor[:, None] * gradient
+        point.log_density[moved] = after.log_density
+        parts = zip(*(np.split(rows, len(self._states), axis=-1) for rows in point), strict=True)
+        self._states = [
+            state._replace(point=self._job.driver.placement.put(point._make(part)))
+            for state, part in zip(self._states, parts, strict=True)
+        ]
 
     def repeat_warmup(self, length: int, caution: float) -> None:
         self._states = [hmc.repeat_warmup(state, length, caution) for state in self._states]

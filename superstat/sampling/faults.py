@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -13,6 +14,7 @@ from numpyro.infer.util import compute_log_probs
 
 from superstat.errors import InputError, ModelError
 from superstat.mcmc.unbatching import safe_on_default_device
+from superstat.sampling.edges import edges_of
 from superstat.sampling.model import (
     Layout,
     Model,
@@ -49,7 +51,8 @@ def checked_layout(model: Model) -> Layout:
     def look() -> None:
         layout, sites = survey(model)
         _check_observations(sites)
-        found.append(layout)
+        fixed = tuple(name for name, site in sites.items() if site["type"] == "param")
+        found.append(replace(layout, edges=edges_of(layout, sites), fixed=fixed))
 
     try:
         jax.make_jaxpr(look)()
@@ -126,13 +129,8 @@ def _check_values(name: str, observed: Any, layers: list[Any]) -> None:
         )
 
 
-def prior_guesses(
-    model: Model, layout: Layout, key: jax.Array, chains: int
-) -> tuple[np.ndarray, np.ndarray | None]:
-    """Draws from the prior as rows, and those of finite density as a column for each chain.
-
-    These are a last resort for a start, because NumPyro's samplers are slow to compile.
-    """
+def prior_position(model: Model, key: jax.Array, layout: Layout) -> jax.Array:
+    """A draw from the prior, with zeros where a law has none or gives one on its edge."""
 
     def draw(site: dict[str, Any]) -> Any:
         try:
@@ -140,9 +138,17 @@ def prior_guesses(
         except NotImplementedError:  # An improper prior.
             return None
 
+    position = position_of(model, layout, draw, key)
+    return jnp.where(jnp.isfinite(position), position, 0.0)
+
+
+def prior_guesses(
+    model: Model, layout: Layout, key: jax.Array, chains: int
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Many draws from the prior as rows, and those of finite density as a column for each chain."""
+
     def guess(key: jax.Array) -> tuple[jax.Array, jax.Array]:
-        position = position_of(model, layout, draw, key)
-        position = jnp.where(jnp.isfinite(position), position, 0.0)
+        position = prior_position(model, key, layout)
         return position, run_at(model, layout, position)[0]
 
     guesses, values = jax.device_get(_compiled(jax.vmap(guess))(jax.random.split(key, _GUESSES)))

@@ -13,7 +13,7 @@ from numpyro.infer.mcmc import MCMCKernel
 from numpyro.util import is_prng_key
 
 from superstat.errors import InputError
-from superstat.mcmc import hmc, start
+from superstat.mcmc import hmc, start, stragglers
 from superstat.mcmc.hamiltonian import LogDensity
 from superstat.mcmc.noise import Noise
 from superstat.mcmc.unbatching import safe_on_default_device
@@ -87,6 +87,12 @@ class HMCKernel(MCMCKernel):
                 partial(start.advance, density),
                 start.begin(jax.random.bits(search_key, (2,), np.uint32), guess),
             )
+            # Hills are weighed on the host, which is out of reach here.
+            behind = jnp.asarray(stragglers.hopeless(search.point.log_density, size))
+            point, log_step = stragglers.follow_leader(
+                search.point, behind, (search.point, search.log_step)
+            )
+            search = search._replace(point=point, log_step=log_step)
             return self.sampler.begin(search, jnp.int32(num_warmup))
 
         inner = begin(guess)

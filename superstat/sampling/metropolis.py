@@ -90,8 +90,10 @@ class Metropolis:
 
     def _walk(self, job: Job) -> Run:
         thin, chains = (self.thin or _default_thin(job)) * job.thin, walk.Chains(job.target.density)
-        stretch = walk.begin(job, thin, self.step_size, self.target_accept)
-        stretch = _burn(job, chains, stretch) if self.step_size else walk.tune(job, stretch)
+        stretch, explorer = walk.begin(job, thin, self.step_size, self.target_accept)
+        stretch = (
+            _burn(job, chains, stretch) if self.step_size else walk.tune(job, stretch, explorer)
+        )
         factor = stretch.state.walk.factor
         with np.errstate(over="ignore", invalid="ignore"):  # An improper target has no scale.
             covariance = factor**2 if factor.ndim == 1 else factor @ factor.T
@@ -101,7 +103,7 @@ class Metropolis:
         """A random walk goes first, as a pilot: it gives the starts, and checks the proposal."""
         proposer = trace_proposal(self.proposal, job.target)
         scout = replace(job, chains=self.default_chains(job.target), warmup=None)
-        pilot = walk.tune(scout, walk.begin(scout, _default_thin(job), None, None))
+        pilot = walk.tune(scout, *walk.begin(scout, _default_thin(job), None, None))
         pilot = walk.extend(scout, "pilot", walk.Chains(job.target.density), pilot, _PILOT_DRAWS)
         heights = pilot.stats.log_density
         reach.require_cover(job, proposer, pilot.positions, heights, pilot.state.walk.factor)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -61,6 +61,9 @@ class Layout:
     """Where each latent site lies in the vector: in the model's order, each flattened."""
 
     shapes: tuple[tuple[str, tuple[int, ...]], ...]
+    # The least and the greatest of each coordinate that floats can turn into a value.
+    edges: np.ndarray = field(default_factory=lambda: np.empty((2, 0)), compare=False)
+    fixed: tuple[str, ...] = ()  # The sites of `numpyro.param`, which are not in the vector.
 
     @property
     def size(self) -> int:

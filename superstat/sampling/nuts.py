@@ -16,7 +16,8 @@ from superstat.mcmc.noise import Noise
 from superstat.program import Program
 from superstat.sampling import collecting
 from superstat.sampling.arguments import require_between, require_count
-from superstat.sampling.run import Job, Outcome, blank_search, find_start
+from superstat.sampling.run import Job, Outcome
+from superstat.sampling.starting import Explorer
 from superstat.sampling.target import Target, log_density
 
 # Below this cost for one gradient, vectorising pays for making every chain wait for the slowest.
@@ -48,12 +49,12 @@ class NUTS:
         driver, placement = job.driver, job.driver.placement
         vectorised = job.target.cost < _CHEAP or placement.is_sharded or not placement.is_cpu
         chains = _Chains(job.target.density, self, warmup, vectorised, placement.groups(1))
-        search = blank_search(job)
-        begin = driver.compile(_Chains.begin, chains, driver.constants, search, job.key())
+        explorer = Explorer(job)
+        begin = driver.compile(_Chains.begin, chains, driver.constants, explorer.blank, job.key())
         rows = collecting.most_rows(job, chains.groups)
         course = driver.prepare(chains, begin.outputs[0], job.thin > 1, rows)
         collecting.prepare(job, begin.outputs[0].whitening, course.blank)
-        search = find_start(job, search)
+        search = explorer.find_start()
         # NumPyro's states hold their own keys, so these go unused.
         states, keys = begin(driver.constants, search, job.key()), job.keys(chains.groups)
         states = driver.run_groups(("warm-up", warmup), course, states, keys, range(warmup))
@@ -66,7 +67,7 @@ class NUTS:
         scale = np.asarray(states[0].whitening.factor)
         learnt = np.concatenate(metrics).mean(axis=0)
         inverse_mass = learnt * (np.outer(scale, scale) if self.dense_mass else scale**2)
-        gradients = int(search.iteration) * job.chains + driver.steps
+        gradients = explorer.evaluations + driver.steps
         return collector.outcome(warmup, gradients, inverse_mass)
 
 

@@ -1,17 +1,12 @@
-"""What every sampler is given and gives back, and the start that they share."""
+"""What every sampler is given and gives back."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol, runtime_checkable
 
-import jax
 import numpy as np
 
-from superstat.mcmc import start
 from superstat.mcmc.driver import Driver
-from superstat.program import Program
-from superstat.sampling import model as models
-from superstat.sampling.faults import no_finite_density, prior_guesses
-from superstat.sampling.target import Target, log_density
+from superstat.sampling.target import Target
 
 
 @dataclass(frozen=True)
@@ -67,56 +62,6 @@ class Sampler(Protocol):
     def default_chains(self, target: Target, on_cpu: bool = True) -> int: ...
 
     def run(self, job: Job) -> Outcome: ...
-
-
-def _search(density: Program, constants: list[jax.Array], search: start.Search) -> start.Search:
-    return start.advance(models.over_chains(log_density(density, constants)), search)
-
-
-def _begin(job: Job, guess: np.ndarray) -> start.Search:
-    return start.begin(job.key(), guess.astype(job.target.dtype))
-
-
-def blank_search(job: Job) -> start.Search:
-    """A search that has yet to run. Programs that follow it can be compiled for its shapes."""
-    guess = job.rng.uniform(-2, 2, (job.target.layout.size, job.chains))
-    return _begin(
-        job, guess if job.init is None else np.broadcast_to(job.init[:, None], guess.shape)
-    )
-
-
-def _climb(job: Job, search: start.Search) -> start.Search:
-    advance = job.driver.compile(
-        _search, job.target.density, job.driver.constants, search, gradients=50
-    )
-    while not search.done:
-        job.driver.report("finding a start", 0, 0)
-        search = advance(job.driver.constants, search)
-    return search
-
-
-def find_start(job: Job, blank: start.Search) -> start.Search:
-    """Chains in the bulk of the target, or an error that names the site at fault."""
-    target = job.target
-    search = _climb(job, blank)
-    if np.isfinite(search.point.log_density).all():
-        return search
-    key = jax.random.key(int(job.key()[0]) >> 1)
-    guesses, finite = prior_guesses(target.model, target.layout, key, job.chains)
-    if finite is not None:
-        search = _climb(job, _begin(job, finite))
-        if np.isfinite(search.point.log_density).all():
-            return search
-    raise no_finite_density(target.model, target.layout, guesses)
-
-
-def share_starts(search: start.Search, superchains: int | None) -> start.Search:
-    """Give all the chains of a superchain the start of its first, as nested R-hat requires."""
-    if superchains is None:
-        return search
-    each = len(search.best) // superchains
-    point = jax.tree.map(lambda rows: rows[..., ::each].repeat(each, axis=-1), search.point)
-    return search._replace(point=point)
 
 
 def stats_by_chain(run: Run) -> dict[str, np.ndarray]:

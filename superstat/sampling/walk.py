@@ -3,12 +3,12 @@
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from superstat.errors import ModelError
 from superstat.mcmc import metropolis, random_walk, start, stragglers
@@ -17,7 +17,8 @@ from superstat.program import Program
 from superstat.sampling.diagnostics import rough_autocorrelation_time
 from superstat.sampling.model import over_chains
 from superstat.sampling.proposal import Trial
-from superstat.sampling.run import Job, blank_search, find_start
+from superstat.sampling.run import Job
+from superstat.sampling.starting import Explorer
 
 _MAX_DENSE = 100
 # Shares of a given warm-up at which a window ends. The last window tunes the step size alone.
@@ -85,29 +86,10 @@ def affordable_draws(job: Job, thin: int) -> int:
     return min(job.max_draws, int(_DEFAULT_WORK / (job.target.cost * job.chains * thin)))
 
 
-@dataclass(frozen=True)
-class _Flat:
-    """A density that reports no slope, which leaves the search for a start to go by values."""
-
-    density: Program
-    has_while_loop = False
-
-    def __call__(self, *arrays: Any) -> list[Array]:
-        return self.density(*lax.stop_gradient(arrays))
-
-
-def _find_start(job: Job, blank: start.Search) -> start.Search:
-    try:
-        return find_start(job, blank)
-    except (ModelError, ValueError, NotImplementedError):
-        # Gradients find a start sooner, but this sampler is also for models that have none. Any
-        # other fault happens again below, and is raised from there.
-        flat: Any = _Flat(job.target.density)
-    return find_start(replace(job, target=replace(job.target, density=flat)), blank)
-
-
-def begin(job: Job, thin: int, step_size: float | None, target_accept: float | None) -> Stretch:
-    """Walkers in the bulk of the target."""
+def begin(
+    job: Job, thin: int, step_size: float | None, target_accept: float | None
+) -> tuple[Stretch, Explorer]:
+    """Walkers in the bulk of the target, and what found their starts."""
     size, number = job.target.layout.size, job.target.dtype.type
 
     def at(search: start.Search) -> metropolis.State:
@@ -121,10 +103,16 @@ def begin(job: Job, thin: int, step_size: float | None, target_accept: float | N
         )
         return metropolis.begin(keys(job), *search.point[:2], thin, metropolis.Walk(*walk))
 
-    blank = blank_search(job)
-    job.driver.prepare(Chains(job.target.density), at(blank))
-    search = jax.device_get(_find_start(job, blank))
-    return Stretch(at(search), evaluations=int(search.iteration) * job.chains)
+    explorer = Explorer(job)
+    job.driver.prepare(Chains(job.target.density), at(explorer.blank))
+    try:
+        search = explorer.find_start()
+    except (ModelError, ValueError, NotImplementedError):
+        # Gradients find a start sooner, but this sampler is also for models that have none. Any
+        # other fault happens again here.
+        explorer = Explorer(job, by_values=True)
+        search = explorer.find_start()
+    return Stretch(at(search), evaluations=explorer.evaluations), explorer
 
 
 def _with_walk(stretch: Stretch, **changes: Any) -> Stretch:
@@ -146,24 +134,23 @@ def _windows(job: Job, thin: int) -> tuple[Iterator[int], int]:
     return iter(np.diff(ends).tolist()), job.warmup - ends[-1]
 
 
-def _behind(_: None, ground: stragglers.Ground) -> Array:
-    return stragglers.by_weight(ground, jax.numpy.ones(()))
-
-
-def _restart_stragglers(job: Job, stretch: Stretch) -> tuple[Stretch, bool]:
-    """Move the chains in modes of no weight to the best. A mode's width is its draws' spread."""
-    heights = stretch.stats.log_density.mean(axis=0)
+def _restart_stragglers(stretch: Stretch, explorer: Explorer) -> tuple[Stretch, bool]:
+    """Move the chains that are in modes of no weight, and say whether there were any."""
     with np.errstate(all="ignore"):
-        ground = stragglers.Ground(heights, 1 / stretch.positions.var(axis=0))
-    behind = np.asarray(job.driver.compile(_behind, None, ground)(ground))
-    source = np.where(behind, np.argmax(heights), np.arange(job.chains))
-    state = stretch.state
-    stats = state.stats._replace(log_density=state.stats.log_density[source])
-    state = state._replace(position=state.position[:, source], stats=stats)
-    return stretch._replace(state=state), bool(behind.any())
+        precisions = 1 / stretch.positions.var(axis=0)
+    suspected = stragglers.suspects(stretch.stats.log_density.mean(axis=0), precisions)
+    if not suspected.any():
+        return stretch, False
+    state, spent = stretch.state, explorer.evaluations
+    position, heights = state.position.copy(), state.stats.log_density.copy()
+    after, moved = explorer.restart(position, heights, suspected)
+    position[:, moved], heights[moved] = after.position, after.log_density
+    state = state._replace(position=position, stats=state.stats._replace(log_density=heights))
+    evaluations = stretch.evaluations + explorer.evaluations - spent
+    return stretch._replace(state=state, evaluations=evaluations), bool(moved.any())
 
 
-def tune(job: Job, stretch: Stretch) -> Stretch:
+def tune(job: Job, stretch: Stretch, explorer: Explorer) -> Stretch:
     """Warm up in windows. Left to choose, they grow until the chains have mixed in two running."""
     chains, size = Chains(job.target.density), job.target.layout.size
     windows, last = _windows(job, int(stretch.state.stats.num_steps))
@@ -171,7 +158,7 @@ def tune(job: Job, stretch: Stretch) -> Stretch:
     for length in windows:
         stretch = extend(job, "warm-up", chains, stretch, length)
         memory = stretch.memory
-        stretch, restarted = _restart_stragglers(job, stretch)
+        stretch, restarted = _restart_stragglers(stretch, explorer)
         if not restarted:
             factor = random_walk.refit(stretch.state.walk.factor, stretch.positions, memory)
             log_step = job.target.dtype.type(math.log(random_walk.best_step(size)))

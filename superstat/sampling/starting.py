@@ -1,0 +1,179 @@
+"""The start that all samplers share: a search, its stragglers, and scouts for other modes."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array, lax
+
+from superstat.mcmc import hills, scouts, start, stragglers
+from superstat.mcmc.driver import Compiled
+from superstat.mcmc.hamiltonian import Point
+from superstat.program import Program
+from superstat.sampling.faults import no_finite_density, prior_guesses
+from superstat.sampling.model import over_chains
+from superstat.sampling.prior import PriorDraws
+from superstat.sampling.run import Job
+from superstat.sampling.target import log_density
+
+_LEAST_SCOUTS = 32
+_SCOUT_MOVES = 60
+_LARGEST_LOG = 30.0  # Of a scout's start. Vague priors draw far beyond all that data could mean.
+_DIFFERENCE = 1e-3  # In widths, for a model that has no gradient.
+
+
+def _search(
+    static: tuple[Program, bool], constants: list[Array], search: start.Search
+) -> start.Search:
+    density, by_values = static
+
+    def flat(position: Array) -> Array:
+        return density(*constants, lax.stop_gradient(position))[0]
+
+    return start.advance(
+        over_chains(flat if by_values else log_density(density, constants)), search
+    )
+
+
+def _columns(search: start.Search, chosen: np.ndarray) -> start.Search:
+    point, log_step = jax.tree.map(lambda rows: rows[..., chosen], (search.point, search.log_step))
+    return search._replace(point=point, log_step=log_step)
+
+
+def _side_by_side(searches: list[start.Search]) -> start.Search:
+    parts = [(search.point, search.log_step) for search in searches]
+    point, log_step = jax.tree.map(lambda *rows: np.concatenate(rows, axis=-1), *parts)
+    return searches[0]._replace(point=point, log_step=log_step)
+
+
+class Explorer:
+    """One compiled search, which also serves as the `hills.Terrain` of the job's target.
+
+    With `by_values` it takes no gradient. Programs that follow the search can be compiled for the
+    shapes of `blank`.
+    """
+
+    def __init__(self, job: Job, by_values: bool = False) -> None:
+        self._job, self._by_values, self.rng = job, by_values, job.rng
+        self._constants = job.driver.constants
+        self.evaluations = 0
+        self.scales = np.ones(job.target.layout.size)
+        guess = job.rng.uniform(-2, 2, (job.target.layout.size, job.chains))
+        self.blank = self._begin(guess if job.init is None else 0 * guess + job.init[:, None])
+        self._scouts = -(-_LEAST_SCOUTS // job.chains) * job.chains
+        self._weighs = job.chains > 1 and len(guess) <= hills.MOST_DIMENSIONS
+        scouting = self._weighs and job.init is None
+        self._prior = PriorDraws(job, self._scouts // 2) if scouting else None
+
+    def _begin(self, guess: np.ndarray, *step_and_moves: Any) -> start.Search:
+        with np.errstate(over="ignore"):
+            return start.begin(
+                self._job.key(), guess.astype(self._job.target.dtype), *step_and_moves
+            )
+
+    @cached_property
+    def _advance(self) -> Compiled:
+        static = self._job.target.density, self._by_values
+        return self._job.driver.compile(_search, static, self._constants, self.blank, gradients=50)
+
+    def _climb(self, search: start.Search) -> start.Search:
+        while not search.done:
+            self._job.driver.report("finding a start", 0, 0)
+            search = self._advance(self._constants, search)
+        self.evaluations += int(search.iteration) * self._job.chains
+        return jax.tree.map(np.asarray, search)
+
+    def _evaluate(self, points: np.ndarray) -> Point:
+        count, chains = points.shape[1], self._job.chains
+        filled = points[:, np.arange(-(-count // chains) * chains) % count]
+        blocks = np.split(filled, filled.shape[1] // chains, axis=1)
+        ends = [self._climb(self._begin(block, 0.0, 1)) for block in blocks]
+        heights = np.concatenate([end.best for end in ends], dtype=float)[:count]
+        gradients = np.concatenate([end.point.gradient for end in ends], 1, dtype=float)[:, :count]
+        return Point(points, heights, np.where(heights > -np.inf, gradients, np.nan))
+
+    def heights(self, points: np.ndarray) -> np.ndarray:
+        return self._evaluate(points).log_density
+
+    def slopes(self, points: np.ndarray) -> np.ndarray:
+        if not self._by_values:
+            return self._evaluate(points).gradient
+        steps = _DIFFERENCE * self.scales
+        shifted = [points[:, None] + sign * np.diag(steps)[..., None] for sign in (1, -1)]
+        above, below = (self.heights(each.reshape(len(points), -1)) for each in shifted)
+        return (above - below).reshape(points.shape) / (2 * steps[:, None])
+
+    def restart(
+        self, positions: np.ndarray, heights: np.ndarray, suspected: np.ndarray
+    ) -> tuple[Point, np.ndarray]:
+        """Where the stragglers among the suspects go, and which chains they are."""
+        goals = stragglers.restarted(
+            self, positions.astype(float), heights.astype(float), suspected
+        )
+        moved = suspected & np.any(goals != positions, axis=0)
+        return jax.tree.map(lambda rows: rows[..., moved], self._evaluate(goals)), moved
+
+    def find_start(self) -> start.Search:
+        """Chains in the bulk of the target, or an error that names the site at fault."""
+        search, job = self._finite_search(), self._job
+        heights, size = search.point.log_density, job.target.layout.size
+        behind = heights < heights.max() - stragglers.allowance(size)
+        log_step = search.log_step[:, ~behind].mean(axis=1)
+        self.scales = np.exp(log_step, dtype=float)
+        if behind.any():
+            after, moved = self.restart(search.point.position, heights, behind)
+            search = _with_points(search, moved, after)
+            search = search._replace(log_step=np.where(behind, log_step[:, None], search.log_step))
+        # Nested R-hat needs one start for each superchain. The others serve as scouts.
+        each = job.chains // (job.superchains or job.chains)
+        starts = _columns(search, np.arange(0, job.chains, each))
+        others = [search] if each > 1 and self._weighs else []
+        if self._prior is not None:
+            others += self._scout(starts, self._prior)
+        if others:
+            starts = self._adopt(starts, scouts.finds(self, starts, _side_by_side(others)))
+        return _columns(starts, np.arange(job.chains) // each)
+
+    def _finite_search(self) -> start.Search:
+        target, search = self._job.target, self._climb(self.blank)
+        if np.isfinite(search.point.log_density).all():
+            return search
+        key = jax.random.key(int(self._job.key()[0]) >> 1)
+        guesses, finite = prior_guesses(target.model, target.layout, key, self._job.chains)
+        if finite is not None:
+            search = self._climb(self._begin(finite))
+            if np.isfinite(search.point.log_density).all():
+                return search
+        raise no_finite_density(target.model, target.layout, guesses)
+
+    def _scout(self, starts: start.Search, prior: PriorDraws) -> list[start.Search]:
+        centre = starts.point.position[:, np.argmax(starts.point.log_density)].astype(float)
+        is_log, drawn = np.isfinite(self._job.target.layout.edges[0]), prior.positions()
+        drawn = np.where(is_log[:, None], np.clip(drawn, -_LARGEST_LOG, _LARGEST_LOG), drawn)
+        far = scouts.far_points(self, centre, is_log, self._scouts - drawn.shape[1])
+        guesses = np.concatenate([drawn, far], axis=1)
+        searches = []
+        for guess in np.split(guesses, self._scouts // self._job.chains, axis=1):
+            log_step = np.log(abs(guess - centre[:, None]) / 4 + self.scales[:, None])
+            searches.append(self._climb(self._begin(guess, log_step, _SCOUT_MOVES)))
+        return searches
+
+    def _adopt(self, starts: start.Search, finds: list[np.ndarray]) -> start.Search:
+        """Give each find an eighth of the starts: those nearest the best, which add the least."""
+        if not finds:
+            return starts
+        positions, heights, _ = starts.point
+        offsets = (positions - positions[:, [np.argmax(heights)]]) / self.scales[:, None]
+        count = min(len(finds) * max(1, len(heights) // 8), len(heights) - 1)
+        spare = np.argsort(np.sum(offsets**2, axis=0))[1 : 1 + count]
+        goals = np.stack(finds, axis=1)[:, np.arange(count) % len(finds)]
+        return _with_points(starts, spare, self._evaluate(goals))
+
+
+def _with_points(search: start.Search, chains: np.ndarray, new: Point) -> start.Search:
+    point = jax.tree.map(np.array, search.point)
+    for rows, values in zip(point, new, strict=True):
+        rows[..., chains] = values
+    return search._replace(point=point)
