@@ -15,8 +15,6 @@ _MOST_MEASUREMENTS = 5  # At one point. Each may find the hill 100 times wider t
 _LEAST_CURVATURE = 1e-4
 _DIFFERENCE = 0.3  # In widths. A step this long smooths out kinks and rounding.
 _MULTIPLES = np.concatenate([4.0 ** np.arange(-10, -2), 2.0 ** np.arange(-4, 4)])
-_WAYPOINTS = (0.05, 0.25, 0.5, 0.75, 0.95)
-_LEAST_VALLEY = 2.0
 _TRIALS = 16
 
 
@@ -114,13 +112,3 @@ def survey(terrain: Terrain, position: np.ndarray, height: float, enough: float 
         elif measurements >= _MOST_MEASUREMENTS:
             break
     return hill
-
-
-def across_valley(
-    terrain: Terrain, points: np.ndarray, others: np.ndarray, lower_ends: np.ndarray
-) -> np.ndarray:
-    """Whether the straight way from each point to its other dips below the lower of the two."""
-    way = np.concatenate([points + share * (others - points) for share in _WAYPOINTS], axis=1)
-    return (
-        terrain.heights(way).reshape(len(_WAYPOINTS), -1).min(axis=0) < lower_ends - _LEAST_VALLEY
-    )

@@ -6,12 +6,14 @@ stands on a separate hill of some weight gets chains, which R-hat then sets agai
 
 import numpy as np
 
-from superstat.mcmc import hills, stragglers
+from superstat.mcmc import hills
 from superstat.mcmc.start import Search
 
 _REACH = (3.0, 1e6)  # In widths of the target.
 _LOG_REACH = 12.0  # For a coordinate that is a logarithm.
 _LEAST_LOG_SHARE = -7.0
+_WAYPOINTS = (0.05, 0.25, 0.5, 0.75, 0.95)
+_LEAST_VALLEY = 2.0
 _MOST_SURVEYS = 4
 _MANY_DIMENSIONS = 50  # In more, only a scout that looks as good as a chain is worth a survey.
 
@@ -33,17 +35,19 @@ def _rough_log_weights(search: Search) -> np.ndarray:
 
 
 def _apart(terrain: hills.Terrain, chains: Search, scouts: Search) -> np.ndarray:
-    """The scouts that are not far too low, and are not on the hill of the nearest chain."""
+    """The scouts that are not on the hill of the nearest chain."""
     own, own_heights = np.asarray(chains.point.position), np.asarray(chains.point.log_density)
     points, heights = np.asarray(scouts.point.position), np.asarray(scouts.point.log_density)
-    (high,) = np.nonzero(heights > own_heights.max() - stragglers.allowance(len(own)))
-    if not high.size:
-        return high
-    mine, theirs = ((x - own[:, :1]) / terrain.scales[:, None] for x in (own, points[:, high]))
+    mine, theirs = ((x - own[:, :1]) / terrain.scales[:, None] for x in (own, points))
     nearest = np.argmin(np.sum(mine**2, axis=0) - 2 * theirs.T @ mine, axis=1)
-    lower_ends = np.minimum(heights[high], own_heights[nearest])
-    beyond = hills.across_valley(terrain, points[:, high], own[:, nearest], lower_ends)
-    return high[beyond | (heights[high] > own_heights.max() + 5 + 3 * len(own) ** 0.5)]
+    way = np.concatenate([points + share * (own[:, nearest] - points) for share in _WAYPOINTS], 1)
+    profiles = np.vstack(
+        [heights, terrain.heights(way).reshape(len(_WAYPOINTS), -1), own_heights[nearest]]
+    )
+    rims = np.minimum(np.maximum.accumulate(profiles), np.maximum.accumulate(profiles[::-1])[::-1])
+    beyond_valley = np.any(profiles < rims - _LEAST_VALLEY, axis=0)
+    on_spike = heights > own_heights.max() + 5 + 3 * len(own) ** 0.5
+    return np.flatnonzero((beyond_valley | on_spike) & (heights > -np.inf))
 
 
 @np.errstate(all="ignore")
