@@ -34,6 +34,7 @@ class Program:
         jaxpr = traced.jaxpr
         opened = jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars])
         self._jaxpr, _ = partial_eval.dce_jaxpr(opened, outputs, instantiate=True)
+        self.rules = rules
         found = _rules(self._jaxpr) if rules else ()
         self.rules_hold_data = any(rule.holds_arrays or rule.failed for rule in found)
         self._fingerprint = _describe(self._jaxpr), found

@@ -41,14 +41,14 @@ def normals(centres, widths, log_weight=0.0):
 
 EQUAL_MODES = {
     "thin along the diagonal": normals([-1.5, 1.5], [[0.03, 0.03], [0.01, 0.5]]),
-    "thinner": normals([-1.5, 1.5], [[0.003, 0.003], [0.0001, 0.5]]),
-    "long along the diagonal": normals([-1.5, 1.5], [[0.0001, 0.0001], [1.0, 0.01]]),
-    "a spike far higher": normals([-1.5, 1.5], [[1e-5, 1e-5], [0.5, 0.5]]),
+    "thinner": normals([-1.5, 1.5], [[0.03, 0.03], [0.003, 0.5]]),
+    "77 nats lower": normals([-1.5, 1.5], [[1e-4, 1e-4], [1e-4, 0.5]]),
+    "a spike on a slab": normals([0.0, 0.0], [[0.02, 0.02], [0.02, 1.0]]),
 }
 
 
 @pytest.mark.parametrize("sampler", SAMPLERS, ids=lambda sampler: sampler.name)
-@pytest.mark.parametrize("name", list(EQUAL_MODES)[:3])
+@pytest.mark.parametrize("name", EQUAL_MODES)
 def test_both_of_two_equal_modes_keep_chains(name, sampler):
     with pytest.warns(ss.ConvergenceWarning):
         draws = ss.sample(two_normals, EQUAL_MODES[name], sampler, 32, warmup=100, draws=50)
@@ -65,7 +65,7 @@ def test_a_turned_mode_of_no_weight_loses_its_chains():
 def test_the_kernel_keeps_both_modes(float64):
     kernel = ss.HMCKernel(two_normals, max_steps=16)
     mcmc = MCMC(kernel, num_warmup=100, num_samples=5, num_chains=32, chain_method="vectorized")
-    mcmc.run(jax.random.key(0), **EQUAL_MODES["thin along the diagonal"])
+    mcmc.run(jax.random.key(0), **EQUAL_MODES["77 nats lower"])
     assert set(np.asarray(mcmc.get_samples()["in_second"])) == {False, True}
 
 

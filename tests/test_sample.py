@@ -94,7 +94,9 @@ def test_constraints_plates_deterministic_sites_and_factors():
         numpyro.deterministic("constant", 3)
         numpyro.sample("cholesky", dist.LKJCholesky(2, 2.0))
 
-    draws = ss.sample(model, {"counts": [4, 1, 0]})
+    with pytest.warns(UserWarning, match="Held fixed, not sampled: 'index'"):
+        draws = ss.sample(model, {"counts": [4, 1, 0]})
+    assert "Held fixed, not sampled: 'index'" in repr(draws)
     assert list(draws) == ["shares", "top", "below", "ratio", "constant", "cholesky"]
     assert_follows(draws["shares"][..., 0], stats.beta(5, 3))
     assert_follows(draws["top"], stats.pareto(3))

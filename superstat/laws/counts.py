@@ -8,6 +8,7 @@ from jax import Array, lax
 from jax.scipy.special import log_ndtr, ndtr
 
 from superstat.laws.numerics import gamma_ratio
+from superstat.laws.parameters import is_traced
 
 # Its exponential must not underflow in float32.
 _LARGEST_SUMMED_RATE = 80.0
@@ -57,9 +58,20 @@ def first_count_from(reached: Callable[[Array], Array], start: Array) -> Array:
     return _narrow(reached, middle, -jnp.ones_like(start), jnp.full_like(start, jnp.inf))
 
 
-@jax.jit
 def poisson_from_normal(normal: Array, rate: Array) -> Array:
-    """The Poisson count at the same quantile as the standard normal number `normal`."""
+    """The Poisson count at the same quantile as the standard normal number `normal`.
+
+    Counts stay floats where integers would not hold them. Under `jit` their size is unknown, and
+    only 64-bit integers are trusted to.
+    """
+    counts = _poisson_quantile(normal, rate)
+    most = jnp.iinfo(jax.dtypes.canonicalize_dtype(int)).max
+    fits = most > 2**31 if is_traced(counts) else bool(jnp.all(counts < float(most)))
+    return counts.astype(int) if fits else counts
+
+
+@jax.jit
+def _poisson_quantile(normal: Array, rate: Array) -> Array:
     normal, rate = lax.stop_gradient(jnp.broadcast_arrays(normal, rate))
     # The count lies between the normal approximation less 1, and that plus normal²/2.
     guess = rate + jnp.sqrt(rate) * normal
@@ -74,7 +86,7 @@ def poisson_from_normal(normal: Array, rate: Array) -> Array:
 
     bisected = first_count(reached, jnp.where(small, high, low), high)
     summed = _sum_up_to(ndtr(normal), rate, jnp.where(small, high, 0))
-    return jnp.where(small, summed, bisected).astype(int)
+    return jnp.where(small, summed, bisected)
 
 
 def _sum_up_to(p: Array, rate: Array, most: Array) -> Array:

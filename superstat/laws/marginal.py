@@ -213,11 +213,15 @@ class Superstatistics(dist.Distribution):
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         beta_key, value_key = jax.random.split(key)
         shape = (*sample_shape, *self.batch_shape)
+        standard = self.local.standard().expand(self.batch_shape).sample(value_key, sample_shape)
+        if gamma := gamma_parameters(self.mixing):
+            concentration, rate = map(as_default, gamma)
+            log_beta = jax.random.loggamma(beta_key, concentration, shape) - jnp.log(rate)
+            return self.local.at_log_beta(standard, log_beta)
         if any(map(is_own_density, members(self.mixing))):
             beta = beta_law.from_normal(self.mixing, *jax.random.normal(beta_key, (2, *shape)))
         else:
             beta = self.mixing.expand(self.batch_shape).sample(beta_key, sample_shape)
-        standard = self.local.standard().expand(self.batch_shape).sample(value_key, sample_shape)
         return self.local.from_standard(standard, as_default(beta))
 
     def _moment(self, index: int) -> Array:

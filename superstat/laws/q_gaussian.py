@@ -116,9 +116,13 @@ class QGaussian(Distribution):
         normal = jax.random.normal(normal_key, self.shape(sample_shape), b.dtype)
         mixed = spread > jnp.finfo(b.dtype).eps
         shape = 1 / jnp.where(mixed, spread, 1.0)
-        precision = jax.random.gamma(gamma_key, shape, normal.shape, b.dtype) / shape
-        precision = stretch * jnp.where(mixed, precision, 1.0) - cut * normal**2
-        return loc + normal / jnp.sqrt(b * precision)
+        # In logarithms, since near q = 3 the precision underflows long before a draw overflows.
+        log_gamma = jax.random.loggamma(gamma_key, shape, normal.shape, b.dtype) - jnp.log(shape)
+        log_precision = jnp.log(stretch) + jnp.where(mixed, log_gamma, 0.0)
+        bounded = jnp.log(jnp.exp(jnp.where(cut < 0, log_precision, 0.0)) - cut * normal**2)
+        return loc + normal * jnp.exp(
+            -(jnp.log(b) + jnp.where(cut < 0, bounded, log_precision)) / 2
+        )
 
     @property
     def mean(self) -> Array:

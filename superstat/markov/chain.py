@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from superstat.errors import InputError
-from superstat.markov import checks, elimination, graph, paths, relaxation
+from superstat.markov import checks, elimination, graph, labels, paths, relaxation
 
 _PRINTED_STATES = 8
 
@@ -38,11 +38,14 @@ class Chain:
     def __init__(self, P: ArrayLike) -> None:
         self._matrix = checks.transition_matrix("P", P)
         self._matrix.flags.writeable = False
+        self._labels = labels.along(P)
 
     @staticmethod
     def from_rows(P: ArrayLike) -> "Chain":
         """The chain in which `P[i, j]` is the probability of a step from i to j."""
-        return Chain(checks.transition_matrix("P", P, by_rows=True))
+        chain = Chain(checks.transition_matrix("P", P, by_rows=True))
+        chain._labels = labels.along(P)
+        return chain
 
     @property
     def matrix(self) -> np.ndarray:
@@ -108,7 +111,7 @@ class Chain:
             log_weights = np.full(self.num_states, -np.inf)
             states = self._only_closed_class().states
             log_weights[states] = self._stationary_logs[0]
-        logs = checks.relative_log_weights(weights, log_weights, self.num_states)
+        logs = checks.relative_log_weights(weights, log_weights, self.num_states, self._labels)
         least, most = (bound + logs for bound in self._log_step_bounds())
         rounding = 4 * np.finfo(float).eps
         return bool(np.all(least * (1 + rounding) <= most.T + rtol))
@@ -222,12 +225,14 @@ class Chain:
 
     def _distribution(self, p0: Any) -> np.ndarray:
         if isinstance(p0, list | tuple) or np.ndim(p0):
-            return checks.distribution("p0", p0, self.num_states)
+            return checks.distribution(
+                "p0", labels.ordered("p0", p0, self._labels), self.num_states
+            )
         return 1.0 * (np.arange(self.num_states) == checks.states("p0", p0, self.num_states))
 
     def _variances(self, f: ArrayLike) -> tuple[float, float, float]:
         """The variance and the asymptotic one, in a unit of f in which no square overflows."""
-        values = checks.vector("f", f, self.num_states)
+        values = checks.vector("f", labels.ordered("f", f, self._labels), self.num_states)
         checks.refuse_entries("f", values, ~np.isfinite(values), "Values must be finite")
         part = self._only_closed_class()
         weights = np.exp(self._stationary_logs[0])

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from superstat.errors import InputError
+from superstat.markov import labels
 
 MAX_STATES = 10_000
 MAX_NUMBERS = 2**30
@@ -72,7 +73,8 @@ def _require_probabilities(name: str, values: np.ndarray) -> None:
 
 
 def transition_matrix(name: str, values: Any, by_rows: bool = False) -> np.ndarray:
-    """A checked float64 copy whose columns sum to 1."""
+    """A checked float64 copy whose columns sum to 1. A table's states are in the order of its rows."""
+    values = labels.ordered(f"the columns of {name}", values, labels.along(values), axis=1)
     if sparse.issparse(values):
         _limit_size(name, values.shape)
         values = values.toarray()
@@ -131,15 +133,17 @@ def distribution(name: str, values: Any, size: int | None = None) -> np.ndarray:
     return result / result.sum()
 
 
-def relative_log_weights(weights: Any, log_weights: Any, size: int | None = None) -> np.ndarray:
+def relative_log_weights(
+    weights: Any, log_weights: Any, size: int | None = None, order: labels.Labels = None
+) -> np.ndarray:
     """The logarithms of weights that are given in one of two ways, with the largest at 0."""
     if (weights is None) == (log_weights is None):
         raise InputError("Give either weights or log_weights.")
     if weights is None:
-        logs = vector("log_weights", log_weights, size)
+        logs = vector("log_weights", labels.ordered("log_weights", log_weights, order), size)
         refuse_entries("log_weights", logs, ~(logs < np.inf), "A log weight must be finite or −inf")
     else:
-        plain = vector("weights", weights, size)
+        plain = vector("weights", labels.ordered("weights", weights, order), size)
         rule = "Weights must be finite and not negative (pass logarithms as log_weights=)"
         refuse_entries("weights", plain, ~np.isfinite(plain) | (plain < 0), rule)
         with np.errstate(divide="ignore"):

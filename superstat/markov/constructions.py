@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from superstat.errors import InputError
-from superstat.markov import checks, elimination, graph
+from superstat.markov import checks, elimination, graph, labels
 from superstat.markov.chain import Chain
 
 
@@ -12,7 +12,7 @@ class CumulativeMaximum(Chain):
     """The largest so far of independent values with the probabilities `q`."""
 
     def __init__(self, q: ArrayLike) -> None:
-        self._q = checks.distribution("q", q)
+        self._q = checks.distribution("q", labels.ordered("q", q, None))
         matrix = np.tril(np.broadcast_to(self._q[:, None], (len(self._q),) * 2))
         np.fill_diagonal(matrix, np.cumsum(self._q))
         super().__init__(matrix)
@@ -48,7 +48,9 @@ class MetropolisChain(Chain):
     the probability of a step uphill has underflowed to 0 in `matrix`.
     """
 
-    def __init__(self, log_weights: np.ndarray, proposal: np.ndarray) -> None:
+    def __init__(
+        self, log_weights: np.ndarray, proposal: np.ndarray, order: labels.Labels = None
+    ) -> None:
         proposed, empty = proposal > 0, log_weights == -np.inf
         with np.errstate(divide="ignore", invalid="ignore"):
             log_proposal = np.log(proposal)
@@ -62,6 +64,7 @@ class MetropolisChain(Chain):
         rejected = -(proposal * np.expm1(log_accept)).sum(axis=0)
         np.fill_diagonal(matrix, proposal.diagonal() + rejected)
         super().__init__(matrix)
+        self._labels = order
         self._log_weights, self._log_steps = log_weights, log_proposal + log_accept
         self._possible = (matrix > 0) | (proposed & (log_accept > -np.inf))
 
@@ -91,7 +94,9 @@ def metropolis_hastings(
             proposing i from j. The default proposes every state alike.
         log_weights: In place of `weights`, their logarithms, such as −E/kT.
     """
-    logs = checks.relative_log_weights(weights, log_weights)
+    order = proposal._labels if isinstance(proposal, Chain) else labels.along(proposal)
+    order = order or labels.along(log_weights if weights is None else weights)
+    logs = checks.relative_log_weights(weights, log_weights, order=order)
     if proposal is None:
         matrix = np.full((len(logs), len(logs)), 1 / len(logs))
     elif isinstance(proposal, Chain):
@@ -110,4 +115,4 @@ def metropolis_hastings(
             f"{matrix[j, i]:g} and Q[{i}, {j}] = 0. Metropolis–Hastings could never accept that "
             "step. Allow both directions, or neither."
         )
-    return MetropolisChain(logs, matrix)
+    return MetropolisChain(logs, matrix, order)

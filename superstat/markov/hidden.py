@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from superstat.errors import InputError
-from superstat.markov import checks, renewal
+from superstat.markov import checks, labels, renewal
 from superstat.markov.renewal import Emission, Filtered, Piece, Renewal
 
 
@@ -66,6 +66,7 @@ def hidden_states(log_emissions: Any, weights: Any, T: float) -> HiddenStates:
 
 
 def _checked(log_emissions: Any, weights: Any, T: Any) -> tuple[np.ndarray, np.ndarray]:
+    weights = labels.ordered("weights", weights, labels.along(log_emissions, axis=1))
     weights = checks.distribution("weights", weights)
     table = checks.real_array("log_emissions", log_emissions).astype(float, copy=False)
     if table.ndim != 2 or table.shape[1] != len(weights) or not len(table):

@@ -125,6 +125,10 @@ class Driver:
         finally:
             self.constants = usual
 
+    def start_afresh(self, constants: object) -> None:
+        """For another run, with its own count of steps. The time spent compiling adds up."""
+        self.constants, self._tallies = self.placement.put(constants), []
+
     def prepare(
         self, chains: Chains, state: Any, thins: bool = False, most_rows: int = _MOST_BLOCK_ROWS
     ) -> Course:

@@ -8,6 +8,7 @@ from functools import reduce
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from superstat.mcmc.hamiltonian import Point
@@ -31,6 +32,22 @@ class Whitening(NamedTuple):
 
     def __call__(self, whitened: Array) -> Array:
         return self.centre[:, None] + times(self.factor, whitened)
+
+
+@np.errstate(all="ignore")  # An improper target overflows.
+def unwhitened(whitening: Whitening, whitened: np.ndarray) -> np.ndarray:
+    """On the host, where nothing compiles."""
+    centre, factor = (np.asarray(part, float) for part in whitening)
+    return centre[:, None] + (factor @ whitened if factor.ndim == 2 else factor[:, None] * whitened)
+
+
+def whitened_point(whitening: Whitening, point: Point) -> Point:
+    """On the host too."""
+    centre, factor = (np.asarray(part, float) for part in whitening)
+    offset = point.position - centre[:, None]
+    if factor.ndim == 1:
+        return Point(offset / factor[:, None], point.log_density, factor[:, None] * point.gradient)
+    return Point(np.linalg.solve(factor, offset), point.log_density, factor.T @ point.gradient)
 
 
 class Moments(NamedTuple):

@@ -9,11 +9,11 @@ import numpy as np
 from jax import Array
 
 from superstat.mcmc.driver import Compiled
-from superstat.mcmc.metric import Whitening
+from superstat.mcmc.metric import Whitening, unwhitened
 from superstat.program import Program
 from superstat.sampling import edges
 from superstat.sampling.dropped import Watch
-from superstat.sampling.run import Job, Outcome, Run
+from superstat.sampling.run import Job, Outcome, Reach, Run
 
 # Additions, as `Program.cost` counts them, that the sites of one block may take.
 _BLOCK_COST = 2**24
@@ -22,13 +22,13 @@ _BLOCK_COST = 2**24
 class _Sites(NamedTuple):
     values: list[Array]  # (chain, draw, ...)
     moved: Array  # (draw, chain)
-    outside: Array  # (draw, dimension): how many chains are beyond the layout's edges.
+    outside: Array  # (draw, 2, dimension): how many chains are beyond the joins, and the edges.
 
 
 def _sites(
     outputs: Program,
     constants: list[Array],
-    edges: Array,
+    limits: Array,
     whitening: Whitening,
     before: Array,
     positions: Array,
@@ -39,12 +39,14 @@ def _sites(
     earlier = jnp.concatenate([before[None], positions[:-1]])
     moved = jnp.any(positions != earlier, axis=1)
     positions = jax.vmap(whitening.__call__)(positions)
-    outside = (positions < edges[0, :, None]) | (positions > edges[1, :, None])
-    return _Sites(jax.vmap(of_one_chain, 2)(positions), moved, outside.sum(axis=2, dtype=np.int32))
+    low, high = limits[:, 0, :, None], limits[:, 1, :, None]
+    outside = (positions[:, None] < low) | (positions[:, None] > high)
+    return _Sites(jax.vmap(of_one_chain, 2)(positions), moved, outside.sum(axis=3, dtype=np.int32))
 
 
-def _edges(job: Job) -> np.ndarray:
-    return job.target.layout.edges.astype(job.target.dtype)
+def _limits(job: Job) -> np.ndarray:
+    outer = job.target.layout.edges
+    return np.array([edges.joins(outer), outer], job.target.dtype)
 
 
 def most_rows(job: Job, groups: int) -> int:
@@ -57,7 +59,7 @@ def prepare(job: Job, whitening: Whitening, blank: Any) -> Compiled:
     """Begin to compile what a collector needs for blocks like `blank`."""
     outputs, positions = job.target.outputs, blank[0]
     before = jax.ShapeDtypeStruct(positions.shape[1:], positions.dtype)
-    arrays = job.driver.constants, _edges(job), whitening, before, positions
+    arrays = job.driver.constants, _limits(job), whitening, before, positions
     return job.driver.compile(_sites, outputs, *arrays, gradients=500)
 
 
@@ -70,8 +72,8 @@ class Collector:
         self._group_size = blank[0].shape[2]
         nowhere = np.full(blank[0].shape[1:], np.nan, blank[0].dtype)
         self._last = [nowhere] * (job.chains // self._group_size)
-        self._edges = job.driver.placement.put(_edges(job))
-        self._outside = np.zeros((len(self._last), job.target.layout.size), int)
+        self._limits = job.driver.placement.put(_limits(job))
+        self._outside = np.zeros((len(self._last), 2, job.target.layout.size), int)
         self._watch = Watch(job, draws, whitening) if job.target.dropped else None
         self.sites = {
             name: np.empty((job.chains, draws, *site.shape), site.dtype)
@@ -83,7 +85,7 @@ class Collector:
     def receive(self, group: int, first: int, count: int, block: Any) -> None:
         chains = slice(group * self._group_size, (group + 1) * self._group_size)
         rows, (positions, stats) = slice(first, first + count), block
-        fixed = self._job.driver.constants, self._edges, self._whitening
+        fixed = self._job.driver.constants, self._limits, self._whitening
         values, moved, outside = self._program(*fixed, self._last[group], positions)
         self._outside[group] += np.asarray(outside)[:count].sum(axis=0)
         for whole, part in zip(self.sites.values(), values, strict=True):
@@ -103,10 +105,11 @@ class Collector:
         self, warmup: int, gradients: int, inverse_mass: np.ndarray, problems: Sequence[str] = ()
     ) -> Outcome:
         stats = {name: values.T for name, values in self._stats.items()}
-        shares = self._outside.sum(axis=0) / self.diverging.size
+        beyond_joins, shares = self._outside.sum(axis=0) / self.diverging.size
         dropped = self._watch.problems() if self._watch else ()
         problems = (*problems, *edges.problems(self._job.target.layout, shares), *dropped)
-        return Outcome(self.sites, stats, warmup, gradients, inverse_mass, problems)
+        reach = Reach(unwhitened(self._whitening, np.concatenate(self._last, axis=1)), beyond_joins)
+        return Outcome(self.sites, stats, warmup, gradients, inverse_mass, problems, reach)
 
 
 def collect(job: Job, run: Run) -> Outcome:

@@ -114,8 +114,9 @@ def describe(
     return columns | mixing(series, superchains)
 
 
-def broken_chains(sites: Mapping[str, np.ndarray], moved: np.ndarray) -> list[str]:
+def broken_chains(sites: Mapping[str, np.ndarray], stats: Mapping[str, np.ndarray]) -> list[str]:
     """Faults that ESS and R-hat cannot be relied on to show."""
+    moved = stats["moved"]
     chains, draws = moved.shape
     if draws < _MIN_DRAWS:
         return [f"{draws} draws a chain are too few to judge. Ask for more draws."]
@@ -129,7 +130,9 @@ def broken_chains(sites: Mapping[str, np.ndarray], moved: np.ndarray) -> list[st
             "target_accept, or write a hierarchy in non-centred form. A proposal of your own may "
             "be too wide, or have lighter tails than the target."
         )
-    endings = {b"".join(site[i, -8:].tobytes() for site in sites.values()) for i in range(chains)}
+    # Values that are rounded to a bound are the same in chains that are far apart.
+    records = [*sites.values(), stats.get("log_density", moved)]
+    endings = {b"".join(rows[i, -8:].tobytes() for rows in records) for i in range(chains)}
     if len(endings) < chains and not stuck:
         problems.append(
             f"Only {len(endings)} of {chains} chains differ, so they are no check on each other. "
@@ -171,7 +174,7 @@ def examine(
     sites: Mapping[str, np.ndarray], stats: Mapping[str, np.ndarray], superchains: int | None = None
 ) -> Health:
     """Judge a run. Of many components, those that look worst at a glance get the full tests."""
-    broken = broken_chains(sites, stats["moved"])
+    broken = broken_chains(sites, stats)
     if broken:
         return Health(np.nan, np.nan, tuple(broken))
     problems = [

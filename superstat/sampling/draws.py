@@ -32,6 +32,13 @@ RUN_FACTS = (
 )
 
 
+def held_fixed(names: Iterable[str]) -> str:
+    return (
+        f"Held fixed, not sampled: {', '.join(map(repr, names))}. A numpyro.param keeps the value "
+        "that it was given. To infer it, use numpyro.sample with a prior."
+    )
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Draws(Mapping[str, np.ndarray], Presentable):
     """A mapping from latent and deterministic sites to arrays of shape (chain, draw, ...).
@@ -50,6 +57,7 @@ class Draws(Mapping[str, np.ndarray], Presentable):
         thin: Iterations for each draw. `diverging` and `num_steps` cover them all.
         superchains: Where many short chains are judged by nested R-hat, the number of runs of
             consecutive chains that each shared a start.
+        fixed: The sites of `numpyro.param`, which were held at their values.
     """
 
     sites: dict[str, np.ndarray]
@@ -66,6 +74,7 @@ class Draws(Mapping[str, np.ndarray], Presentable):
     unjudged: tuple[str, ...] = ()
     thin: int = 1
     superchains: int | None = None
+    fixed: tuple[str, ...] = ()
 
     # A mapping's own equality would compare arrays for a single truth value.
     __eq__ = object.__eq__
@@ -156,7 +165,7 @@ class Draws(Mapping[str, np.ndarray], Presentable):
                     for block in blocks
                 ]
         table = pd.concat(parts).set_axis(index) if parts else pd.DataFrame()
-        if diagnostics.broken_chains(self.sites, self.stats["moved"]):
+        if diagnostics.broken_chains(self.sites, self.stats):
             table[[name for name in table if name.startswith(("mcse", "ess", "r_hat"))]] = np.nan
         return table
 
@@ -215,6 +224,8 @@ class Draws(Mapping[str, np.ndarray], Presentable):
             "",
             format_table(table.reindex(columns=_PRINTED_COLUMNS)),
         ]
+        if self.fixed:
+            lines.append(held_fixed(self.fixed))
         if self.superchains:
             lines.append(f"r_hat is nested R-hat, over {self.superchains} superchains.")
         return "\n".join(lines + [f"... and {hidden} more rows in summary()"] * bool(hidden))

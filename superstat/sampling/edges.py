@@ -54,13 +54,18 @@ def edges_of(layout: Layout, sites: Sites) -> np.ndarray:
     return edges + margins * [[1], [-1]]
 
 
+def joins(edges: np.ndarray) -> np.ndarray:
+    """About halfway to the edges, where a model can still square a value or subtract it from 1."""
+    return np.where(np.isfinite(edges), np.clip(0.55 * edges, -100, 100), edges)
+
+
 def problems(layout: Layout, shares: np.ndarray) -> list[str]:
     """`shares` are those of the draws that lay outside the edges, for each coordinate."""
     worst = {name: float(part.max(initial=0)) for name, part in layout.split(shares).items()}
     return [
         f"{share:.1%} of the draws of {name!r} lie where floating point runs out, next to a bound "
         "of its support or to overflow, so the weight beyond is missing. Use a prior with less "
-        "weight there, such as Gamma(0.5, 0.001) for Gamma(0.001, 0.001), or write the model in "
+        "weight there, or write the model in "
         "the site's logarithm or logit."
         for name, share in worst.items()
         if share > _MOST_SHARE

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from superstat.mcmc import groups, hmc, start, stragglers
+from superstat.mcmc import groups, hmc, metric, start, stragglers
 from superstat.mcmc.noise import Noise
 from superstat.program import Program
 from superstat.sampling import collecting, memory
@@ -113,16 +113,11 @@ class Ensemble:
         if not suspected.any():
             return
         point = jax.tree.map(_joined, *(state.point for state in self._states))
-        centre, factor = (np.asarray(part, float) for part in self._states[0].whitening)
-        dense = factor.ndim == 2
-        before = centre[:, None] + (factor @ point[0] if dense else factor[:, None] * point[0])
+        whitening = self._states[0].whitening
+        before = metric.unwhitened(whitening, point.position)
         after, moved = self._explorer.restart(before, point.log_density, suspected)
-        offset, gradient = after.position - centre[:, None], after.gradient
-        point.position[:, moved] = (
-            np.linalg.solve(factor, offset) if dense else offset / factor[:, None]
-        )
-        point.gradient[:, moved] = factor.T @ gradient if dense else factor[:, None] * gradient
-        point.log_density[moved] = after.log_density
+        for rows, new in zip(point, metric.whitened_point(whitening, after), strict=True):
+            rows[..., moved] = new
         parts = zip(*(np.split(rows, len(self._states), axis=-1) for rows in point), strict=True)
         self._states = [
             state._replace(point=self._job.driver.placement.put(point._make(part)))

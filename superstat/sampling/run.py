@@ -44,6 +44,14 @@ class Run:
 
 
 @dataclass(frozen=True)
+class Reach:
+    """How far a run went in unconstrained coordinates."""
+
+    ends: np.ndarray  # The last positions (dimension, chain).
+    beyond_joins: np.ndarray  # For each coordinate, the share of the draws past `edges.joins`.
+
+
+@dataclass(frozen=True)
 class Outcome:
     """A run as `Draws` holds it: arrays (chain, draw, ...) in place of positions."""
 
@@ -53,6 +61,7 @@ class Outcome:
     gradients: int
     inverse_mass: np.ndarray
     problems: tuple[str, ...]
+    reach: Reach
 
 
 @runtime_checkable

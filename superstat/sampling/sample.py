@@ -3,6 +3,7 @@
 import time
 import warnings
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -14,11 +15,12 @@ from superstat.mcmc.devices import Placement
 from superstat.mcmc.driver import Driver
 from superstat.sampling import memory
 from superstat.sampling.arguments import require_count
-from superstat.sampling.draws import Draws
+from superstat.sampling.draws import Draws, held_fixed
 from superstat.sampling.hmc import HMC, SHORT_DRAWS
 from superstat.sampling.model import position_of
+from superstat.sampling.power_tails import continued_target
 from superstat.sampling.progress import progress_bar
-from superstat.sampling.run import Job, Sampler
+from superstat.sampling.run import Job, Outcome, Sampler
 from superstat.sampling.target import Target, trace_model
 
 _MANY_CHAINS, _LONG_CHAIN = 256, 1000
@@ -78,6 +80,8 @@ def sample(
         progress_bar(sampler.name, progress) as report,
     ):
         target = trace_model(model, data, dtype, keep)
+        if target.layout.fixed:
+            warnings.warn(held_fixed(target.layout.fixed), stacklevel=2)
         traced = time.perf_counter()
         chains = _choose_chains(sampler, target, devices, chains)
         superchains = _choose_superchains(sampler, chains, draws)
@@ -88,9 +92,10 @@ def sample(
         placement = Placement(devices, chains)
         driver = Driver(placement, target.constants, chains * target.cost, report)
         rng = np.random.default_rng(seed)
-        run = sampler.run(
-            Job(target, driver, rng, chains, warmup, draws, max_draws, position, thin, superchains)
+        job = Job(
+            target, driver, rng, chains, warmup, draws, max_draws, position, thin, superchains
         )
+        run = _run(sampler, job)
 
     result = Draws(
         sites=run.sites,
@@ -106,11 +111,28 @@ def sample(
         sampler_problems=run.problems,
         thin=int(thin),
         superchains=superchains,
+        fixed=target.layout.fixed,
     )
     if check and result.problems:
         listed = "".join(f"\n- {problem}" for problem in result.problems)
         warnings.warn(f"These draws cannot be trusted:{listed}", ConvergenceWarning, stacklevel=2)
     return result
+
+
+def _run(sampler: Sampler, job: Job) -> Outcome:
+    """A second run follows if the first went far along a power law, towards the end of floats."""
+    first = sampler.run(job)
+    # A user's proposal moves the values themselves, so it cannot go where they are rounded.
+    if getattr(sampler, "proposal", None) is not None:
+        return first
+    target = continued_target(job, first.reach)
+    if target is None:
+        return first
+    spent = first.gradients
+    del first
+    job.driver.start_afresh(target.constants)
+    second = sampler.run(replace(job, target=target))
+    return replace(second, gradients=spent + second.gradients)
 
 
 def require_sampler(sampler: Any) -> None:

@@ -150,7 +150,7 @@ class Explorer:
 
     def _scout(self, starts: start.Search, prior: PriorDraws) -> list[start.Search]:
         centre = starts.point.position[:, np.argmax(starts.point.log_density)].astype(float)
-        is_log, drawn = np.isfinite(self._job.target.layout.edges[0]), prior.positions()
+        is_log, drawn = np.isfinite(self._job.target.layout.edges).any(axis=0), prior.positions()
         drawn = np.where(is_log[:, None], np.clip(drawn, -_LARGEST_LOG, _LARGEST_LOG), drawn)
         far = scouts.far_points(self, centre, is_log, self._scouts - drawn.shape[1])
         guesses = np.concatenate([drawn, far], axis=1)

@@ -138,6 +138,10 @@ class LocalLaw(Parametrised):
     @abstractmethod
     def from_standard(self, standard: Array, beta: Array) -> Array: ...
 
+    def at_log_beta(self, standard: Array, log_beta: Array) -> Array:
+        """`from_standard`, for the laws whose u can be finite where β underflows."""
+        return self.from_standard(standard, jnp.exp(log_beta))
+
 
 class FormulaLaw(LocalLaw, Integrand):
     """A local law whose normaliser is known, and which so needs no preparing."""

@@ -196,4 +196,7 @@ class Boltzmann(LocalLaw):
         return dist.Normal()
 
     def from_standard(self, standard: Array, beta: Array) -> Array:
-        return partition.draw(self._surveyed()[0], standard, jnp.log(as_default(beta)))
+        return self.at_log_beta(standard, jnp.log(as_default(beta)))
+
+    def at_log_beta(self, standard: Array, log_beta: Array) -> Array:
+        return partition.draw(self._surveyed()[0], standard, log_beta)

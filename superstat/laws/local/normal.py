@@ -119,6 +119,9 @@ class Gaussian(PrecisionLaw):
     def from_standard(self, standard: Array, beta: Array) -> Array:
         return self.loc + standard * self.by_component((self.mass * beta) ** -0.5)
 
+    def at_log_beta(self, standard: Array, log_beta: Array) -> Array:
+        return self.from_deviation(standard * self.by_component(jnp.exp(-log_beta / 2)))
+
     def typical(self, log_beta: Array) -> tuple[Array, Array]:
         return self.loc, jnp.exp(-log_beta / 2) / jnp.sqrt(self.mass)
 

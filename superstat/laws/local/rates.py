@@ -67,7 +67,10 @@ class RateLaw(FormulaLaw):
         return dist.Exponential(1.0) if self.is_exponential else dist.Gamma(self.power)
 
     def from_standard(self, standard: Array, beta: Array) -> Array:
-        return self.from_log_energy(jnp.log(standard) - jnp.log(beta))
+        return self.at_log_beta(standard, jnp.log(beta))
+
+    def at_log_beta(self, standard: Array, log_beta: Array) -> Array:
+        return self.from_log_energy(jnp.log(standard) - log_beta)
 
     def typical(self, log_beta: Array) -> tuple[Array, Array]:
         value = self.from_log_energy(jnp.log(self.power) - log_beta)
