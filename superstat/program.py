@@ -86,7 +86,7 @@ def _rule(jaxpr: core.Jaxpr, equation: core.JaxprEqn) -> _Rule:
         constvars=[],
         invars=operands,
         outvars=results,
-        eqns=[equation.replace(invars=operands, outvars=results)],
+        eqns=[equation.replace(invars=[*operands], outvars=results)],
         effects=equation.effects,
         debug_info=jaxpr.debug_info.with_unknown_names(),
     )

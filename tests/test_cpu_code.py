@@ -82,3 +82,13 @@ def test_a_large_kernel_is_made_whole_or_else_in_the_usual_way(threads_allowed, 
     program = finish()
     assert threads_allowed or "xla_cpu_small_call" in program.as_text()
     np.testing.assert_allclose(program(x), np.exp(np.sin(x)), rtol=1e-14)
+
+
+def test_a_kernel_may_have_an_operand_that_xla_finds_it_does_not_need():
+    def function(x, unneeded, count):
+        return lax.fori_loop(0, count, lambda _, x: jnp.sin(x) + jnp.sum(0 * unneeded * count), x)
+
+    x = np.linspace(0, 1, 300)
+    text, result = compiled(function, x, np.arange(3), np.int32(2))
+    assert "xla_cpu_small_call" in text
+    np.testing.assert_allclose(result, np.sin(np.sin(x)), rtol=1e-14)

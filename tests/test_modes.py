@@ -83,19 +83,33 @@ def test_a_far_mode_of_the_prior_gets_chains(far, width, sampler):
     assert set(abs(draws["x"][:, 0] - far) < abs(far) / 2) == {False, True}
 
 
+@slow
+@pytest.mark.parametrize("size", [30, 200, 1000])
+def test_a_far_mode_of_one_site_among_many_counts_by_its_weight(size):
+    def model(log_weight):
+        far_likelihood(log_weight, far=20.0)
+        numpyro.sample("others", dist.Normal().expand([size]))
+
+    with pytest.warns(ss.ConvergenceWarning):
+        draws = ss.sample(model, {"log_weight": 0.0}, ss.HMC(max_steps=16), warmup=100, draws=100)
+    assert set(draws["x"][:, -1] > 10) == {False, True}
+    draws = ss.sample(model, {"log_weight": -20.0}, ss.HMC(max_steps=16))
+    assert_follows(draws["x"], stats.norm())
+
+
 def test_superchains_keep_a_far_mode():
     data = {"centres": np.array([0.0, 20.0]), "widths": np.ones(2)}
     with pytest.warns(ss.ConvergenceWarning, match="nested"):
         ss.sample(mixture, data, SAMPLERS[0], 256, warmup=100)
 
 
-def far_likelihood(log_weight, has_gradient=True):
+def far_likelihood(log_weight, has_gradient=True, far=300.0):
     x = numpyro.sample("x", dist.ImproperUniform(constraints.real, (), ()))
     if not has_gradient:
         opaque = jax.custom_jvp(lambda x: x)
         opaque.defjvps(lambda step, *_: step * jnp.nan)
         x = opaque(x)
-    numpyro.factor("y", jnp.logaddexp(-(x**2) / 2, log_weight - (x - 300) ** 2 / 2))
+    numpyro.factor("y", jnp.logaddexp(-(x**2) / 2, log_weight - (x - far) ** 2 / 2))
 
 
 @pytest.mark.parametrize(

@@ -73,7 +73,7 @@ def _require_probabilities(name: str, values: np.ndarray) -> None:
 
 
 def transition_matrix(name: str, values: Any, by_rows: bool = False) -> np.ndarray:
-    """A checked float64 copy whose columns sum to 1. A table's states are in the order of its rows."""
+    """A checked float64 copy whose columns sum to 1. A table's rows set the states' order."""
     values = labels.ordered(f"the columns of {name}", values, labels.along(values), axis=1)
     if sparse.issparse(values):
         _limit_size(name, values.shape)

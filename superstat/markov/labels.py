@@ -12,7 +12,7 @@ Labels = Sequence[str] | None  # As text, since a file's header is text where it
 
 def along(values: object, axis: int = 0) -> Labels:
     """Those of an axis of a pandas or xarray object."""
-    if hasattr(values, "to_pandas") and np.ndim(values) in (1, 2):  # type: ignore[call-overload]
+    if hasattr(values, "to_pandas") and getattr(values, "ndim", 0) in (1, 2):
         values = values.to_pandas()
     axes = getattr(values, "axes", ())
     return [str(label) for label in axes[axis]] if axis < len(axes) else None

@@ -31,6 +31,25 @@ class Terrain(Protocol):
         ...
 
 
+class Section:
+    """The terrain along some `axes`, with the other coordinates held at those of `origin`."""
+
+    def __init__(self, terrain: Terrain, origin: np.ndarray, axes: np.ndarray) -> None:
+        self._terrain, self._origin, self._axes = terrain, origin, axes
+        self.scales, self.rng = terrain.scales[axes], terrain.rng
+
+    def whole(self, points: np.ndarray) -> np.ndarray:
+        filled = np.repeat(self._origin[:, None], points.shape[1], axis=1)
+        filled[self._axes] = points
+        return filled
+
+    def heights(self, points: np.ndarray) -> np.ndarray:
+        return self._terrain.heights(self.whole(points))
+
+    def slopes(self, points: np.ndarray) -> np.ndarray:
+        return self._terrain.slopes(self.whole(points))[self._axes]
+
+
 class Hill(NamedTuple):
     position: np.ndarray
     height: float

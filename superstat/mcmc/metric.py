@@ -41,13 +41,15 @@ def unwhitened(whitening: Whitening, whitened: np.ndarray) -> np.ndarray:
     return centre[:, None] + (factor @ whitened if factor.ndim == 2 else factor[:, None] * whitened)
 
 
-def whitened_point(whitening: Whitening, point: Point) -> Point:
-    """On the host too."""
+def in_whitened(
+    whitening: Whitening, position: np.ndarray, gradient: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The whitened position and gradient, on the host too."""
     centre, factor = (np.asarray(part, float) for part in whitening)
-    offset = point.position - centre[:, None]
+    offset = position - centre[:, None]
     if factor.ndim == 1:
-        return Point(offset / factor[:, None], point.log_density, factor[:, None] * point.gradient)
-    return Point(np.linalg.solve(factor, offset), point.log_density, factor.T @ point.gradient)
+        return offset / factor[:, None], factor[:, None] * gradient
+    return np.linalg.solve(factor, offset), factor.T @ gradient
 
 
 class Moments(NamedTuple):

@@ -21,7 +21,7 @@ from superstat.mcmc.noise import Noise, draw_noise, noise_at
 
 _MOVES = 10
 _MAX_GUESSES = 200
-_MAX_MOVES = 1000
+MAX_MOVES = 1000
 
 
 class Search(NamedTuple):
@@ -36,7 +36,9 @@ class Search(NamedTuple):
     moves_left: Array
 
 
-def begin(key: Any, guess: Any, log_step: Any = -1.0, moves: int = _MAX_MOVES) -> Search:
+def begin(
+    key: Any, guess: Any, log_step: np.ndarray | float = -1.0, moves: int = MAX_MOVES
+) -> Search:
     """A search that tries `guess` first, and random points where that is not finite.
 
     After a single move, `best` is the log density at `guess`. All but the guess is built in NumPy,

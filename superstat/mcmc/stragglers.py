@@ -38,7 +38,7 @@ def cover(ground: Ground, point: Point) -> Ground:
 
 
 def allowance(size: int, log_widening: float = 5.0) -> float:
-    """How much lower a region may lie, and have weight, if it is so much wider in all directions."""
+    """How much lower a region with weight may lie, if it is so much wider in all directions."""
     return 30 + log_widening * size
 
 

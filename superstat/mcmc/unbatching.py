@@ -55,7 +55,9 @@ def unbatched(function: Callable[P, T]) -> Callable[P, T]:
     def run(*arrays: P.args, **named: P.kwargs) -> T:
         traced, outputs = jax.make_jaxpr(function, return_shape=True)(*arrays, **named)
         looped = core.jaxpr_as_fun(rewritten(traced, loop_over_matrices))
-        return jax.tree.structure(outputs).unflatten(looped(*jax.tree.leaves((arrays, named))))
+        return jax.tree.unflatten(
+            jax.tree.structure(outputs), looped(*jax.tree.leaves((arrays, named)))
+        )
 
     return run
 

@@ -116,7 +116,8 @@ class Ensemble:
         whitening = self._states[0].whitening
         before = metric.unwhitened(whitening, point.position)
         after, moved = self._explorer.restart(before, point.log_density, suspected)
-        for rows, new in zip(point, metric.whitened_point(whitening, after), strict=True):
+        position, gradient = metric.in_whitened(whitening, after.position, after.gradient)
+        for rows, new in zip(point, (position, after.log_density, gradient), strict=True):
             rows[..., moved] = new
         parts = zip(*(np.split(rows, len(self._states), axis=-1) for rows in point), strict=True)
         self._states = [

@@ -57,7 +57,7 @@ def continued_target(job: Job, reach: Reach) -> Target | None:
     target, bounds = job.target, job.target.layout.edges
     joins, slopes = edges.joins(bounds), np.full(bounds.shape, np.nan)
     others = np.clip(reach.ends, *joins[..., None])[:, np.arange(_CHAINS) % job.chains]
-    for axis in np.flatnonzero(reach.beyond_joins > _LEAST_SHARE):
+    for axis in np.flatnonzero(reach.beyond_joins > _LEAST_SHARE).tolist():
         for side in range(2):
             slopes[side, axis] = _slope(job, others, axis, joins[side, axis], bounds[side, axis])
     straight, nowhere = np.isfinite(slopes), np.array([[-np.inf], [np.inf]])

@@ -44,7 +44,7 @@ _QUICK_KEYS = define_prng_impl(
     key_shape=(1,),
     seed=lambda seed: seed.astype(np.uint32)[None],
     split=lambda key, shape: _words(~key, (*shape, 1)),
-    fold_in=lambda key, number: _scrambled(key + _scrambled(number + 1)),
+    fold_in=lambda key, number: _scrambled(key + _scrambled(jnp.uint32(number) + 1)),
     random_bits=_bits,
 )
 

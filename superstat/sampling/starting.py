@@ -1,16 +1,15 @@
 """The start that all samplers share: a search, its stragglers, and scouts for other modes."""
 
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import jax
 import numpy as np
 from jax import Array, lax
 
-from superstat.mcmc import hills, scouts, start, stragglers
+from superstat.mcmc import scouts, start, stragglers
 from superstat.mcmc.driver import Compiled
 from superstat.mcmc.hamiltonian import Point
+from superstat.mcmc.scouts import Spots
 from superstat.program import Program
 from superstat.sampling.faults import no_finite_density, prior_guesses
 from superstat.sampling.model import over_chains
@@ -37,15 +36,8 @@ def _search(
     )
 
 
-def _columns(search: start.Search, chosen: np.ndarray) -> start.Search:
-    point, log_step = jax.tree.map(lambda rows: rows[..., chosen], (search.point, search.log_step))
-    return search._replace(point=point, log_step=log_step)
-
-
-def _side_by_side(searches: list[start.Search]) -> start.Search:
-    parts = [(search.point, search.log_step) for search in searches]
-    point, log_step = jax.tree.map(lambda *rows: np.concatenate(rows, axis=-1), *parts)
-    return searches[0]._replace(point=point, log_step=log_step)
+def _spots(search: start.Search) -> Spots:
+    return Spots(*(np.asarray(rows, float) for rows in (*search.point, search.log_step)))
 
 
 class Explorer:
@@ -63,15 +55,15 @@ class Explorer:
         guess = job.rng.uniform(-2, 2, (job.target.layout.size, job.chains))
         self.blank = self._begin(guess if job.init is None else 0 * guess + job.init[:, None])
         self._scouts = -(-_LEAST_SCOUTS // job.chains) * job.chains
-        self._weighs = job.chains > 1 and len(guess) <= hills.MOST_DIMENSIONS
-        scouting = self._weighs and job.init is None
+        scouting = job.chains > 1 and job.init is None
         self._prior = PriorDraws(job, self._scouts // 2) if scouting else None
 
-    def _begin(self, guess: np.ndarray, *step_and_moves: Any) -> start.Search:
+    def _begin(
+        self, guess: np.ndarray, log_step: np.ndarray | float = -1.0, moves: int = start.MAX_MOVES
+    ) -> start.Search:
         with np.errstate(over="ignore"):
-            return start.begin(
-                self._job.key(), guess.astype(self._job.target.dtype), *step_and_moves
-            )
+            guess = guess.astype(self._job.target.dtype)
+        return start.begin(self._job.key(), guess, log_step, moves)
 
     @cached_property
     def _advance(self) -> Compiled:
@@ -83,16 +75,17 @@ class Explorer:
             self._job.driver.report("finding a start", 0, 0)
             search = self._advance(self._constants, search)
         self.evaluations += int(search.iteration) * self._job.chains
-        return jax.tree.map(np.asarray, search)
+        return search
 
-    def _evaluate(self, points: np.ndarray) -> Point:
+    def _evaluate(self, points: np.ndarray) -> Spots:
         count, chains = points.shape[1], self._job.chains
         filled = points[:, np.arange(-(-count // chains) * chains) % count]
         blocks = np.split(filled, filled.shape[1] // chains, axis=1)
-        ends = [self._climb(self._begin(block, 0.0, 1)) for block in blocks]
+        ends = [self._climb(self._begin(block, moves=1)) for block in blocks]
         heights = np.concatenate([end.best for end in ends], dtype=float)[:count]
         gradients = np.concatenate([end.point.gradient for end in ends], 1, dtype=float)[:, :count]
-        return Point(points, heights, np.where(heights > -np.inf, gradients, np.nan))
+        log_step = np.broadcast_to(np.log(self.scales)[:, None], points.shape)
+        return Spots(points, heights, np.where(heights > -np.inf, gradients, np.nan), log_step)
 
     def heights(self, points: np.ndarray) -> np.ndarray:
         return self._evaluate(points).log_density
@@ -107,34 +100,33 @@ class Explorer:
 
     def restart(
         self, positions: np.ndarray, heights: np.ndarray, suspected: np.ndarray
-    ) -> tuple[Point, np.ndarray]:
+    ) -> tuple[Spots, np.ndarray]:
         """Where the stragglers among the suspects go, and which chains they are."""
-        goals = stragglers.restarted(
-            self, positions.astype(float), heights.astype(float), suspected
-        )
-        moved = suspected & np.any(goals != positions, axis=0)
-        return jax.tree.map(lambda rows: rows[..., moved], self._evaluate(goals)), moved
+        positions, heights = np.asarray(positions, float), np.asarray(heights, float)
+        goals = self._evaluate(stragglers.restarted(self, positions, heights, suspected))
+        moved = np.any(goals.position != positions, axis=0) & (goals.log_density > -np.inf)
+        return goals.take(moved), moved
 
     def find_start(self) -> start.Search:
         """Chains in the bulk of the target, or an error that names the site at fault."""
-        search, job = self._finite_search(), self._job
-        heights, size = search.point.log_density, job.target.layout.size
-        behind = heights < heights.max() - stragglers.allowance(size)
-        log_step = search.log_step[:, ~behind].mean(axis=1)
-        self.scales = np.exp(log_step, dtype=float)
+        job, ends = self._job, _spots(self._finite_search())
+        behind = ends.log_density < ends.log_density.max() - stragglers.allowance(len(self.scales))
+        self.scales = np.exp(ends.log_step[:, ~behind].mean(axis=1))
         if behind.any():
-            after, moved = self.restart(search.point.position, heights, behind)
-            search = _with_points(search, moved, after)
-            search = search._replace(log_step=np.where(behind, log_step[:, None], search.log_step))
+            after, moved = self.restart(ends.position, ends.log_density, behind)
+            ends = ends.with_some(moved, after)
         # Nested R-hat needs one start for each superchain. The others serve as scouts.
         each = job.chains // (job.superchains or job.chains)
-        starts = _columns(search, np.arange(0, job.chains, each))
-        others = [search] if each > 1 and self._weighs else []
+        starts, others = ends.take(np.arange(0, job.chains, each)), [ends] if each > 1 else []
         if self._prior is not None:
             others += self._scout(starts, self._prior)
         if others:
-            starts = self._adopt(starts, scouts.finds(self, starts, _side_by_side(others)))
-        return _columns(starts, np.arange(job.chains) // each)
+            starts = self._adopt(starts, scouts.finds(self, starts, scouts.together(others)))
+        arrays = (
+            rows.astype(job.target.dtype) for rows in starts.take(np.arange(job.chains) // each)
+        )
+        *point, log_step = arrays
+        return self.blank._replace(point=Point._make(point), log_step=log_step)  # type: ignore[arg-type]
 
     def _finite_search(self) -> start.Search:
         target, search = self._job.target, self._climb(self.blank)
@@ -148,8 +140,8 @@ class Explorer:
                 return search
         raise no_finite_density(target.model, target.layout, guesses)
 
-    def _scout(self, starts: start.Search, prior: PriorDraws) -> list[start.Search]:
-        centre = starts.point.position[:, np.argmax(starts.point.log_density)].astype(float)
+    def _scout(self, starts: Spots, prior: PriorDraws) -> list[Spots]:
+        centre = starts.position[:, np.argmax(starts.log_density)]
         is_log, drawn = np.isfinite(self._job.target.layout.edges).any(axis=0), prior.positions()
         drawn = np.where(is_log[:, None], np.clip(drawn, -_LARGEST_LOG, _LARGEST_LOG), drawn)
         far = scouts.far_points(self, centre, is_log, self._scouts - drawn.shape[1])
@@ -157,23 +149,16 @@ class Explorer:
         searches = []
         for guess in np.split(guesses, self._scouts // self._job.chains, axis=1):
             log_step = np.log(abs(guess - centre[:, None]) / 4 + self.scales[:, None])
-            searches.append(self._climb(self._begin(guess, log_step, _SCOUT_MOVES)))
+            searches.append(_spots(self._climb(self._begin(guess, log_step, _SCOUT_MOVES))))
         return searches
 
-    def _adopt(self, starts: start.Search, finds: list[np.ndarray]) -> start.Search:
+    def _adopt(self, starts: Spots, finds: list[np.ndarray]) -> Spots:
         """Give each find an eighth of the starts: those nearest the best, which add the least."""
         if not finds:
             return starts
-        positions, heights, _ = starts.point
+        positions, heights = starts[:2]
         offsets = (positions - positions[:, [np.argmax(heights)]]) / self.scales[:, None]
         count = min(len(finds) * max(1, len(heights) // 8), len(heights) - 1)
-        spare = np.argsort(np.sum(offsets**2, axis=0))[1 : 1 + count]
+        spare = np.argsort(np.linalg.norm(offsets, axis=0))[1 : 1 + count]
         goals = np.stack(finds, axis=1)[:, np.arange(count) % len(finds)]
-        return _with_points(starts, spare, self._evaluate(goals))
-
-
-def _with_points(search: start.Search, chains: np.ndarray, new: Point) -> start.Search:
-    point = jax.tree.map(np.array, search.point)
-    for rows, values in zip(point, new, strict=True):
-        rows[..., chains] = values
-    return search._replace(point=point)
+        return starts.with_some(spare, self._evaluate(goals))
