@@ -16,7 +16,7 @@ _LEAST_LOG_SHARE = -7.0
 _WAYPOINTS = (0.05, 0.25, 0.5, 0.75, 0.95)
 _LEAST_VALLEY = 2.0
 _OUTLYING = 8.0  # Widths beyond the range of the chains.
-_MOST_SURVEYS = 4
+_MOST_SURVEYS, _MOST_RETURNS = 4, 2  # A return is a survey that leads to the chains' own hill.
 _FEW_DIMENSIONS, _MANY_DIMENSIONS = 10, 50
 
 
@@ -90,17 +90,19 @@ def _candidates(terrain: hills.Terrain, chains: Spots, scouts: Spots) -> Spots:
 
 def _heavy_hills(terrain: hills.Terrain, best: np.ndarray, points: np.ndarray) -> list[np.ndarray]:
     hill = home = hills.survey(terrain, best, terrain.heights(best[:, None])[0])
-    heights, found = terrain.heights(points), []
+    heights, found, returns = terrain.heights(points), [], 0
     left = np.flatnonzero(heights > -np.inf)
     for _ in range(_MOST_SURVEYS):
         left = left[~hill.explains(points[:, left], heights[left])]
-        if not left.size:
+        if not left.size or returns == _MOST_RETURNS:
             break
         first, left = left[0], left[1:]
         hill = hills.survey(terrain, points[:, first], heights[first], home.log_weight - 3)
         heavy = hill.found and hill.log_weight > home.log_weight + _LEAST_LOG_SHARE
+        if home.explains(hill.position[:, None], np.array([hill.height]))[0]:
+            returns += 1
         # Far out, a density may be all rounding, which makes peaks that no normal law fits.
-        if heavy and hill.misfit(terrain) < 2 + len(best) / 2:
+        elif heavy and hill.misfit(terrain) < 2 + len(best) / 2:
             found.append(hill.position)
     return found
 

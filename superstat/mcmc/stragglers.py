@@ -17,6 +17,7 @@ from superstat.mcmc.hamiltonian import Point
 
 T = TypeVar("T")
 _WIDEST = 40.0
+_MOST_ACQUITTED = 2
 _NEGLIGIBLE = 12.0  # A share of e⁻¹² would not show in the draws.
 
 
@@ -67,11 +68,12 @@ def restarted(
         return np.where(suspected & hopeless(heights, size), best[:, None], positions)
     hill = home = hills.survey(terrain, best, heights[leader])
     doubt = min(home.misfit(terrain), allowance(size))
-    left, goal = left[np.argsort(-heights[left])], best
+    left, goal, acquitted = left[np.argsort(heights[left])], best, 0
     while True:
         same = hill.explains(positions[:, left], heights[left])
         moved[:, left[same]], left = goal[:, None], left[~same]
-        if not left.size:
+        # Heavy tails make many suspects. To leave the rest where they are hides nothing.
+        if not left.size or acquitted == _MOST_ACQUITTED:
             return moved
         first, left = left[0], left[1:]
         hill = hills.survey(terrain, positions[:, first], heights[first], home.log_weight - 3)
@@ -79,6 +81,7 @@ def restarted(
             goal = best
         elif hill.found and hill.misfit(terrain) < allowance(size):
             goal = hill.position
+            acquitted += heights[first] > heights[leader] - allowance(size)
         else:  # What cannot be weighed stays, and is left to R-hat.
             hill = hill._replace(found=False)
             lost = hill.height < heights[leader] - allowance(size, _WIDEST)
