@@ -88,3 +88,21 @@ def test_rules_that_differ_in_a_number_make_different_programs(float64):
         return trace_model(*model_and_data(lambda _: function, 0, False), np.dtype(float)).density
 
     assert density_of(1.0) == density_of(1.0) != density_of(2.0)
+
+
+@pytest.mark.slow
+def test_a_family_whose_rule_holds_other_numbers_gets_its_own_fit():
+    def family(unit):
+        @jax.custom_jvp
+        def scaled(x):
+            return x * unit[0]
+
+        scaled.defjvp(lambda x, step: (x[0] * unit[0], step[0] * unit[0]))
+        return ss.Family(
+            "own", lambda x: ss.mixing.ChiSquare(8.0, scaled(x)), {"x": dist.LogNormal(0.0, 5.0)}
+        )
+
+    waits = 4 * np.random.default_rng(0).pareto(4, 2000)  # β₀ = 1, to about 3%.
+    for unit in (1.0, 10.0):
+        fit = ss.fit(waits, "exponential", families=[family(np.array([unit]))])
+        assert unit * np.median(fit["own"]["x"]) == pytest.approx(1, abs=0.15)
