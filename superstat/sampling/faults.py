@@ -1,6 +1,8 @@
 """Models without a finite density: a last try for a start, and the name of the site at fault."""
 
 import math
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -11,6 +13,8 @@ from numpyro import distributions as dist
 from numpyro.infer.util import compute_log_probs
 
 from superstat.errors import InputError, ModelError
+from superstat.mcmc.unbatching import safe_on_default_device
+from superstat.sampling.edges import edges_of
 from superstat.sampling.model import (
     Layout,
     Model,
@@ -30,6 +34,10 @@ def _is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
+def _compiled(function: Callable) -> Callable:
+    return jax.jit(safe_on_default_device(function))
+
+
 def _first(name: str, values: np.ndarray, bad: np.ndarray) -> str:
     index = tuple(int(i) for i in np.argwhere(bad)[0])
     where = f"{name}[{', '.join(map(str, index))}]" if index else name
@@ -43,7 +51,8 @@ def checked_layout(model: Model) -> Layout:
     def look() -> None:
         layout, sites = survey(model)
         _check_observations(sites)
-        found.append(layout)
+        fixed = tuple(name for name, site in sites.items() if site["type"] == "param")
+        found.append(replace(layout, edges=edges_of(layout, sites), fixed=fixed))
 
     try:
         jax.make_jaxpr(look)()
@@ -120,13 +129,8 @@ def _check_values(name: str, observed: Any, layers: list[Any]) -> None:
         )
 
 
-def prior_guesses(
-    model: Model, layout: Layout, key: jax.Array, chains: int
-) -> tuple[np.ndarray, np.ndarray | None]:
-    """Draws from the prior as rows, and those of finite density as a column for each chain.
-
-    These are a last resort for a start, because NumPyro's samplers are slow to compile.
-    """
+def prior_position(model: Model, key: jax.Array, layout: Layout) -> jax.Array:
+    """A draw from the prior, with zeros where a law has none or gives one on its edge."""
 
     def draw(site: dict[str, Any]) -> Any:
         try:
@@ -134,12 +138,20 @@ def prior_guesses(
         except NotImplementedError:  # An improper prior.
             return None
 
+    position = position_of(model, layout, draw, key)
+    return jnp.where(jnp.isfinite(position), position, 0.0)
+
+
+def prior_guesses(
+    model: Model, layout: Layout, key: jax.Array, chains: int
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Many draws from the prior as rows, and those of finite density as a column for each chain."""
+
     def guess(key: jax.Array) -> tuple[jax.Array, jax.Array]:
-        position = position_of(model, layout, draw, key)
-        position = jnp.where(jnp.isfinite(position), position, 0.0)
+        position = prior_position(model, key, layout)
         return position, run_at(model, layout, position)[0]
 
-    guesses, values = jax.device_get(jax.jit(jax.vmap(guess))(jax.random.split(key, _GUESSES)))
+    guesses, values = jax.device_get(_compiled(jax.vmap(guess))(jax.random.split(key, _GUESSES)))
     finite = guesses[np.isfinite(values)]
     return guesses, finite[np.arange(chains) % len(finite)].T if len(finite) else None
 
@@ -155,7 +167,7 @@ def no_finite_density(model: Model, layout: Layout, positions: np.ndarray) -> Mo
         names[:] = terms
         return jnp.stack([jnp.asarray(term, position.dtype) for term in terms.values()])
 
-    terms = np.asarray(jax.jit(jax.vmap(by_site))(positions))
+    terms = np.asarray(_compiled(jax.vmap(by_site))(positions))
     failed = ~np.isfinite(terms)
     if failed.any(axis=1).all():
         share = failed.mean(axis=0)
@@ -167,7 +179,7 @@ def no_finite_density(model: Model, layout: Layout, positions: np.ndarray) -> Mo
             "that can be invalid, such as a negative scale."
         )
     position = positions[~failed.any(axis=1)][0]
-    slopes = np.asarray(jax.jit(jax.grad(lambda x: run_at(model, layout, x)[0]))(position))
+    slopes = np.asarray(_compiled(jax.grad(lambda x: run_at(model, layout, x)[0]))(position))
     found = ", ".join(
         repr(name) for name, slope in layout.split(slopes).items() if not np.isfinite(slope).all()
     )

@@ -13,9 +13,10 @@ from numpyro.infer.mcmc import MCMCKernel
 from numpyro.util import is_prng_key
 
 from superstat.errors import InputError
-from superstat.mcmc import hmc, start
+from superstat.mcmc import hmc, start, stragglers
 from superstat.mcmc.hamiltonian import LogDensity
 from superstat.mcmc.noise import Noise
+from superstat.mcmc.unbatching import safe_on_default_device
 from superstat.sampling import model as models
 from superstat.sampling.faults import checked_layout, no_finite_density, prior_guesses
 from superstat.sampling.hmc import HMC
@@ -79,12 +80,19 @@ class HMCKernel(MCMCKernel):
         density = self._density(model_args, model_kwargs)
 
         @jax.jit
+        @safe_on_default_device
         def begin(guess: Array) -> hmc.State:
             search = lax.while_loop(
                 lambda search: ~search.done,
                 partial(start.advance, density),
                 start.begin(jax.random.bits(search_key, (2,), np.uint32), guess),
             )
+            # Hills are weighed on the host, which is out of reach here.
+            behind = jnp.asarray(stragglers.hopeless(search.point.log_density, size))
+            point, log_step = stragglers.follow_leader(
+                search.point, behind, (search.point, search.log_step)
+            )
+            search = search._replace(point=point, log_step=log_step)
             return self.sampler.begin(search, jnp.int32(num_warmup))
 
         inner = begin(guess)
@@ -103,7 +111,8 @@ class HMCKernel(MCMCKernel):
             jax.random.uniform(uniform_key, position.shape[1:], position.dtype),
         )
         density = self._density(model_args, model_kwargs)
-        inner = hmc.advance(density, self.sampler.settings(len(position)), state.inner, noise)
+        advance = partial(hmc.advance, density, self.sampler.settings(len(position)))
+        inner = safe_on_default_device(advance)(state.inner, noise)
         return self._expose(inner, state.rng_key)
 
     def _expose(self, inner: hmc.State, rng_key: Array) -> KernelState:

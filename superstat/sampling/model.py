@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -61,6 +61,9 @@ class Layout:
     """Where each latent site lies in the vector: in the model's order, each flattened."""
 
     shapes: tuple[tuple[str, tuple[int, ...]], ...]
+    # The least and the greatest of each coordinate that floats can turn into a value.
+    edges: np.ndarray = field(default_factory=lambda: np.empty((2, 0)), compare=False)
+    fixed: tuple[str, ...] = ()  # The sites of `numpyro.param`, which are not in the vector.
 
     @property
     def size(self) -> int:
@@ -181,6 +184,22 @@ def through_while_loops(function: Callable[[Array], Array]) -> Callable[[Array],
     wrapped = jax.custom_vjp(function)
     wrapped.defvjp(value_and_gradient, lambda gradient, weight: (weight * gradient,))
     return wrapped
+
+
+@jax.custom_jvp
+def _with_gradient(position: Array, value: Array, gradient: Array) -> Array:
+    return value
+
+
+@_with_gradient.defjvp
+def _along_gradient(point: tuple[Array, ...], changes: tuple[Array, ...]) -> tuple[Array, Array]:
+    return point[1], jnp.sum(point[2] * changes[0])
+
+
+def differentiated_now(function: Callable[[Array], Array], position: Array) -> Array:
+    """`function(position)`, with its gradient traced beside it, so that no rule runs later."""
+    both = jax.value_and_grad(through_while_loops(function))(jax.lax.stop_gradient(position))
+    return _with_gradient(position, *both)
 
 
 def over_chains(log_density: Callable[[Array], Array]) -> Callable[[Array], Array]:
