@@ -8,13 +8,11 @@ All three parts take about 80 minutes. The data come from NumPy, and owe nothing
 import argparse
 import warnings
 
-import jax
 import numpy as np
 from numpyro import distributions as dist
 from scipy import stats
 
 import superstat as ss
-from superstat.analysis.setting import Setting
 
 N, TRUE_Q = 6.0, 1.25
 FALSE_ALARM_RATE = 0.001  # Of each test of uniform ranks.
@@ -42,14 +40,6 @@ def share(hits, target, low=0.0, high=1.0):
     return f"{found}; target {target}: {verdict}"
 
 
-def default_rounding(values):
-    """The rule that a default fit would choose from all five families, without sampling them."""
-    setting = Setting.of("exponential")
-    record = setting.read(values, None, None, "auto", "auto", False, None, None).record
-    with jax.enable_x64(True):
-        return setting.modes(setting.models(record), record, "auto", [])[0].rounding
-
-
 def coverage(replicates):
     cases = {
         "continuous": (2000, 1, None, None),
@@ -62,11 +52,11 @@ def coverage(replicates):
         for seed in range(replicates):
             values = waits(np.random.default_rng([1, number, seed]), "chi2", size, hold)
             values = record(values) if record else values
-            rounding = default_rounding(values) if record else "auto"
-            fit = ss.fit(values, "exponential", rounding=rounding, families=["chi2"], seed=seed)
+            # The rounding rule is chosen among all five families.
+            fit = ss.fit(values, "exponential", families=None if record else ["chi2"], seed=seed)
             lower, upper = np.quantile(fit["chi2"]["q"], [0.025, 0.975])
             covered.append(bool(lower < TRUE_Q < upper))
-            right.append(rounding == (rule or "auto"))
+            right.append(fit.rounding == (rule or "nearest"))
             dependent.append(fit.dependent)
             converged.append(fit.converged)
         target = ("92–98%", 0.92, 0.98) if hold == 1 else ("at least 85%", 0.85)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from superstat.analysis.series.kurtosis import LocalKurtosis, local_kurtosis
     from superstat.analysis.series.result import Series
     from superstat.analysis.series.simulation import simulate
-    from superstat.data.summary import Summary, summarise
+    from superstat.analysis.summary import Summary, summarise
     from superstat.demo import example_delays
     from superstat.errors import ConvergenceWarning, InputError, ModelError
     from superstat.laws import local, mixing
@@ -105,7 +105,7 @@ _MODULES = {
     "ModelError": "errors",
     "QExponential": "laws.q_exponential",
     "QGaussian": "laws.q_gaussian",
-    "Summary": "data.summary",
+    "Summary": "analysis.summary",
     "Series": "analysis.series.result",
     "Superstatistics": "laws.marginal",
     "compare_samplers": "sampling.compare",
@@ -127,7 +127,7 @@ _MODULES = {
     "mixing": "laws",
     "sample": "sampling.sample",
     "save": "report.store",
-    "summarise": "data.summary",
+    "summarise": "analysis.summary",
     "simulate": "analysis.series.simulation",
 }
 

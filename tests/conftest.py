@@ -1,16 +1,26 @@
 import gc
+import os
+import tempfile
 from pathlib import Path
 
 import jax
 import pytest
 
+from superstat import compiling
 from superstat.data.files.cells import Format
 from superstat.data.files.choice import Selection
 from superstat.data.files.selection import select
-from superstat.laws.numerics import compiling
-from superstat.mcmc import driver
 
 gc.set_threshold(200_000)  # As on the command line, and for the same reason.
+
+
+def pytest_configure(config):
+    """The processes of one run share its compiled programs, and leave the user's folder alone."""
+    if "SUPERSTAT_CACHE" not in os.environ:
+        folder = tempfile.TemporaryDirectory(prefix="superstat-tests-")
+        os.environ["SUPERSTAT_CACHE"] = folder.name
+        config.add_cleanup(folder.cleanup)
+
 
 MAPS = Path("/proc/self/maps")
 
@@ -20,8 +30,7 @@ def room_for_programs():
     """The suite compiles far more than a user does, and Linux ends a process at 65,530 maps."""
     yield
     if MAPS.exists() and MAPS.read_bytes().count(b"\n") > 30_000:
-        driver._compile.cache_clear()
-        compiling._program.cache_clear()
+        compiling.forget_all()
         jax.clear_caches()
         gc.collect()
 

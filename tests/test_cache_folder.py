@@ -1,113 +1,89 @@
-"""The command line's cache of compiled programs, when it is damaged or open to others."""
+"""Compiled programs kept on disk: found again, never stale, and not trusted where others write."""
 
 import os
 import sys
-import warnings
-import zlib
 
 import jax
+import numpy as np
 import pytest
-from jax.experimental.compilation_cache import compilation_cache
 from limits import files_up_to
 
-from superstat.analysis import workers
-from superstat.cli.cache import keep_compiled_programs
+from superstat import cache_folder, compiling
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="It sets the folder as Linux does.")
 
-SETTINGS = (
-    "jax_compilation_cache_dir",
-    "jax_compilation_cache_max_size",
-    "jax_persistent_cache_min_compile_time_secs",
-)
+X = np.arange(3, dtype=np.float32)
 
 
 @pytest.fixture
-def folder(tmp_path, monkeypatch, recwarn):
+def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr(warnings, "showwarning", warnings.showwarning)
-    before = {name: getattr(jax.config, name) for name in SETTINGS}
-    jax.config.update("jax_compilation_cache_dir", None)
-    compilation_cache.reset_cache()
-    yield tmp_path / "superstat/compiled"
-    for name, value in before.items():
-        jax.config.update(name, value)
-    compilation_cache.reset_cache()
-    assert not [one for one in recwarn if "cache" in str(one.message)]
+    monkeypatch.delenv(cache_folder.SETTING)
+    return tmp_path / "superstat/compiled"
 
 
-def compile_anew(factor=2):
-    assert jax.jit(lambda x: factor * x)(1) == factor
+@pytest.fixture
+def run(compilations):
+    """The result of a function of two arrays, and whether it had to be compiled."""
+
+    def run(function=lambda a, b: 2 * a):
+        compilations.clear()
+        lowered = jax.jit(lambda a, b: function(a, b), keep_unused=True).lower(X, X)
+        found = compiling.executable(compiling.Lowering(lowered, None), jax.devices()[0])
+        return found.program.result()(X, -X).tolist(), bool(compilations)
+
+    return run
 
 
-def is_read_from_the_cache(factor=2):
-    events = []
+def test_a_program_is_found_again_and_no_other_is_taken_for_it(folder, run):
+    assert [run(), run()] == [([0, 2, 4], True), ([0, 2, 4], False)]
+    assert run(lambda a, b: 2 * b) == ([0, -2, -4], True)
+    for last in (1, 2):
+        table = np.append(np.zeros(100_000, np.float32), np.float32(last))
+        assert run(lambda a, b, table=table: (a[:, None] * table)[:, -1])[0] == [0, last, 2 * last]
+    assert not jax.config.jax_compilation_cache_dir
 
-    def listener(event, **_):
-        events.append(event)
 
-    jax.monitoring.register_event_listener(listener)
-    compile_anew(factor)
-    jax.monitoring.unregister_event_listener(listener)
-    return "/jax/compilation_cache/cache_hits" in events
+def test_a_program_that_calls_back_into_python_is_not_kept(folder, run):
+    for factor in (2, 3):
+        shape = jax.ShapeDtypeStruct(X.shape, X.dtype)
+        found, _ = run(lambda a, b, k=factor, s=shape: jax.pure_callback(lambda x: k * x, s, a))
+        assert found == [0, factor, 2 * factor]
+    assert not list(folder.iterdir())
 
 
 @pytest.mark.parametrize(
     "damage",
-    [
-        lambda old: old[: len(old) // 2],
-        lambda old: b"",
-        lambda old: bytes([old[0] ^ 1]) + old[1:],
-        lambda old: zlib.compress(b"no program"),
-    ],
-    ids=["truncated", "empty", "flipped", "foreign"],
+    [lambda old: old[: len(old) // 2], lambda old: b"", lambda old: old[:-9] + b"x" + old[-8:]],
+    ids=["truncated", "empty", "changed"],
 )
-def test_a_damaged_entry_is_replaced_in_silence(folder, damage):
-    keep_compiled_programs()
-    compile_anew()
-    [entry] = folder.glob("jit__lambda*-cache")
-    compile_anew(3)
+def test_a_damaged_entry_is_replaced_in_silence(folder, run, damage, recwarn):
+    run()
+    [entry] = folder.iterdir()
     entry.write_bytes(damage(entry.read_bytes()))
-    assert [is_read_from_the_cache(factor) for factor in (2, 2, 3)] == [False, True, True]
+    assert [run(), run()] == [([0, 2, 4], True), ([0, 2, 4], False)]
+    assert not recwarn.list
 
 
-def test_an_entry_left_by_a_killed_run_does_not_stop_others_being_kept(folder):
-    keep_compiled_programs()
-    (folder / "half-cache").write_bytes(b"half")
-    compile_anew()
-    compile_anew()
-    assert is_read_from_the_cache()
-
-
-def test_a_full_disk_is_no_error_and_does_no_lasting_harm(folder):
-    keep_compiled_programs()
+def test_a_full_disk_is_no_error_and_leaves_nothing(folder, run):
     with files_up_to(100):
-        compile_anew()
-    assert [is_read_from_the_cache(3) for _ in range(2)] == [False, True]
+        assert run() == ([0, 2, 4], True)
+    assert not list(folder.iterdir())
 
 
-def test_other_warnings_are_still_shown(folder, recwarn):
-    keep_compiled_programs()
-    warnings.warn("Something else", stacklevel=1)
-    assert recwarn.pop().message.args == ("Something else",)
+def test_the_oldest_entries_make_room_and_other_files_stay(folder, run, monkeypatch):
+    run()
+    [old] = folder.iterdir()
+    os.utime(old, (0, 0))
+    monkeypatch.setattr(cache_folder, "MOST_BYTES", 1.5 * old.stat().st_size)
+    (notes := folder / "notes.txt").write_bytes(bytes(10**6))
+    run(lambda a, b: 3 * a)
+    assert (old.exists(), notes.exists(), len(list(folder.iterdir()))) == (False, True, 2)
 
 
-def test_a_worker_replaces_a_damaged_entry(folder, capfd):
-    parent = os.getpid()
-
-    def task(item):
-        if os.getpid() == parent:
-            return True
-        jax.jit(lambda x: 2 * x)(1)
-        [entry] = folder.glob("jit__lambda*-cache")
-        entry.write_bytes(b"")
-        jax.jit(lambda x: 2 * x)(1)
-        return entry.stat().st_size > 0
-
-    keep_compiled_programs()
-    assert all(workers.on_cores(task, range(3), 2, lambda _: None))
-    assert list(folder.glob("*-cache"))
-    assert capfd.readouterr().err == ""
+def test_it_can_be_turned_off(folder, run, monkeypatch):
+    monkeypatch.setenv(cache_folder.SETTING, "off")
+    assert [run()[1], run()[1], folder.parent.exists()] == [True, True, False]
 
 
 def link_to_a_shared_folder(folder):
@@ -126,34 +102,30 @@ def link_to_a_shared_folder(folder):
     ],
     ids=["all", "group", "parent", "link"],
 )
-def test_a_folder_that_others_can_write_to_is_not_used(folder, expose, capsys):
+def test_a_folder_that_others_can_write_to_is_not_used(folder, run, expose):
     folder.parent.mkdir(0o700)
     folder.mkdir(0o700)
     expose(folder)
-    keep_compiled_programs()
-    assert jax.config.jax_compilation_cache_dir is None
-    assert "others can write to" in capsys.readouterr().err
+    with pytest.warns(UserWarning, match="others can write"):
+        run()
+    assert not list(folder.iterdir())
 
 
-def test_another_users_folder_is_not_used(folder, monkeypatch, capsys):
+def test_an_entry_that_others_could_have_written_is_not_used(folder, run):
+    run()
+    [entry] = folder.iterdir()
+    entry.chmod(0o666)
+    assert run()[1]
+
+
+def test_another_users_folder_is_not_used(folder, monkeypatch):
     monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
-    keep_compiled_programs()
-    assert jax.config.jax_compilation_cache_dir is None
-    assert "belongs to another user" in capsys.readouterr().err
+    with pytest.warns(UserWarning, match="another user's"):
+        assert cache_folder.find() is None
 
 
 def test_a_new_folder_is_private_whatever_the_umask(folder):
     before = os.umask(0)
-    keep_compiled_programs()
+    found = cache_folder.find()
     os.umask(before)
-    assert jax.config.jax_compilation_cache_dir == str(folder)
-
-
-def test_workers_do_not_inherit_a_folder_that_was_refused(folder, tmp_path, monkeypatch):
-    tmp_path.chmod(0o777)
-    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path))
-    jax.config.update("jax_compilation_cache_dir", str(tmp_path))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    keep_compiled_programs()
-    workers.on_cores(lambda _: int(jax.jit(lambda x: 2 * x)(1)), range(3), 2, lambda _: None)
-    assert not list(tmp_path.iterdir())
+    assert found == folder

@@ -21,9 +21,7 @@ GAUSSIAN = ["--local", "gaussian", "--families", "chi2"]
 
 
 @pytest.fixture
-def run(monkeypatch):
-    # The cache would outlast the test, for the whole process.
-    monkeypatch.setattr("superstat.cli.data.keep_compiled_programs", lambda: None)
+def run():
     return lambda *words: CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
 
 
@@ -107,14 +105,14 @@ def test_a_series_keeps_its_gaps(run, tmp_path):
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="It sets the cache folder as Linux does.")
 def test_a_second_run_on_other_data_compiles_nothing(tmp_path):
-    environment = {k: v for k, v in os.environ.items() if not k.startswith("JAX_")}
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(("JAX_", "SUPERSTAT_"))}
 
     def fit(values, cache):
         command = [sys.executable, "-m", "superstat", "fit", "-", *EXPONENTIAL]
         text, env = "\n".join(map(str, values)), environment | {"XDG_CACHE_HOME": str(cache)}
         result = subprocess.run(command, input=text, env=env, capture_output=True, text=True)
         assert (result.returncode, result.stderr) == (0, "")
-        return set(tmp_path.rglob("*-cache"))
+        return set(tmp_path.glob("superstat/compiled/*"))
 
     first = fit(waits(500), tmp_path)
     assert first

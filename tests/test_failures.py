@@ -45,7 +45,6 @@ def draws():
 @pytest.fixture
 def run(monkeypatch, tmp_path):
     """A command, on a file of values where it needs one, whose analysis is `stand_in`."""
-    monkeypatch.setattr("superstat.cli.data.keep_compiled_programs", lambda: None)
     monkeypatch.chdir(tmp_path)
     np.savetxt("values.txt", np.random.default_rng(0).pareto(3, 200))
     on_values, on_model = ["values.txt", "--local", "exponential"], [str(MODEL)]

@@ -313,7 +313,9 @@ def test_a_pickled_fit_answers_as_before(fit):
 def test_a_seed_repeats_a_fit_and_another_does_not():
     first, again, other = (chi2_fit(X[:500], seed=seed)["chi2"]["q"] for seed in (1, 1, 2))
     np.testing.assert_array_equal(first, again)
-    assert len({chain.tobytes() for run in (first, other) for chain in run[:, :50]}) == 16
+    assert len({chain.tobytes() for run in (first, other) for chain in run[:, :50]}) == 2 * len(
+        first
+    )
 
 
 @pytest.mark.slow

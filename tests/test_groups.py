@@ -17,7 +17,6 @@ from support import FALSE_ALARM_RATE, assert_follows
 from typer.testing import CliRunner
 
 import superstat as ss
-from superstat.analysis import independence
 from superstat.cli import app
 
 CHI2 = {"local": "exponential", "families": ["chi2"]}
@@ -28,23 +27,6 @@ def sensors(count, size=1500):
         f"s{i}": np.rint(10 * waits(size, seed=i)) if i % 2 else waits(size, i)
         for i in range(count)
     }
-
-
-def test_independent_proposals_follow_a_skewed_target():
-    law, rng = stats.skewnorm(2, loc=-0.8, scale=1.3), np.random.default_rng(0)
-    runs = [
-        list(independence.growing_runs(lambda z: law.logpdf(z).sum(axis=1), 2, rng))[-1]
-        for _ in range(16)
-    ]
-    assert_follows(np.vstack([run.positions[:, 1].T for run in runs]), law)
-    np.testing.assert_allclose(runs[0].stats.log_density, law.logpdf(runs[0].positions).sum(axis=1))
-
-
-def test_independent_proposals_are_given_up_where_they_miss_the_target():
-    def far(z):
-        return stats.norm.logpdf(z[:, 0], 4)
-
-    assert not list(independence.growing_runs(far, 1, np.random.default_rng(0)))
 
 
 @pytest.mark.parametrize("size", [40, 2000])
@@ -170,7 +152,6 @@ def test_a_cluster_gives_the_local_answers_though_workers_are_killed(tmp_path, m
         assert tables[0].loc["a", "has_time_scale"]
         assert tables[0].loc["short", "reason"]
 
-        monkeypatch.setattr("superstat.cli.data.keep_compiled_programs", lambda: None)
         pd.DataFrame(columns).melt().to_csv(path := tmp_path / "long.csv", index=False)
         words = f"fit {path} --local exponential --families chi2 --by variable --json --scheduler"
         result = CliRunner().invoke(app, [*words.split(), cluster.scheduler_address])

@@ -5,13 +5,11 @@ import itertools
 import numpy as np
 import pytest
 from scipy import integrate, special, stats
-from support import FALSE_ALARM_RATE, assert_follows, made_up_draws
 
 from superstat.analysis.families import MIXTURES
-from superstat.analysis.series import coordinates, sampler
+from superstat.analysis.series import coordinates
 from superstat.analysis.series.emissions import RoundedLangevin
 from superstat.analysis.series.grid import Demand, Layout
-from superstat.analysis.series.laplace import climb
 from superstat.analysis.series.model import Model
 from superstat.analysis.series.observations import observe
 
@@ -110,24 +108,3 @@ def test_the_coordinates_keep_the_stated_priors():
         free, log_jacobian = coordinates.unconstrained(family, points, np.full(3, -0.3))
         numerical = np.linalg.slogdet((free[1:] - free[0]) / step)[1]
         assert log_jacobian[0] == pytest.approx(numerical, abs=1e-4)
-
-
-def test_the_sampler_finds_a_skewed_and_bent_law_and_its_total():
-    skewed = stats.loggamma(1.5)
-
-    def density(points):
-        first, second, third = points.T
-        bent = stats.norm.logpdf(second - first**2 / 4, scale=0.5)
-        return 7.0 + skewed.logpdf(first) + bent + stats.norm.logpdf(third, 3, 0.01)
-
-    def as_draws(chains):
-        return made_up_draws(chains.stats["moved"], x=chains.points)
-
-    fit, rng = climb(density, np.zeros((1, 3))), np.random.default_rng(0)
-    runs = [sampler.run(density, fit, rng, as_draws) for _ in range(8)]
-    assert all(draws.converged for draws, _ in runs)
-    points = np.concatenate([chains.points[:, :216] for _, chains in runs])
-    assert_follows(points[..., 0], skewed)
-    assert_follows(points[..., 1] - points[..., 0] ** 2 / 4, stats.norm(scale=0.5))
-    evidences = [chains.sample.evidence()[0] for _, chains in runs]
-    assert stats.ttest_1samp(evidences, 7.0).pvalue > FALSE_ALARM_RATE

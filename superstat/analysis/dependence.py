@@ -19,8 +19,9 @@ class Variation(NamedTuple):
         counts = weights.sum(axis=0)
         centred = np.clip(terms, -1e100, 1e100)
         centred -= np.average(centred, axis=1, weights=counts)[:, None]
-        independent = centred * counts @ centred.T
-        sums = centred @ weights[weights.any(axis=1)].T
+        # BLAS would start threads for these, which costs more than the sums on a busy machine.
+        independent = np.einsum("in,jn->ij", centred * counts, centred)
+        sums = np.einsum("in,bn->ib", centred, weights[weights.any(axis=1)])
         batches = sums.shape[1]
         if not is_dependent or batches < 2:
             return cls(independent, independent, None)

@@ -14,13 +14,12 @@ from superstat.errors import InputError
 from superstat.laws import mixing
 from superstat.laws.local import Gaussian, LocalLaw
 from superstat.laws.marginal import Superstatistics
+from superstat.posterior.priors import Priors
 
 # Each default prior gives the relative width of β's law a half-normal law with this scale.
 _WIDTH = 2.0
 _LOG_SCALE_WIDTH = 5.0
 _LOC_WIDTH = 10.0
-
-Priors = Mapping[str, dist.Distribution]
 
 
 class Scales(NamedTuple):
@@ -65,6 +64,7 @@ class Family:
     start: Callable[[Scales], dict[str, Any]] | None = field(default=None, kw_only=True, repr=False)
     derived: Callable[..., dict[str, Any]] | None = field(default=None, kw_only=True, repr=False)
     width: Width | None = field(default=None, kw_only=True, repr=False)
+    has_cusp: bool = field(default=False, kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
         if not (isinstance(self.name, str) and self.name and callable(self.mixing)):
@@ -81,7 +81,7 @@ class Family:
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """The library's own are pickled by name, as their functions have none."""
-        return (_own_family, (self.name,)) if self.derived else super().__reduce_ex__(protocol)
+        return (_own_family, (self.name,)) if is_built_in(self) else super().__reduce_ex__(protocol)
 
     def priors_for(self, scales: Scales) -> dict[str, dist.Distribution]:
         priors = self.priors(scales) if callable(self.priors) else self.priors
@@ -195,9 +195,14 @@ STRETCHED = _Stretched(
     },
     start=lambda scales: {"s": 1.4 * scales.spread, "k": 1.0},
     derived=lambda power, s, k: {},
+    has_cusp=True,
 )
 MIXTURES = {family.name: family for family in (CHI2, INVERSE_CHI2, LOGNORMAL)}
 RIVALS = {family.name: family for family in (UNMIXED, STRETCHED)}
+
+
+def is_built_in(family: Family) -> bool:
+    return (MIXTURES | RIVALS).get(family.name) is family
 
 
 def _own_family(name: str) -> Family:

@@ -14,7 +14,7 @@ from superstat.analysis.fitted import Fitted, fit_families
 from superstat.analysis.influence import influence_on_fit
 from superstat.analysis.local_laws import support_of
 from superstat.analysis.mode import Mode, NoStart, mode_beside
-from superstat.analysis.posterior import begin_compiling, evenly
+from superstat.analysis.posterior import evenly
 from superstat.analysis.ranking import Ranking, rank
 from superstat.analysis.result import Fit
 from superstat.analysis.risk import Tails
@@ -22,15 +22,16 @@ from superstat.analysis.setting import Setting
 from superstat.data.columns import name_of
 from superstat.data.histogram import prepare_histogram
 from superstat.data.missing import MissingArgument
+from superstat.data.options import DataOptions
 from superstat.data.parts import parts_of
-from superstat.data.prepare import Prepared
+from superstat.data.prepare import Prepared, prepare_values
 from superstat.data.record import Record
 from superstat.errors import ConvergenceWarning
 from superstat.laws.local import LocalLaw
 from superstat.sampling.arguments import require_count
 from superstat.sampling.progress import Report, progress_bar
 
-_CHECKED_DRAWS = 128
+_CHECKED_DRAWS, _CHECKED_TOLERANCE = 128, 1e-4
 _UNCONVERGED = "did not converge."
 
 
@@ -85,10 +86,11 @@ def fit(
     """
     require_count("seed", seed, least=0, most=2**63 - 1)
     setting = Setting.of(local, families, priors)
-    reading = setting.reading(
-        xmin, xmax, resolution, rounding, dependence, cluster, missing, floor, ceiling, drop_stuck
+    options = DataOptions(
+        xmin, xmax, resolution, rounding, dependence, missing, floor, ceiling, drop_stuck
     )
-    prepared = setting.read(parts_of(values, censored, cluster), reading, rounding)
+    reading = setting.reading(options, cluster is not None)
+    prepared = prepare_values(parts_of(values, censored, cluster), reading)
     return replace(_fit(setting, prepared, rounding, int(seed)), name=name_of(values))
 
 
@@ -129,10 +131,8 @@ def fit_prepared(
 
     record, is_dependent, notes = prepared
     with jax.enable_x64(True):
+        report("compiling", 0, 0)
         models = setting.models(record)
-        for done, model in enumerate(models.values()):
-            report("compiling", done, len(models))
-            begin_compiling(model)
         record, modes = setting.modes(models, record, rounding, notes)
         fits = {}
         for name, one in fit_families(modes, record, is_dependent, seed):
@@ -143,7 +143,8 @@ def fit_prepared(
         influence = influence_on_fit(fits, record, is_dependent, seed)
         ladders, checks = tail_check.ladders(record, is_dependent), []
         for name, one in fits.items():
-            tails = Tails(one.model, evenly(one.posterior.positions, _CHECKED_DRAWS), record)
+            positions = evenly(one.posterior.positions, _CHECKED_DRAWS)
+            tails = Tails(one.model, positions, record, _CHECKED_TOLERANCE)
             checks += [{"family": name} | tail_check.check(tails, ladder) for ladder in ladders]
 
     checked = pd.concat(map(pd.DataFrame, checks)) if checks else None
@@ -204,7 +205,7 @@ def _ranking_table(fits: Mapping[str, Fitted], ranking: Ranking, checks: Any) ->
 def _problems(fits: Mapping[str, Fitted], ranking: Ranking) -> list[str]:
     notes = []
     for name, one in fits.items():
-        if problems := one.posterior.draws.problems:
+        if not one.posterior.is_sound and (problems := one.posterior.draws.problems):
             advice = (
                 "The data may not pin down its parameters: narrow its priors, or keep more values."
                 if name in ranking.plausible

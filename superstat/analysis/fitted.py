@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp
 
 from superstat.analysis.dependence import Variation
 from superstat.analysis.likelihood import on_all_nodes
@@ -15,6 +14,7 @@ from superstat.analysis.posterior import Posterior, evenly, sample_posterior
 from superstat.data.record import Record
 
 _SCORED_DRAWS = 256
+_STEP = 1e-3  # Of the differences that give gradients.
 
 
 class Gap(NamedTuple):
@@ -46,7 +46,12 @@ class Fitted:
 
 def terms_at(mode: Mode, record: Record) -> np.ndarray:
     likelihood = on_all_nodes(mode.likelihood.model, mode.position, record)
-    return likelihood.by_node(mode.position[None])[0]
+    # A longer step in `loc` rounds off the cusp that a density may have at each value.
+    is_loc = np.equal(likelihood.model.names, "loc") & likelihood.model.free_loc
+    lengths = np.where(is_loc, max(0.5 * record.count**-0.5, _STEP), _STEP)
+    steps = np.vstack([np.zeros(len(lengths)), np.diag(lengths), -np.diag(lengths)])
+    here, ahead, behind = np.split(likelihood.by_node(mode.position + steps), [1, 1 + len(lengths)])
+    return np.vstack([here, (ahead - behind) / (2 * lengths[:, None])])
 
 
 def fit_families(
@@ -65,11 +70,14 @@ def fit_families(
 def _predictive_score(posterior: Posterior) -> float:
     """Watanabe's estimate of the log probability of new data like these (WAIC)."""
     likelihood = posterior.likelihood
-    logs = likelihood.by_node(evenly(posterior.plain_positions, _SCORED_DRAWS), gradients=False)[
-        :, 0
-    ]
+    logs = likelihood.by_node(evenly(posterior.plain_positions, _SCORED_DRAWS))
     centred = np.clip(logs - logs.mean(axis=0), -1e100, 1e100)
-    correction = logsumexp(centred, axis=0) - np.log(len(logs)) - centred.var(axis=0, ddof=1)
+    correction = _log_mean_exp(centred) - centred.var(axis=0, ddof=1)
     # The mean is known from all the draws, so only this small correction rests on a few.
     score = posterior.draws.stats["log_likelihood"].mean() + correction @ likelihood.node_counts
     return float(score - posterior.widening.optimism)
+
+
+def _log_mean_exp(logs: np.ndarray) -> np.ndarray:
+    tops = logs.max(axis=0)
+    return tops + np.log(np.mean(np.exp(logs - tops), axis=0))

@@ -16,13 +16,15 @@ from superstat.analysis.free_result import MixingFit
 from superstat.analysis.likelihood import MAX_ERROR, Likelihood, table_of
 from superstat.analysis.model import Model
 from superstat.analysis.posterior import evenly
+from superstat.analysis.quadrature import choose_quadrature
 from superstat.analysis.ranking import tails_are_light
 from superstat.analysis.setting import Setting
-from superstat.analysis.spans import choose_rule
+from superstat.data.gauss import short_rule
 from superstat.data.missing import MissingArgument
+from superstat.data.options import DataOptions
 from superstat.data.parts import parts_of
+from superstat.data.prepare import prepare_values
 from superstat.data.record import Record
-from superstat.data.summary import short_rule
 from superstat.errors import InputError
 from superstat.laws.local import Gaussian, LocalLaw
 from superstat.sampling.arguments import require_between, require_count
@@ -87,12 +89,11 @@ def fit_mixing(
     require_count("seed", seed, least=0, most=2**63 - 1)
     require_between("smoothness", smoothness, 0.49, 10)
     setting = Setting.of(local, ["chi2", "lognormal"])
-    reading = setting.reading(
-        xmin, xmax, resolution, rounding, dependence, cluster, missing, floor, ceiling, drop_stuck
+    options = DataOptions(
+        xmin, xmax, resolution, rounding, dependence, missing, floor, ceiling, drop_stuck
     )
-    record, is_dependent, notes = setting.read(
-        parts_of(values, censored, cluster), reading, rounding
-    )
+    reading = setting.reading(options, cluster is not None)
+    record, is_dependent, notes = prepare_values(parts_of(values, censored, cluster), reading)
     with jax.enable_x64(True):
         # A quick fit of two families settles the rounding rule, `loc` and the dependence.
         record, modes = setting.modes(setting.models(record), record, rounding, notes)
@@ -164,9 +165,11 @@ def _logs(model: Model, record: Record, grid: np.ndarray, width: float | None) -
         groups.append(group)
     table = table_of(record, groups)
     guides = evenly(grid[:, None], 24)
-    rule = choose_rule(model, guides, record, table.spans, 1e-4 / np.maximum(abs(table.counts), 1))
+    tolerances = 1e-4 / np.maximum(abs(table.counts), 1)
+    quadrature = choose_quadrature(model, guides, record, table.spans, tolerances)
     parts = np.array_split(grid[:, None], -(-len(grid) // 32))
-    return Likelihood(model, table, rule), np.vstack([rule(part)[0][:, 0] for part in parts])
+    logs = np.vstack([model.log_probabilities(quadrature, part) for part in parts])
+    return Likelihood(model, table, quadrature), logs
 
 
 def _kernels(model: Model, record: Record, grid: np.ndarray, width: float | None) -> Kernels:

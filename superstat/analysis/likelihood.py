@@ -1,12 +1,16 @@
 """The log likelihood of a record as a short weighted sum, with its error under control."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
 
 from superstat.analysis.model import Model
-from superstat.analysis.spans import Rule, Spans, choose_rule
+from superstat.analysis.quadrature import Quadrature, Spans, choose_quadrature
 from superstat.data.gauss import ranges, rule_for_panels
 from superstat.data.record import Group, Record
 
@@ -33,24 +37,42 @@ class Table(NamedTuple):
 class Likelihood:
     model: Model
     table: Table
-    rule: Rule
+    quadrature: Quadrature
 
     def __call__(self, positions: np.ndarray) -> np.ndarray:
-        """(position, 1 + parameter): each log likelihood, followed by its gradient."""
-        return np.einsum("pkr,r->pk", self.rule(positions)[0], self.table.counts)
+        return self._total(self.model.log_probabilities(self.quadrature, positions))
 
-    def by_node(self, positions: np.ndarray, gradients: bool = True) -> np.ndarray:
-        """The same for one value at each node, on a last axis."""
-        rows, windows = self.rule(positions, gradients)[0], self.table.windows
-        return rows[..., self.table.values] - np.where(windows < 0, 0.0, rows[..., windows])
+    def by_node(self, positions: np.ndarray) -> np.ndarray:
+        """(position, node): for one value at each."""
+        rows, windows = self.model.log_probabilities(self.quadrature, positions), self.table.windows
+        return rows[:, self.table.values] - np.where(windows < 0, 0.0, rows[:, windows])
 
-    def log_posterior(self, positions: np.ndarray, gradients: bool = True) -> np.ndarray:
-        rows, priors = self.rule(positions, gradients)
-        return np.einsum("pkr,r->pk", rows, self.table.counts) + priors
+    def log_posterior(self, positions: np.ndarray) -> np.ndarray:
+        rows, log_priors = self.model.with_priors(self.quadrature, positions)
+        return self._total(rows) + log_priors
+
+    def _total(self, rows: np.ndarray) -> np.ndarray:
+        return np.einsum("pr,r->p", rows, self.table.counts)  # Too small for BLAS's threads.
 
     @property
     def node_counts(self) -> np.ndarray:
         return self.table.counts[self.table.values]
+
+
+def padded(quadrature: Quadrature, counts: np.ndarray) -> tuple[Quadrature, np.ndarray]:
+    """For a NumPyro model, so that other data share its compiled programs."""
+    longer = quadrature.padded()
+    return longer, np.pad(counts, (0, longer.links.shape[1] - len(counts)))
+
+
+def log_likelihood(
+    log_density: Callable[[Array], Array],
+    quadrature: Quadrature,
+    counts: ArrayLike,
+    peak: Array | None = None,
+) -> Array:
+    """Of one law, in JAX."""
+    return jnp.where(counts == 0, 0.0, quadrature.log_probabilities(log_density, peak)) @ counts
 
 
 def _spans(record: Record, group: Group, values: np.ndarray) -> tuple[Spans, np.ndarray]:
@@ -100,7 +122,9 @@ def _tolerances(spans: Spans, counts: np.ndarray, tolerance: float) -> np.ndarra
 def on_all_nodes(model: Model, position: np.ndarray, record: Record) -> Likelihood:
     """With the record's own nodes, which all families share, and their batches."""
     table = table_of(record, list(record.groups))
-    return Likelihood(model, table, choose_rule(model, position[None], record, table.spans, 1e-5))
+    return Likelihood(
+        model, table, choose_quadrature(model, position[None], record, table.spans, 1e-5)
+    )
 
 
 def shortened(
@@ -117,8 +141,8 @@ def shortened(
     ]
     table = table_of(record, groups)
     tolerances = _tolerances(table.spans, table.counts, tolerance)
-    rule = choose_rule(model, positions, record, table.spans, tolerances, prune)
-    return Likelihood(model, table, rule)
+    quadrature = choose_quadrature(model, positions, record, table.spans, tolerances, prune)
+    return Likelihood(model, table, quadrature)
 
 
 class _Sample(NamedTuple):
@@ -167,9 +191,9 @@ def _fewer_nodes(
             nodes, weights, owner = sample.rules(record, np.vstack([panels, halves]))
             spans, rows = _spans(record, group, nodes)
             tolerances = _tolerances(spans, weights[np.argsort(rows)], tolerance)
-            rule = choose_rule(model, positions, record, spans, tolerances)
+            quadrature = choose_quadrature(model, positions, record, spans, tolerances)
             terms = (
-                rule(positions, gradients=False)[0][:, 0, rows]
+                model.log_probabilities(quadrature, positions)[:, rows]
                 * np.where(owner < len(panels), -1, 1)
                 * weights
             )

@@ -17,6 +17,26 @@ NAMED = {
     "maxwell": laws.Maxwell,
     "poisson": laws.Poisson,
 }
+# The arguments that make each law.
+ARGUMENTS = {
+    "Exponential": (),
+    "Gamma": ("shape",),
+    "Gaussian": ("loc", "mass", "dim"),
+    "LogNormal": ("mu",),
+    "Maxwell": ("dim", "mass"),
+    "Pareto": ("minimum",),
+    "Poisson": (),
+    "Uniform": (),
+    "Weibull": ("shape",),
+}
+
+
+def arguments_of(local: object) -> dict[str, float] | None:
+    """Those that make a law again. None for one that holds the user's own code."""
+    name = type(local).__name__
+    if name not in ARGUMENTS or type(local) is not getattr(laws, name):
+        return None
+    return {key: np.asarray(getattr(local, key)).item() for key in ARGUMENTS[name]}
 
 
 def choose_local(local: Any) -> laws.LocalLaw:

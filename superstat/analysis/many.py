@@ -1,11 +1,10 @@
 """`fit_groups`, and the running of any fit over many groups."""
 
-import uuid
 import warnings
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import jax
@@ -15,13 +14,14 @@ from superstat.analysis import workers as sharing
 from superstat.analysis.families import Family
 from superstat.analysis.fit import fit_prepared
 from superstat.analysis.groups import Groups, notes_on, row_of, table_of
-from superstat.analysis.model import Programs
 from superstat.analysis.result import Fit
 from superstat.analysis.setting import Setting
 from superstat.data.columns import name_of
 from superstat.data.labelled import Labelled, split
 from superstat.data.missing import MissingArgument
+from superstat.data.options import DataOptions
 from superstat.data.parts import Parts, Rows
+from superstat.data.prepare import prepare_values
 from superstat.data.reading import Reading
 from superstat.errors import ConvergenceWarning, InputError
 from superstat.laws.local import LocalLaw
@@ -69,37 +69,21 @@ def fit_groups(
     """
     require_count("seed", seed, least=0, most=2**63 - 1)
     setting = Setting.of(local, families, priors)
-    reading = setting.reading(
-        xmin, xmax, resolution, rounding, dependence, cluster, missing, floor, ceiling, drop_stuck
+    options = DataOptions(
+        xmin, xmax, resolution, rounding, dependence, missing, floor, ceiling, drop_stuck
     )
+    reading = setting.reading(options, cluster is not None)
     with jax.enable_x64(True):
         setting.chosen_priors()  # A mistake in them is no fault of any one group.
-    fit_one = partial(_fit_group, uuid.uuid4(), setting, reading, rounding)
+    fit_one = partial(_fit_group, setting, reading)
     labelled = split(values, by, censored, cluster)
     return fit_each(fit_one, labelled, int(seed), client, workers, progress)
 
 
-@lru_cache(maxsize=4)
-def _programs_of(call: uuid.UUID) -> Programs:
-    """Each process traces a family once in a call."""
-    return Programs(for_many=True)
-
-
-def _fit_group(
-    call: uuid.UUID,
-    setting: Setting,
-    reading: Reading,
-    rounding: str,
-    rows: Rows,
-    seed: int,
-    report: Report,
-) -> Fit:
-    setting = replace(setting, programs=_programs_of(call))
-    prepared = setting.read(Parts([rows]), reading, rounding)
-    fit = fit_prepared(setting, prepared, rounding, seed, report)
-    # Its answers are then the same here as from another process.
-    alone = {k: (replace(m, programs=Programs()), x) for k, (m, x) in fit.posteriors.items()}
-    return replace(fit, posteriors=alone, name=name_of(rows.values))
+def _fit_group(setting: Setting, reading: Reading, rows: Rows, seed: int, report: Report) -> Fit:
+    prepared = prepare_values(Parts([rows]), reading)
+    fit = fit_prepared(setting, prepared, reading.rounding, seed, report)
+    return replace(fit, name=name_of(rows.values))
 
 
 def _attempt(fit_one: Fitter, job: tuple[Rows | str, int]) -> tuple[Any, dict[str, Any]]:

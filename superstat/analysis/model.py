@@ -1,96 +1,70 @@
-"""A family under a local law, traced once into programs that serve any data.
+"""A family under a local law, as one compiled program that serves any data.
 
 A position holds a number for each parameter: unconstrained, 0 at the start of the search for the
 mode, and free of units.
 """
 
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+import uuid
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from functools import cached_property
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from numpyro import distributions as dist
+from jax import Array, lax
+from jax.typing import ArrayLike
 from numpyro import validation_enabled
-from numpyro.distributions import biject_to, constraints
+from numpyro.distributions import Distribution, biject_to, constraints
 
-from superstat.analysis.families import Family, Peak, Scales, loc_prior
+from superstat import compiling
+from superstat.analysis.families import Family, Peak, Scales, is_built_in, loc_prior
+from superstat.analysis.local_laws import arguments_of
+from superstat.analysis.pieces import Line
+from superstat.analysis.quadrature import Quadrature
+from superstat.data.record import Record
 from superstat.errors import InputError
 from superstat.laws.local import Gaussian, LocalLaw
 from superstat.laws.marginal import Superstatistics
-from superstat.mcmc.driver import Compiled, Driver
+from superstat.mcmc import cpu_code
+from superstat.posterior.priors import constrained, unconstrained_start
 from superstat.program import Program
 
-LANES = 8  # Positions that a program takes at once, and chains.
-BLOCK = 48  # Points that it takes for each.
-_MANY = 256
-_WIDE = 128  # Lanes of the program without gradients.
+# A call takes up to so many pairs of a position and a block of points, and works through them in
+# steps. So one program is quick both for the search's few positions and for the sampler's many.
+_PAIRS, _STEP, _BLOCK = 512, 16, 16
+_FACTS = len(Scales._fields) + len(Peak._fields)
 
 
 class _Traced(NamedTuple):
-    """The programs take the constants, a position and a block of points."""
-
-    densities: Program  # To the log densities, and the log prior of the position.
-    parameters: Program  # To the same log prior, and the parameters.
-    constants: list
+    names: list[str]
+    constants: list[np.ndarray]
 
 
-class Programs:
-    """What the models of one call share, whatever their data.
+def _table(
+    program: Program, derives: Program, constants: list, given: Array, pairs: Array
+) -> Array:
+    """(pair, column): the log densities, the log prior, and the parameters.
 
-    `for_many` fits, work that needs no gradients gets a wide program. One fit would not repay it.
+    `given` is the data's scales and peak, and then the number of pairs whose densities are wanted.
     """
 
-    def __init__(self, for_many: bool = False) -> None:
-        self.for_many, self._known = for_many, dict[Any, Any]()
+    def at(part: Program, pair: Array) -> Array:
+        return jnp.hstack(part(*constants, given[:_FACTS], pair[:-_BLOCK], pair[-_BLOCK:]))
 
-    def __reduce__(self) -> Any:
-        return Programs, ()
+    def step(index: Array, densities: Array) -> Array:
+        own = jax.vmap(partial(at, program))(lax.dynamic_slice_in_dim(pairs, index * _STEP, _STEP))
+        return lax.dynamic_update_slice_in_dim(densities, own, index * _STEP, 0)
 
-    def shared(self, key: Any, make: Callable[[], Any]) -> Any:
-        if key not in self._known:
-            self._known[key] = make()
-        return self._known[key]
-
-
-def _without_gradients(densities: Program, constants: list, lanes: Array) -> Array:
-    def one(lane: Array) -> Array:
-        return jnp.hstack(densities(*constants, lane[:-BLOCK], lane[-BLOCK:]))[None]
-
-    return jax.vmap(one)(lanes)
+    steps = jnp.ceil(given[_FACTS] / _STEP).astype(int)
+    densities = lax.fori_loop(0, steps, step, jnp.zeros((_PAIRS, _BLOCK)))
+    return jnp.hstack([densities, jax.vmap(partial(at, derives))(pairs)])
 
 
-def _with_gradients(densities: Program, constants: list, lanes: Array) -> Array:
-    """From (lane, position and points) to (lane, 1 + parameter, point), with the prior last."""
-
-    def one(lane: Array) -> Array:
-        def logs(position: Array) -> Array:
-            return jnp.hstack(densities(*constants, position, lane[-BLOCK:]))
-
-        values, push = jax.linearize(logs, lane[:-BLOCK])
-        return jnp.vstack([values, jax.vmap(push)(jnp.eye(len(lane) - BLOCK))])
-
-    return jax.vmap(one)(lanes)
-
-
-def _parameters(program: Program, constants: list, positions: Array) -> Array:
-    return jax.vmap(lambda at: jnp.hstack(program(*constants, at, jnp.zeros(BLOCK))))(positions)
-
-
-def cpu_driver(constants: Any = ()) -> Driver:
+def _cpu() -> jax.Device:
     """The work comes in pieces far too small for an accelerator."""
-    return Driver(jax.local_devices(backend="cpu")[0], constants, 1.0, lambda *_: None)
-
-
-def _padded(array: np.ndarray, multiple: int) -> np.ndarray:
-    """In parts of that length along a new first axis, filled up with copies of the first entry."""
-    if len(array) % multiple:
-        array = np.concatenate([array, np.repeat(array[:1], -len(array) % multiple, axis=0)])
-    return array.reshape(-1, multiple, *array.shape[1:])
+    return jax.local_devices(backend="cpu")[0]
 
 
 @dataclass(frozen=True)
@@ -100,8 +74,9 @@ class Model:
     Attributes:
         free_loc: Whether the local law's `loc` is a parameter.
         chosen: Priors that replace the family's.
-        peak: From where the stretched rival measures, unless `loc` is free.
+        peak: From where the stretched exponential measures, unless `loc` is free.
         direct: Whether a position is the parameters themselves, which needs no priors.
+        call: Models of one call share the tracing of the user's code, which a later one may change.
     """
 
     family: Family
@@ -109,30 +84,24 @@ class Model:
     scales: Scales
     free_loc: bool
     peak: Peak
-    chosen: Mapping[str, dist.Distribution]
+    chosen: Mapping[str, Distribution]
     direct: bool = False
-    programs: Programs = field(default_factory=Programs)
+    call: uuid.UUID = field(default_factory=uuid.uuid4)
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Without the programs, which are made again when they are needed."""
+    def __getstate__(self) -> dict[str, object]:
+        """Without the program, which is found again when it is needed."""
         return {each.name: getattr(self, each.name) for each in fields(self)}
 
-    def priors(self, scales: Scales) -> dict[str, dist.Distribution]:
+    def priors(self, scales: Scales) -> dict[str, Distribution]:
         defaults = self.family.priors_for(scales)
         return defaults | ({"loc": loc_prior(scales)} if self.free_loc else {}) | dict(self.chosen)
 
     @cached_property
-    def _key(self) -> tuple:
-        """Equal for models of one call that differ only in their data."""
-        local = self.local
-        law = type(local), *((name, float(getattr(local, name))) for name in local.arrays)
-        return self.family.name, law, repr(local), self.free_loc, self.direct, *self.chosen
-
-    @cached_property
     def names(self) -> list[str]:
-        return self.programs.shared(("names", self._key), self._find_names)
+        return self.executable.facts.names
 
-    def _find_names(self) -> list[str]:
+    def traced_names(self) -> list[str]:
+        """The same, with nothing compiled."""
         names: list[str] = []
         with validation_enabled(False):
             jax.eval_shape(lambda scales: names.extend(self.priors(scales)), self.scales)
@@ -142,136 +111,168 @@ class Model:
     def size(self) -> int:
         return len(self.names)
 
-    def _at(self, scales: Scales, peak: Peak, position: Array, points: Array) -> list[Array]:
-        starts = self.family.start(scales) if self.family.start else {}
-        total, parameters = jnp.zeros(()), {}
-        for i, (name, prior) in enumerate(self.priors(scales).items()):
-            start = scales.centre if name == "loc" and self.free_loc else starts.get(name)
-            unit = scales.spread if name == "loc" and prior.support is constraints.real else 1.0
-            transform = biject_to(prior.support)
-            free = _free_start(prior, start) + unit * position[i]
-            parameters[name] = value = transform(free)
-            total += prior.log_prob(value) + transform.log_abs_det_jacobian(free, value)
-        if self.direct:
-            total, parameters = jnp.zeros(()), dict(zip(parameters, position, strict=True))
-        values = jnp.stack(list(parameters.values()))
-        local, own = self._split(parameters)
-        peak = peak._replace(place=parameters["loc"]) if self.free_loc else peak
-        return [self.family.log_density(local, points, peak, **own), total, values]
+    def _origins(self, scales: Scales) -> tuple[Array, Array]:
+        """The unconstrained parameters at the position 0, and their change for each unit of it."""
+        starts = dict(self.family.start(scales)) if self.family.start else {}
+        starts |= {"loc": scales.centre} if self.free_loc else {}
+        origins, units = [], []
+        for name, prior in self.priors(scales).items():
+            origins.append(unconstrained_start(prior, starts.get(name)))
+            has_unit = name == "loc" and prior.support is constraints.real
+            units.append(scales.spread if has_unit else 1.0)
+        return jnp.array(origins), jnp.array(units)
 
-    def _split(self, parameters: Mapping[str, Any]) -> tuple[LocalLaw, dict[str, Any]]:
+    def positions_of(self, parameters: Mapping[str, np.ndarray]) -> np.ndarray:
+        """With the parameters on a last axis."""
+        priors, (origins, units) = self.priors(self.scales), self._origins(self.scales)
+        free = [biject_to(prior.support).inv(parameters[name]) for name, prior in priors.items()]
+        return np.asarray((jnp.stack(free, axis=-1) - origins) / units)
+
+    def log_density(self, parameters: Mapping[str, ArrayLike], peak: Peak, u: Array) -> Array:
+        local, own = self.split(parameters)
+        peak = peak._replace(place=parameters["loc"]) if self.free_loc else peak
+        return self.family.log_density(local, u, peak, **own)
+
+    def _at(self, facts: Array, position: Array, points: Array) -> list[Array]:
+        scales, peak = Scales(*facts[: len(Scales._fields)]), Peak(*facts[len(Scales._fields) :])
+        priors, (origins, units) = self.priors(scales), self._origins(scales)
+        parameters, log_prior = constrained(priors, origins + units * position)
+        if self.direct:
+            parameters, log_prior = dict(zip(priors, position, strict=True)), jnp.zeros(())
+        values = jnp.stack(list(parameters.values()))
+        return [self.log_density(parameters, peak, points), log_prior, values]
+
+    def split(self, parameters: Mapping[str, ArrayLike]) -> tuple[LocalLaw, dict[str, ArrayLike]]:
         """The local law, with its `loc` if that is free, and the family's own parameters."""
         own = dict(parameters)
         return Gaussian(own.pop("loc")) if self.free_loc else self.local, own
 
-    def law(self, parameters: Mapping[str, Any]) -> Superstatistics:
-        local, own = self._split(parameters)
+    def law(self, parameters: Mapping[str, ArrayLike]) -> Superstatistics:
+        local, own = self.split(parameters)
         return Superstatistics(local, self.family.mixing(**own))
 
-    @cached_property
-    def _traced(self) -> _Traced:
-        traced = self.programs.shared(("traced", self._key), self._trace)
-        arguments = [np.array(value, float) for value in (*self.scales, *self.peak)]
-        return traced._replace(constants=[*traced.constants, *arguments])
-
-    def _trace(self) -> _Traced:
-        # What depends on the data is an argument, so that other data give an equal program.
-        arguments = jax.tree.map(np.float64, (self.scales, self.peak))
+    def _trace(self) -> tuple[Program, Program, _Traced]:
+        names = self.traced_names()
+        examples = np.zeros(_FACTS), np.zeros(len(names)), np.zeros(_BLOCK)
         try:
             with validation_enabled(False):
-                traced = jax.make_jaxpr(self._at)(*arguments, np.zeros(self.size), np.zeros(BLOCK))
+                traced = jax.make_jaxpr(self._at)(*examples)
         except TypeError as error:
             raise InputError(
                 f"The family {self.family.name!r} needs a JAX function that takes the parameters "
                 f"named in its priors, and returns a mixing law. Calling it gave: {error}"
             ) from error
-        constants = [np.array(array) for array in traced.consts]
-        programs = Program(traced, [True, True, False]), Program(traced, [False, True, True])
-        return _Traced(*programs, constants)
-
-    @cached_property
-    def compiled(self) -> tuple[Compiled, Compiled, list]:
-        """Asking for it sets XLA to work, in the background."""
-        densities, parameters, constants = self._traced
-        driver, size = cpu_driver(constants), self.size
         return (
-            driver.compile(_with_gradients, densities, constants, np.zeros((LANES, size + BLOCK))),
-            driver.compile(_parameters, parameters, constants, np.zeros((_MANY, size))),
-            driver.constants,
+            Program(traced, [True, False, False], rules=False),
+            Program(traced, [False, True, True], rules=False),
+            _Traced(names, [np.array(array) for array in traced.consts]),
         )
 
     @cached_property
-    def _wide(self) -> Compiled:
-        densities, _, constants = self._traced
-        lanes = np.zeros((_WIDE, self.size + BLOCK))
-        return self.programs.shared(
-            ("wide", self._key),
-            lambda: cpu_driver().compile(_without_gradients, densities, constants, lanes),
-        )
+    def executable(self) -> compiling.Executable[_Traced]:
+        """Asking for it sets XLA to work, in the background."""
+        law = arguments_of(self.local)
+        kind = f"{self.family.name} {type(self.local).__name__} {law} {self.free_loc} {self.direct}"
+        if is_built_in(self.family) and law is not None and not self.chosen:
+            return compiling.named_executable(kind, lambda: _lowered(*self._trace()), _cpu())
 
-    def evaluate(
-        self, positions: np.ndarray, points: np.ndarray, gradients: bool = True
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Log densities (position, 1 + parameter, point), and log priors (position, 1 + parameter).
+        def make() -> compiling.Executable[_Traced]:
+            densities, derives, traced = self._trace()
+            found = compiling.remembered(
+                (densities, derives),
+                lambda: compiling.executable(_lowered(densities, derives, traced), _cpu()),
+            )
+            return found._replace(facts=traced)
 
-        With `gradients`, each is followed by its own. The points may have a row for each position.
-        """
+        return compiling.remembered((self.call, kind, *self.chosen), make)
+
+    def _run(self, pairs: np.ndarray, with_densities: bool) -> np.ndarray:
+        """`pairs` is filled up to a whole number of calls."""
+        program, constants = self.executable.program.result(), self._constants
+        tables = []
+        for at in range(0, len(pairs), _PAIRS):
+            count = min(len(pairs) - at, _PAIRS)
+            given = np.array([*self.scales, *self.peak, count if with_densities else 0], float)
+            own = pairs[at : at + _PAIRS]
+            if count < _PAIRS:
+                own = np.concatenate([own, np.broadcast_to(own[0], (_PAIRS - count, own.shape[1]))])
+            tables.append(program(constants, given, own))
+        # The calls above run on while the next are made.
+        whole = np.concatenate(tables) if len(tables) > 1 else np.asarray(tables[0])
+        return whole[: len(pairs)]
+
+    @cached_property
+    def _constants(self) -> list[Array]:
+        return jax.device_put(self.executable.facts.constants, _cpu())
+
+    def evaluate(self, positions: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Log densities (position, point), and log priors. The points may differ by position."""
         (count, size), length = positions.shape, points.shape[-1]
-        blocks = _padded(np.atleast_2d(points).T, BLOCK).transpose(2, 0, 1)
-        # Every lane of every call gets one pair of a position and a block.
-        pairs = np.empty((count, blocks.shape[1], size + BLOCK))
-        pairs[..., :size], pairs[..., size:] = positions[:, None], blocks
-        pairs = pairs.reshape(-1, size + BLOCK)
-        is_wide = self.programs.for_many and not gradients and len(pairs) > 2 * LANES
-        run, constants = (self._wide if is_wide else self.compiled[0]).ready(), self.compiled[2]
-        parts = [run(constants, lanes) for lanes in _padded(pairs, _WIDE if is_wide else LANES)]
-        rows = 1 + size * gradients
-        whole = np.concatenate([np.asarray(part)[:, :rows] for part in parts])[: len(pairs)]
-        whole = whole.reshape(count, -1, rows, BLOCK + 1).swapaxes(1, 2)
-        return whole[..., :-1].reshape(count, rows, -1)[..., :length], whole[:, :, 0, -1]
+        blocks = -(-length // _BLOCK)
+        filled = np.empty((*points.shape[:-1], blocks * _BLOCK))
+        filled[..., :length], filled[..., length:] = points, points[..., :1]
+        pairs = np.empty((count, blocks, size + _BLOCK))
+        pairs[..., :size] = positions[:, None]
+        pairs[..., size:] = filled.reshape(-1, blocks, _BLOCK)
+        table = self._run(pairs.reshape(count * blocks, -1), True).reshape(count, blocks, -1)
+        return table[..., :_BLOCK].reshape(count, -1)[:, :length], table[:, 0, _BLOCK]
 
-    def _table(self, positions: np.ndarray) -> np.ndarray:
-        _, run, constants = self.compiled
-        parts = [run(constants, part) for part in _padded(positions, _MANY)]
-        return np.concatenate(parts)[: len(positions)].T
+    def with_priors(
+        self, quadrature: Quadrature, positions: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The log probabilities (position, row), and the log priors."""
+        log_priors = np.empty(len(positions))
+
+        def log_density(points: np.ndarray) -> np.ndarray:
+            densities, log_priors[:] = self.evaluate(positions, points)
+            return densities
+
+        peaks = self.peaks(positions) if quadrature.has_moving_points else None
+        return quadrature.log_probabilities(log_density, peaks), log_priors
+
+    def log_probabilities(self, quadrature: Quadrature, positions: np.ndarray) -> np.ndarray:
+        return self.with_priors(quadrature, positions)[0]
+
+    def line(self, record: Record, positions: np.ndarray) -> Line:
+        has_inner_peak = isinstance(self.local, Gaussian)
+        return Line(record, self.peaks(positions) if has_inner_peak else None, self.peak.blur)
+
+    def _priors_and_parameters(self, positions: np.ndarray) -> np.ndarray:
+        pairs = np.zeros((len(positions), self.size + _BLOCK))
+        pairs[:, : self.size] = positions
+        return self._run(pairs, False)[:, _BLOCK:].T
 
     def log_priors(self, positions: np.ndarray) -> np.ndarray:
-        return self._table(positions)[0]
+        return self._priors_and_parameters(positions)[0]
 
     def parameters(self, positions: np.ndarray) -> dict[str, np.ndarray]:
-        return dict(zip(self.names, self._table(positions)[1:], strict=True))
-
-    @property
-    def has_inner_peak(self) -> bool:
-        return isinstance(self.local, Gaussian)
+        return dict(zip(self.names, self._priors_and_parameters(positions)[1:], strict=True))
 
     def peaks(self, positions: np.ndarray) -> np.ndarray:
         if self.free_loc:
             return self.parameters(positions)["loc"]
         return np.full(len(positions), self.peak.place)
 
-    def derived(self, parameters: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    def derived(self, parameters: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         if self.family.derived:
             power = self.local.power
-            own = self._split(parameters)[1]
+            own = self.split(parameters)[1]
             return self.family.derived(None if power is None else float(power), **own)
-        q_mixing = jax.jit(
-            jax.vmap(lambda row: self.law(dict(zip(parameters, row, strict=True))).q_mixing)
-        )
+
+        def q_mixing(row: Array) -> Array:
+            return self.law(dict(zip(parameters, row, strict=True))).q_mixing
+
+        key = self.call, self.family.name, "q_mixing"
+        program = compiling.remembered(key, lambda: jax.jit(jax.vmap(q_mixing)))
         rows = np.column_stack(list(parameters.values()))
-        return {
-            "q_mixing": np.concatenate([q_mixing(x) for x in _padded(rows, _MANY)])[: len(rows)]
-        }
+        filled = np.pad(rows, ((0, -len(rows) % _PAIRS), (0, 0)), "edge")
+        parts = [program(part) for part in filled.reshape(-1, _PAIRS, rows.shape[1])]
+        return {"q_mixing": np.concatenate(parts)[: len(rows)]}
 
 
-def _free_start(prior: dist.Distribution, start: Any) -> Array:
-    """The family's own start where the prior allows it; else the prior's middle, roughly."""
-    inverse = biject_to(prior.support).inv
-    guesses = [] if start is None else [start]
-    with suppress(NotImplementedError):
-        guesses.append(prior.mean)
-    free = jnp.zeros(())
-    for guess in reversed(guesses):
-        candidate = inverse(jnp.asarray(guess, float))
-        free = jnp.where(jnp.isfinite(candidate) & prior.support(guess), candidate, free)
-    return free
+def _lowered(densities: Program, derives: Program, traced: _Traced) -> compiling.Lowering[_Traced]:
+    pairs = np.zeros((_PAIRS, len(traced.names) + _BLOCK))
+    examples = traced.constants, np.zeros(_FACTS + 1), pairs
+    with jax.default_device(_cpu()):
+        lowering = cpu_code.lower(partial(_table, densities, derives), examples, heavily_used=True)
+    return lowering._replace(facts=traced)

@@ -1,12 +1,16 @@
 """Stretches of the line of values, and Gauss rules on them."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+from jax import Array
 
 from superstat.data.gauss import ranges, rules_for_counts
 from superstat.data.record import Record
 
+Numbers = TypeVar("Numbers", np.ndarray, Array)
+
+LOG_ZERO = -1e300
 TOP_ORDER = 8
 # Logarithms of distances from the centre, over the spread, at which wide spans are first cut.
 _STEPS = np.array([1.5, 3.0, 6.0, 12.0, 24.0, 50.0, 110.0, 240.0])
@@ -14,6 +18,17 @@ _STEPS_DOWN = np.array([3.0, 9.0, 24.0, 60.0, 240.0])
 _STEPS_FROM_CUT = np.arange(0.7, 30, 1.0)
 _DOUBLINGS = 2.0 ** np.arange(52)
 _GRADING = 3  # Points crowd towards a peak as this power of evenly spread ones.
+
+
+def _legendre_rules() -> np.ndarray:
+    """(nodes or weights, order, point), on the unit interval."""
+    table = np.zeros((2, 2 * TOP_ORDER + 1, 2 * TOP_ORDER))
+    for order in (2**power for power in range(TOP_ORDER.bit_length() + 1)):
+        table[:, order, :order] = np.vstack(rules_for_counts(np.array([np.inf]), order))
+    return table
+
+
+_LEGENDRE = _legendre_rules()
 
 
 class Pieces(NamedTuple):
@@ -56,18 +71,16 @@ class Points(NamedTuple):
     def fixed(cls, values: np.ndarray, log_weights: np.ndarray) -> "Points":
         return cls(values, log_weights, np.full(len(values), -1), *np.zeros((2, len(values), 2)))
 
-    def around(self, peaks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The values and their log weights, as (peak, point)."""
-        moving = np.flatnonzero(self.goals >= 0)
-        (low, high), (first, last) = self.ends[moving].T, self.heights[moving].T
-        start = np.clip(peaks[:, None], low, high)
-        way = np.where(self.goals[moving], high, low) - start
-        values, log_weights = (np.tile(row, (len(peaks), 1)) for row in self[:2])
-        values[:, moving] = places = start + way * self.values[moving]
-        with np.errstate(divide="ignore"):
-            heights = first + (last - first) * (places - low) / (high - low)
-            log_weights[:, moving] += np.log(abs(way * heights))
-        return values, log_weights
+    def around(self, peak: Numbers) -> tuple[Numbers, Numbers]:
+        """The values and their log weights, on a last axis after those of `peak`."""
+        xp, (low, high), (first, last) = peak.__array_namespace__(), self.ends.T, self.heights.T
+        start = xp.clip(peak[..., None], low, high)
+        way = xp.where(self.goals > 0, high, low) - start
+        places = start + way * self.values
+        heights = first + (last - first) * (places - low) / xp.where(high > low, high - low, 1.0)
+        sizes, moves = abs(way * heights), self.goals >= 0
+        logs = xp.where(sizes > 0, xp.log(xp.where(sizes > 0, sizes, 1.0)), LOG_ZERO)
+        return xp.where(moves, places, self.values), self.log_weights + xp.where(moves, logs, 0.0)
 
 
 class Line:
@@ -133,14 +146,16 @@ class Line:
         holds = self._holds_peak(pieces.ends)
         # A piece that may hold the peak has a rule on either side of it.
         side, piece = ranges(np.zeros(len(orders), int), 1 + holds)
-        owner = ranges(side, orders[piece])[1]
+        place, owner = ranges(np.zeros(len(side), int), orders[piece])
         goals, owner = np.where(holds[piece], side, -1)[owner], piece[owner]
         t, weights = np.empty((2, len(owner), 1))
-        for order in np.unique(orders):
-            sizes = np.diff(pieces.ends[piece[orders[piece] == order]])[:, 0]
-            rule = rules_for_counts(sizes if self.is_discrete else np.array([np.inf]), order)
-            for whole, part in zip((t, weights), rule, strict=True):
-                whole[orders[owner] == order, 0] = np.broadcast_to(part, (len(sizes), order)).flat
+        if self.is_discrete:
+            for order in np.unique(orders):
+                sizes = np.diff(pieces.ends[piece[orders[piece] == order]])[:, 0]
+                for whole, part in zip((t, weights), rules_for_counts(sizes, order), strict=True):
+                    whole[orders[owner] == order, 0] = part.flat
+        else:
+            t[:, 0], weights[:, 0] = _LEGENDRE[:, orders[owner], place]
         ends, heights, moves = pieces.ends[owner], pieces.heights[owner], goals[:, None] >= 0
         through, slope = self._through(ends, t)
         usual = np.diff(ends) * slope * (heights[:, :1] + np.diff(heights) * through)

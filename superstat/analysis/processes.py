@@ -10,8 +10,6 @@ from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, Pipe
 from typing import TYPE_CHECKING
 
-from superstat.cache_repair import repair_cache
-
 if TYPE_CHECKING:
     from loky import ProcessPoolExecutor
 
@@ -44,7 +42,6 @@ def _environment() -> dict[str, str]:
         "jax_compilation_cache_max_size",
         "jax_persistent_cache_min_compile_time_secs",
     ):
-        # An empty folder overrides one that is inherited, and that this process has refused.
         value = getattr(jax.config, name)
         settings[name.upper()] = "" if value is None else str(value)
     return settings
@@ -59,8 +56,6 @@ def _start_worker(lifeline: Connection) -> None:
 
     threading.Thread(target=end_with_parent, daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches all, and the parent acts on it.
-    if folder := os.environ["JAX_COMPILATION_CACHE_DIR"]:
-        repair_cache(folder)
 
 
 def _watch(executor: "ProcessPoolExecutor", stop: threading.Event, own_end: Connection) -> bool:

@@ -1,5 +1,6 @@
 """`Fit`: what a fit found, and the questions that it can answer."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -9,9 +10,13 @@ import numpy as np
 
 from superstat.analysis import curves, wording
 from superstat.analysis.by_family import ByFamily
+from superstat.analysis.fitted import fit_families
 from superstat.analysis.influence import Influence
+from superstat.analysis.likelihood import TOLERANCE, shortened
+from superstat.analysis.mode import find_mode
 from superstat.analysis.model import Model
-from superstat.analysis.posterior import evenly
+from superstat.analysis.numpyro_model import ModelData, as_numpyro
+from superstat.analysis.posterior import EFFECTIVE_DRAWS, evenly, spread_over
 from superstat.analysis.risk import SIDES, Tails
 from superstat.analysis.thresholds import q_by_threshold
 from superstat.data.columns import as_column, refuse
@@ -25,7 +30,9 @@ from superstat.sampling.draws import Draws
 if TYPE_CHECKING:
     import pandas as pd
 
-_RISK_DRAWS, _CURVE_DRAWS = 1000, 256
+    from superstat.sampling.comparison import Comparison
+
+_RISK_DRAWS, _CURVE_DRAWS, _MODEL_GUIDES = 1000, 256, 32
 _MOST_LEVELS, _MOST_PERIODS = 10_000, 100
 _CENTRES = ["median", "lower", "upper"]
 
@@ -48,6 +55,7 @@ class Fit(ByFamily):
         notes: What was detected and done.
         name: Of the values' column, if it had one. Plots show it.
         absent: What a file said of the families whose code was not given to `load`.
+        lost_priors: The families of a loaded fit that had, or may have had, the user's own priors.
         influence: Where one value, or a few wild ones, move q out of its interval: those `values`,
             and the `parameter` of the `family` `with_values` and `without_values`. Else None.
     """
@@ -67,6 +75,7 @@ class Fit(ByFamily):
     posteriors: dict[str, tuple[Model, np.ndarray]]
     name: str | None = None
     absent: dict[str, Any] = field(default_factory=dict)
+    lost_priors: tuple[str, ...] = ()
     influence: Influence | None = None
 
     def __repr__(self) -> str:
@@ -150,6 +159,42 @@ class Fit(ByFamily):
             raise InputError(f"The {family} rival is no superstatistics. Name another family.")
         with jax.enable_x64(True):
             return model.law({name: float(np.median(draws[name])) for name in model.names})
+
+    def model(self, family: str | None = None) -> tuple[Callable[..., None], ModelData]:
+        """A plain NumPyro model and its data, with the fit's rounding, cuts, censoring and priors.
+
+        It takes the values as independent, so its posterior is the fit's before any widening. Its
+        likelihood is right to 0.01 wherever the fit has draws. The default family is the best.
+        """
+        draws = self[family := family or self.best]
+        model, positions = self._posterior(family)
+        if model.direct and family in self.lost_priors:
+            raise InputError(
+                f"The fit of {family!r} had priors of your own, which a saved file does not hold. "
+                "Fit again, and ask that result for its model."
+            )
+        with jax.enable_x64(True):
+            if model.direct:  # As it is when loaded.
+                model = replace(model, direct=False)
+                positions = model.positions_of(draws)
+            guides = spread_over(positions, _MODEL_GUIDES)
+            return as_numpyro(shortened(model, guides, self.record, TOLERANCE / 4, prune=False))
+
+    def cross_check(self, family: str | None = None) -> "Comparison":
+        """The fit's draws, before any widening, against those of `ss.HMC` and NUTS on `model`."""
+        from superstat.sampling.compare import compare_samplers
+        from superstat.sampling.comparison import Comparison
+
+        own = self[family := family or self.best]
+        runs = compare_samplers(*self.model(family), seed=self.seed, device="cpu").draws
+        if self.dependent:
+            model = replace(self._posterior(family)[0], direct=False)
+            with jax.enable_x64(True):
+                modes = {family: find_mode(model, self.record)}
+                [(_, fitted)] = fit_families(modes, self.record, False, self.seed)
+            own = fitted.posterior.draws
+        own = replace(own, sites={name: own[name] for name in runs["hmc"]})
+        return Comparison(runs | {"fit": own}, effective_draws=EFFECTIVE_DRAWS)
 
     @cached_property
     def q_by_threshold(self) -> "pd.DataFrame":

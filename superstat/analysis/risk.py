@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from superstat.analysis.model import LANES, Model
+from superstat.analysis.model import Model
+from superstat.analysis.pieces import LOG_ZERO
 from superstat.analysis.posterior import spread_over
-from superstat.analysis.spans import LOG_ZERO, Spans, choose_rule
+from superstat.analysis.quadrature import Spans, choose_quadrature
 from superstat.data.record import Record
 
 SIDES = ("upper", "lower", "both")
-_TOLERANCE = 1e-5
+_GUIDES = 8  # Draws, for which the points are chosen.
 _LEVELS_AT_ONCE = 256
 # Levels are searched for as asinh(distance from the centre, over this share of the spread).
 _FINE = 1e-6
@@ -25,6 +26,7 @@ class Tails:
     model: Model
     positions: np.ndarray  # (draw, parameter)
     record: Record
+    tolerance: float = 1e-5
 
     def log_beyond(self, levels: np.ndarray, side: str, recorded: bool = True) -> np.ndarray:
         """(draw, level). Unless `recorded`, for the true values, before they were rounded."""
@@ -49,9 +51,9 @@ class Tails:
         window = record.window(source).reshape(2, 2)
         start, end = window[::side]
         spans = Spans.tails(np.vstack([np.clip(ramps, *window), start]), end, side)
-        guides = spread_over(self.positions, LANES)
-        rule = choose_rule(self.model, guides, record, spans, _TOLERANCE)
-        logs = rule(self.positions, gradients=False)[0][:, 0]
+        guides = spread_over(self.positions, _GUIDES)
+        quadrature = choose_quadrature(self.model, guides, record, spans, self.tolerance)
+        logs = self.model.log_probabilities(quadrature, self.positions)
         return (logs[:, :-1] - logs[:, -1:])[:, np.argsort(order)]
 
     def levels(self, chances: np.ndarray, side: str, quantiles: list[float]) -> np.ndarray:

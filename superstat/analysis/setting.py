@@ -1,9 +1,9 @@
 """What a fit was asked for, checked; and the models and modes that follow from it."""
 
+import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -20,13 +20,10 @@ from superstat.analysis.families import (
 )
 from superstat.analysis.local_laws import check_values, choose_local, support_of
 from superstat.analysis.mode import Mode, NoStart, find_mode
-from superstat.analysis.model import Model, Programs
-from superstat.data.missing import Missing, MissingArgument
-from superstat.data.parts import Parts
-from superstat.data.prepare import Prepared, prepare_values
+from superstat.analysis.model import Model
+from superstat.data.options import DataOptions
 from superstat.data.reading import Reading
-from superstat.data.record import Record, Support
-from superstat.data.recording import ROUNDINGS
+from superstat.data.record import Record
 from superstat.errors import InputError
 from superstat.laws.local import Gaussian, LocalLaw
 
@@ -42,7 +39,7 @@ class Setting:
     free_loc: bool
     families: list[Family]
     priors: Any
-    programs: Programs = field(default_factory=Programs)
+    call: uuid.UUID = field(default_factory=uuid.uuid4)
 
     @classmethod
     def of(cls, local: Any, families: Any = None, priors: Any = None) -> Self:
@@ -60,56 +57,19 @@ class Setting:
             return None if self.free_loc else float(self.local.loc)
         return support_of(self.local).start
 
-    def reading(
-        self,
-        xmin: Any,
-        xmax: Any,
-        resolution: Any,
-        rounding: Any,
-        dependence: Any,
-        cluster: Any,
-        missing: MissingArgument = None,
-        floor: float | str | None = None,
-        ceiling: float | str | None = None,
-        drop_stuck: bool = True,
-    ) -> Reading:
+    def reading(self, options: DataOptions, has_clusters: bool) -> Reading:
         support = support_of(self.local)
-        low, high = _limit("xmin", xmin, -np.inf), _limit("xmax", xmax, np.inf)
-        if low >= high:
-            raise InputError(f"xmin must lie below xmax, but they are {low:g} and {high:g}.")
-        step = _step(resolution, support.is_discrete)
-        _check_rounding(rounding, support.is_discrete)
-        if not (isinstance(dependence, bool | np.bool_) or _is_auto(dependence)):
-            raise InputError(f'dependence must be "auto", True or False, not {dependence!r}.')
-        assumed = None if _is_auto(dependence) else bool(dependence)
-        if cluster is not None and assumed is False:
-            raise InputError("cluster= allows for dependence, so dependence cannot be False.")
         check = partial(check_values, support, type(self.local).__name__)
-        if not isinstance(drop_stuck, bool | np.bool_):
-            raise InputError(f"drop_stuck must be True or False, not {drop_stuck!r}.")
-        faults = Missing.of(missing), *_censoring_limits(floor, ceiling, support)
-        drops = bool(drop_stuck) and isinstance(self.local, Gaussian)
-        return Reading(support, self.peak, low, high, step, assumed, check, *faults, drops)
-
-    def read(self, parts: Parts, reading: Reading, rounding: str) -> Prepared:
-        support = reading.support
-        record, is_dependent, notes = prepare_values(parts, reading)
-        if _is_auto(rounding):
-            return Prepared(record, is_dependent, notes)
-        if not any(group.is_rounded for group in record.groups) and rounding != "nearest":
-            notes.append(f'The values have no step, so rounding="{rounding}" has no effect.')
-        record = replace(record, rounding=rounding)
-        if rounding == "up" and _has_value_at_start(record):
-            raise InputError(
-                f'With rounding="up" no value can be {support.low:g}, but some are. Use "nearest" '
-                'or "down", or leave them out with xmin=.'
-            )
-        return Prepared(record, is_dependent, notes)
+        reading = options.checked(support, self.peak, has_clusters)
+        drops = reading.drop_stuck and isinstance(self.local, Gaussian)
+        return replace(reading, check=check, drop_stuck=drops)
 
     def models(self, record: Record) -> dict[str, Model]:
         """Of the families that were asked for."""
         scales, chosen = Scales(0.0, record.centre, record.spread), self.chosen_priors()
         peak = Peak(self.peak or 0.0, 0.7 * record.spread / record.count**0.5)
+        for family in self.families:  # XLA then works on each while Python traces the next.
+            _ = self._model(family, scales, peak, chosen[family.name]).executable
         log_beta = _typical_log_beta(self._model(UNMIXED, scales, peak, {}), record)
         scales = scales._replace(log_beta=log_beta)
         return {one.name: self._model(one, scales, peak, chosen[one.name]) for one in self.families}
@@ -117,11 +77,12 @@ class Setting:
     def chosen_priors(self) -> dict[str, dict[str, Any]]:
         """The user's, by family."""
         blank = Scales(0.0, 0.0, 1.0), Peak(0.0, 1.0)
-        names = {one.name: self._model(one, *blank, {}).names for one in self.families}
-        return _by_family(self.priors, names)
+        families = self.families if self.priors is not None else []
+        names = {one.name: self._model(one, *blank, {}).traced_names() for one in families}
+        return {one.name: {} for one in self.families} | _by_family(self.priors, names)
 
     def _model(self, family: Family, scales: Scales, peak: Peak, chosen: dict) -> Model:
-        return Model(family, self.local, scales, self.free_loc, peak, chosen, False, self.programs)
+        return Model(family, self.local, scales, self.free_loc, peak, chosen, False, self.call)
 
     def modes(
         self, models: Mapping[str, Model], record: Record, rounding: str, notes: list[str]
@@ -139,7 +100,7 @@ class Setting:
             if name not in modes
         ]
         step = max((one.gaps.min() for one in record.groups if one.is_rounded), default=0.0)
-        if not _is_auto(rounding) or step < _COARSE * record.spread:
+        if rounding != "auto" or step < _COARSE * record.spread:
             return record, modes
         if self.peak is None or not record.xmin <= self.peak <= record.xmax:
             notes.append(
@@ -149,7 +110,7 @@ class Setting:
             return record, modes
 
         tried = {"nearest": modes}
-        for rule in ["down"] + ["up"] * (not _has_value_at_start(record)):
+        for rule in ["down"] + ["up"] * (not record.has_value_at_start):
             tried[rule] = _modes(models, replace(record, rounding=rule), modes)
         heights = {rule: _height(found) for rule, found in tried.items()}
         if (
@@ -197,11 +158,6 @@ def _height(modes: Mapping[str, Mode]) -> float:
     return max(heights, default=-np.inf)
 
 
-def _has_value_at_start(record: Record) -> bool:
-    rounded = (group.nodes[0] for group in record.groups if group.is_rounded)
-    return min(rounded, default=np.inf) <= record.support.low
-
-
 def _starts_one_step_up(record: Record) -> bool:
     [first] = record.recordings[0].beside(np.array([record.support.low]), 1, strictly=True)
     return bool(np.isclose(record.nodes.min(), first, rtol=1e-6, atol=0))
@@ -216,7 +172,7 @@ def _typical_log_beta(unmixed: Model, record: Record) -> float:
     best, positions = 0.0, np.zeros((16, unmixed.size))
     for reach in 600 / 7.0 ** np.arange(9):
         positions[:, 0] = best + np.linspace(-reach, reach, 16)
-        logs = np.fmax(unmixed.evaluate(positions, points)[0][:, 0], -1e300)
+        logs = np.fmax(unmixed.evaluate(positions, points)[0], -1e300)
         best = positions[logs.sum(axis=1).argmax(), 0]
     return float(best)
 
@@ -248,65 +204,3 @@ def _by_family(priors: Any, parameters: dict[str, list[str]]) -> dict[str, dict[
         for name in takers:
             chosen[name] |= own
     return chosen
-
-
-def _is_auto(value: Any) -> bool:
-    return isinstance(value, str) and value == "auto"
-
-
-def _is_number(value: Any) -> bool:
-    value = value.item() if getattr(value, "shape", None) == () else value
-    return isinstance(value, Real) and not isinstance(value, bool) and value == value
-
-
-def _limit(name: str, value: Any, default: float) -> float:
-    if not (value is None or _is_number(value)):
-        raise InputError(f"{name} must be a number or None, not {value!r}.")
-    return default if value is None else float(value)
-
-
-def _censoring_limits(
-    floor: float | str | None, ceiling: float | str | None, support: Support
-) -> tuple[float | None, float | None]:
-    """An infinite one says that there is no limit."""
-
-    def checked(name: str, value: float | str | None, side: int) -> float | None:
-        if isinstance(value, str) and value.lower() == "none":
-            return side * np.inf
-        if not (value is None or _is_number(value)):
-            raise InputError(f'{name} must be a number, "none" or None, not {value!r}.')
-        if value is None or float(value) == side * np.inf:
-            return value if value is None else float(value)
-        if support.is_discrete and float(value) % 1:
-            raise InputError(f"For counts, {name} must be a whole number, not {value!r}.")
-        if not support.low < float(value) < support.high:
-            raise InputError(
-                f"{name} must lie inside the local law's range, {support.low:g} to "
-                f"{support.high:g}, but it is {value!r}. To leave values out, use xmin or xmax."
-            )
-        return float(value)
-
-    low, high = checked("floor", floor, -1), checked("ceiling", ceiling, 1)
-    if low is not None and high is not None and low >= high:
-        raise InputError(f"floor must lie below ceiling, but they are {low:g} and {high:g}.")
-    return low, high
-
-
-def _step(resolution: Any, is_discrete: bool) -> float | None:
-    if _is_auto(resolution):
-        return None
-    if not (_is_number(resolution) and 0 <= resolution < np.inf):
-        raise InputError(
-            'resolution must be "auto", the step of the recorded values, or 0 for continuous '
-            f"ones. It is {resolution!r}."
-        )
-    if is_discrete and resolution not in (0, 1):
-        raise InputError("Counts are exact. For counts in wider classes, use ss.fit_binned.")
-    return float(resolution)
-
-
-def _check_rounding(rounding: Any, is_discrete: bool) -> None:
-    if not (isinstance(rounding, str) and rounding in ("auto", *ROUNDINGS)):
-        raise InputError(f"rounding must be one of {('auto', *ROUNDINGS)}, not {rounding!r}.")
-    if is_discrete and rounding not in ("auto", "nearest"):
-        raise InputError(f'Counts are exact, so rounding="{rounding}" does not apply to them.')

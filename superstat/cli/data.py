@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import superstat as ss
-from superstat.cli.cache import keep_compiled_programs
 from superstat.cli.options import (
     FILES,
     By,
@@ -21,6 +20,7 @@ from superstat.cli.options import (
     Censored,
     Cluster,
     Column,
+    CrossCheck,
     Decimal,
     Diff,
     Encoding,
@@ -83,6 +83,7 @@ def fit(
     exceedance: Levels = None,
     return_level: Periods = None,
     side: Side = "upper",
+    cross_check: CrossCheck = False,
     by: By = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
@@ -188,7 +189,6 @@ def _run(files: list[Path], options: dict[str, Any], analyse: Callable) -> None:
         data = select(files, choice)
         # The reader has looked for codes in the whole column, but one may show only in its group.
         looks_again = by and not (choice.trusts_values or choice.lag or choice.waiting_times)
-        keep_compiled_programs()
         with _cluster(options["scheduler"] if by else None) as client, _in_terms_of_options():
             result = analyse(
                 data,
@@ -207,13 +207,20 @@ def _run(files: list[Path], options: dict[str, Any], analyse: Callable) -> None:
             for question in _QUESTIONS
             if options.get(question)
         }
+        check = _cross_checked(result) if options.get("cross_check") else None
         try:
-            _show(result, risks, data.rows, options["as_json"])
+            _show(result, risks, check, data.rows, options["as_json"])
         finally:
             outputs.write(result, options["context"])
         if not len(result):
             raise InputError("No group could be fitted.")
-    raise typer.Exit(0 if result.converged else 1)
+    raise typer.Exit(0 if result.converged and (check is None or check.agree) else 1)
+
+
+def _cross_checked(fit: "ss.Fit") -> "ss.Comparison":
+    """Of the family whose q is quoted, or else of the best."""
+    family = "chi2" if "chi2" in fit.plausible else fit.best
+    return fit.cross_check(family)
 
 
 @contextmanager
@@ -241,6 +248,8 @@ def _check_risk(options: dict[str, Any]) -> None:
         raise InputError(f"--side must be upper, lower or both, not {options['side']!r}.")
     if options["by"] and any(map(options.get, _QUESTIONS)):
         raise InputError("Risks are for one fit. Pick a group with --where, in place of --by.")
+    if options["by"] and options.get("cross_check"):
+        raise InputError("--cross-check is for one fit. Pick a group with --where, not --by.")
     if not all(abs(level) < float("inf") for level in options["exceedance"] or ()):
         raise InputError("--exceedance needs a finite number.")
     if not all(1 < m < float("inf") for m in options.get("return_level") or ()):
@@ -282,16 +291,25 @@ def _as_read(result: Any, data: "Selected") -> Any:
     return replace(result, results=results, table=table, notes=[*data.notes, *result.notes])
 
 
-def _show(result: Any, risks: dict[str, Any], rows: dict[str, int], as_json: bool) -> None:
+def _show(
+    result: Any,
+    risks: dict[str, Any],
+    check: "ss.Comparison | None",
+    rows: dict[str, int],
+    as_json: bool,
+) -> None:
     if as_json:
         asked = {name: table.reset_index().to_dict("records") for name, table in risks.items()}
-        print_json(result.to_dict() | {"rows": rows} | asked)
+        checked = {"cross_check": check.to_dict()} if check else {}
+        print_json(result.to_dict() | {"rows": rows} | asked | checked)
         return
     show(result)
     for name, table in risks.items():
         from superstat.report.tables import as_text
 
         show(f"\n{name.replace('_', ' ').capitalize()}:\n{as_text(table)}")
+    if check:
+        show(f"\nCross-check, before any widening for dependence:\n{check}")
 
 
 @contextmanager

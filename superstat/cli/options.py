@@ -45,6 +45,9 @@ Families: Any = _option(str | None, _MODEL, "Names with commas, such as chi2,log
 Limit: Any = _option(float | None, _MODEL, "Keep only the values within this, and condition on it.")
 Resolution: Any = _option(float | None, _MODEL, "The step of the values, or 0 for continuous ones.")
 Rounding: Any = _option(str, _MODEL, "auto, nearest, down, up or, for fit, difference.")
+CrossCheck: Any = _option(
+    bool, _MODEL, "Sample the same posterior with HMC and NUTS, and compare.", "--cross-check"
+)
 Separator: Any = _option(str | None, _FORM, "Between cells: a character, 'tab', 'blank' or 'none'.")
 Quote: Any = _option(str, _FORM, "Around cells; or 'none', where it is a ditto mark.")
 Decimal: Any = _option(str | None, _FORM, "The decimal mark: a point or a comma.")

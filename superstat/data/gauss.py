@@ -4,6 +4,8 @@ import numpy as np
 
 from superstat.data.bins import Axis
 
+SHORT_ORDER = 6
+
 
 def ranges(starts: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The indices in each range, one range after the other, and the range that each belongs to."""
@@ -71,3 +73,17 @@ def rules_for_counts(sizes: np.ndarray, order: int) -> tuple[np.ndarray, np.ndar
     k = np.arange(1, order)
     squares = k**2 * np.maximum(1 - (k / sizes[:, None]) ** 2, 0) / (4 * (4 * k**2 - 1))
     return _from_recurrence(np.full((len(sizes), order), 0.5), np.sqrt(squares))
+
+
+def short_rule(
+    axis: Axis, nodes: np.ndarray, weights: np.ndarray, width: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Gauss rules on panels of this width along the axis. The first node keeps its place."""
+    places = axis.position(nodes)
+    starts = np.union1d([0, 1], np.flatnonzero(np.diff(places // width)) + 1)
+    starts = starts[starts < len(nodes)]
+    panels = np.column_stack([starts, [*starts[1:], len(nodes)]])
+    values, counts, _ = rule_for_panels(axis, nodes, weights, panels, SHORT_ORDER)
+    rising = np.argsort(values)
+    rising = rising[counts[rising] > 0]
+    return values[rising], counts[rising]

@@ -4,6 +4,7 @@ Each step is a pass over the column's parts, whose small results merge. So a col
 disk or on a cluster gives the same record.
 """
 
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -79,7 +80,20 @@ def prepare_values(parts: Parts, reading: Reading) -> Prepared:
     may_have_floor = reading.floor is None and all(group.side >= 0 for group in groups)
     record = Record(groups, tuple(recordings), *facts, may_have_floor=may_have_floor)
     is_dependent = survey.clusters is not None or _is_dependent(column, record, reading, notes)
-    return Prepared(record, is_dependent, notes)
+    return Prepared(_with_rounding(record, reading.rounding, notes), is_dependent, notes)
+
+
+def _with_rounding(record: Record, rounding: str, notes: list[str]) -> Record:
+    if rounding == "auto":
+        return record
+    if not any(group.is_rounded for group in record.groups) and rounding != "nearest":
+        notes.append(f'The values have no step, so rounding="{rounding}" has no effect.')
+    if rounding == "up" and record.has_value_at_start:
+        raise InputError(
+            f'With rounding="up" no value can be {record.support.low:g}, but some are. Use '
+            '"nearest" or "down", or leave them out with xmin=.'
+        )
+    return replace(record, rounding=rounding)
 
 
 def require_sizes(spread: float, values: np.ndarray) -> None:

@@ -38,6 +38,7 @@ class Reading:
     floor: float | None = None
     ceiling: float | None = None
     drop_stuck: bool = False
+    rounding: str = "auto"
 
 
 def censored_at(rows: Rows, floor: float | None, ceiling: float | None) -> Rows:

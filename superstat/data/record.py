@@ -98,6 +98,11 @@ class Record:
         return len(self.groups[0].weights) == 1
 
     @property
+    def has_value_at_start(self) -> bool:
+        rounded = (group.nodes[0] for group in self.groups if group.is_rounded)
+        return min(rounded, default=np.inf) <= self.support.low
+
+    @property
     def shares(self) -> np.ndarray:
         """Of the values, for each recording."""
         sources, sizes = zip(*((one.source, one.weights.sum()) for one in self.groups), strict=True)

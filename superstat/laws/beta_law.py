@@ -11,6 +11,7 @@ from jax.scipy.special import ndtr
 from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints
 
+from superstat.compiling import compiled
 from superstat.errors import InputError
 from superstat.laws.free_axis import free_axis
 from superstat.laws.kernel import Kernel, flat
@@ -25,7 +26,6 @@ from superstat.laws.mixing_parts import (
     range_of,
 )
 from superstat.laws.numerics import roots
-from superstat.laws.numerics.compiling import compiled
 from superstat.laws.numerics.logs import as_default, both_tails, safe_log
 from superstat.laws.numerics.traced import Traced
 from superstat.laws.parameters import is_traced

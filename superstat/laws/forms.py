@@ -9,12 +9,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from superstat.compiling import compiled
 from superstat.laws import counts
 from superstat.laws.kernel import Kernel
 from superstat.laws.local.base import Integrand, Tails
 from superstat.laws.measure import Measure
 from superstat.laws.numerics import roots
-from superstat.laws.numerics.compiling import compiled
 from superstat.laws.numerics.logs import epsilon
 
 Ends = tuple[Any, Any]

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from superstat.compiling import compiled
 from superstat.laws.edged_axes import EdgedAxis
 from superstat.laws.kernel import flat
 from superstat.laws.numerics import peaks
-from superstat.laws.numerics.compiling import compiled
 from superstat.laws.numerics.logs import (
     epsilon,
     float_type,

@@ -14,9 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from superstat.compiling import compiled
 from superstat.laws.kernel import Energy
 from superstat.laws.numerics import peaks
-from superstat.laws.numerics.compiling import compiled
 from superstat.laws.numerics.logs import (
     epsilon,
     float_type,

@@ -11,6 +11,7 @@ from numpyro import distributions as dist
 from numpyro.distributions import constraints
 from numpyro.distributions.batch_util import promote_batch_shape
 
+from superstat.compiling import compiled
 from superstat.errors import InputError
 from superstat.laws import beta_law, forms
 from superstat.laws.closed_forms import closed_form
@@ -29,7 +30,6 @@ from superstat.laws.mixing_parts import (
     unexpanded,
     with_last_axis,
 )
-from superstat.laws.numerics.compiling import compiled
 from superstat.laws.numerics.logs import as_default
 from superstat.laws.parameters import ends_of, is_traced
 

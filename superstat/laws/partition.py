@@ -11,10 +11,10 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.special import log_ndtr
 
+from superstat.compiling import compiled
 from superstat.laws.kernel import Energy, times_beta
 from superstat.laws.landscape import Landscape
 from superstat.laws.numerics import panels, roots
-from superstat.laws.numerics.compiling import compiled
 from superstat.laws.numerics.logs import (
     as_default,
     epsilon,

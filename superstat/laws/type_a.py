@@ -7,11 +7,11 @@ from jax import Array
 from jax.typing import ArrayLike
 from numpyro.distributions import Distribution
 
+from superstat.compiling import compiled
 from superstat.laws.beta_law import check_normalisable
 from superstat.laws.kernel import Energy, Terms, from_terms
 from superstat.laws.measure import Measure
 from superstat.laws.mixing_parts import as_measure, check_mixing, gamma_parameters
-from superstat.laws.numerics.compiling import compiled
 from superstat.laws.numerics.logs import as_default, log_largest, safe_log
 from superstat.laws.parameters import quotient
 from superstat.laws.q_functions import log_exp_q

@@ -125,6 +125,6 @@ def smoothed(emission: Emission, chain: Renewal, pieces: Sequence[Piece]) -> Ite
     later = (1 - chain.chance) * np.exp(starts.pop()) + chain.chance * np.exp(chain.log_weights)
     emission, chain, later = jax.device_put((emission, chain, later))
     for piece in reversed(pieces):
-        again = renewal.careful(emission, chain, piece, jax.device_put(starts.pop()))
+        again = Filtered(*renewal.careful(emission, chain, piece, jax.device_put(starts.pop())))
         later, means = renewal.backward(chain, again.log_states, piece.size, later)
         yield np.asarray(means)[: int(piece.size)]

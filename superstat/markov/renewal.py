@@ -15,6 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from superstat.compiling import stored
+
 CAPACITY = 1024
 # Below this, a step's probability may have lost digits to underflow.
 _SMALLEST_SAFE = 1e-100
@@ -186,6 +188,4 @@ def _backward(chain: Renewal, log_states: Array, size: Array, later: Array) -> t
 
 # XLA keeps to 256 bits unless told, even on processors that have wider vectors.
 WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
-quick, careful, backward = (
-    jax.jit(function, compiler_options=WIDE_VECTORS) for function in (_quick, _careful, _backward)
-)
+quick, careful, backward = (stored(each, WIDE_VECTORS) for each in (_quick, _careful, _backward))

@@ -11,6 +11,7 @@ from jax.extend import core
 from jax.interpreters import mlir
 from jax.lax import optimization_barrier
 
+from superstat.compiling import Lowering, is_x64
 from superstat.mcmc.logarithms import vectorise_logarithms
 from superstat.mcmc.rewriting import hoist_invariants, rewritten
 from superstat.mcmc.unbatching import loop_over_matrices
@@ -101,17 +102,15 @@ def _lowered(traced: Any, tree: Any, examples: Any, one_kernel: bool) -> Any:
         both = set_xla_metadata(both, xla_cpu_small_call="true", inlineable="false")
         return tree.unflatten(optimization_barrier(both)[0])
 
-    return jax.jit(program).lower(*examples)
+    return jax.jit(program, keep_unused=True).lower(*examples)
 
 
 def _known(*options: tuple[str, Any]) -> dict[str, Any]:
     return dict(option for option in options if _has_option(*option))
 
 
-def lower(
-    function: Callable, examples: Any, heavily_used: bool, sharded: bool
-) -> tuple[Any, Callable[[], Any]]:
-    """`function` lowered for arrays like `examples`, and a call that compiles it in any thread.
+def lower(function: Callable, examples: Any, heavily_used: bool, sharded: bool = False) -> Lowering:
+    """`function` lowered for arrays like `examples`.
 
     XLA runs each small loop of a program as a task of its own, which for a small model costs more
     than the arithmetic. So a plain program is marked to become one kernel, as XLA itself does with
@@ -125,10 +124,9 @@ def lower(
     lowering = partial(_lowered, traced, jax.tree.structure(outputs), examples)
     usual = _known(_WIDE_VECTORS) if heavily_used else _known(_WIDE_VECTORS, _OLDER_GENERATOR)
     if not (plain and _has_option(*_NO_LIBRARY_CALLS)):
-        lowered = lowering(one_kernel=False)
-        return lowered, partial(lowered.compile, usual)
+        return Lowering(lowering(one_kernel=False), None, usual)
 
-    x64 = bool(jax.dtypes.canonicalize_dtype(float) == np.float64)
+    x64 = is_x64()
     skipped = "xla_disable_hlo_passes", ",".join([_THREAD_PASS] + [_TREE_PASS] * x64)
     options = _known(_WIDE_VECTORS, _OLDER_GENERATOR, _NO_LIBRARY_CALLS, skipped)
     lowered = lowering(one_kernel=True)
@@ -140,4 +138,4 @@ def lower(
             with jax.enable_x64(x64):
                 return lowering(one_kernel=False).compile(usual)
 
-    return lowered, compile_somehow
+    return Lowering(lowered, None, options, compile_somehow)

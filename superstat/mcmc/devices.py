@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding
 
+from superstat.compiling import Lowering
 from superstat.machine import cores as available_cores
 from superstat.mcmc import cpu_code
 
@@ -41,10 +42,8 @@ class Placement:
         most = max(1, min(available_cores(), self.chains // least))
         return max(count for count in range(1, most + 1) if self.chains % count == 0)
 
-    def lower(
-        self, function: Callable, examples: Any, heavily_used: bool
-    ) -> tuple[Any, Callable[[], Any]]:
-        """`function` lowered for arrays like `examples`, and a call that compiles it."""
+    def lower(self, function: Callable, examples: Any, heavily_used: bool) -> Lowering:
+        """`function` lowered for arrays like `examples`."""
 
         def placed(*arrays: Any) -> Any:
             # The outputs of one program must lie where the next expects its inputs.
@@ -59,8 +58,7 @@ class Placement:
             examples,
         )
         if self.chains is None or not self.is_cpu:
-            lowered = jax.jit(placed).lower(*shapes)
-            return lowered, lowered.compile
+            return Lowering(jax.jit(placed, keep_unused=True).lower(*shapes), None)
         return cpu_code.lower(placed, shapes, heavily_used, self.is_sharded)
 
     def sharding(self, shape: tuple[int, ...]) -> Sharding:

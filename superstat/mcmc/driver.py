@@ -10,15 +10,16 @@ import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from superstat import compiling
+from superstat.compiling import is_x64
 from superstat.mcmc.chunk import Chains, Recorder, advance_chunk, blank_block, span_of
 from superstat.mcmc.devices import Placement
-from superstat.mcmc.unbatching import unbatched
 
 _CHUNK_SECONDS = 0.2
 # Array operations, as `cost` counts them, that a slow core gets through in one chunk.
@@ -34,26 +35,13 @@ Receive = Callable[[int, int, int, Any], None]
 """Takes a group's number, the first draw of a block, its number of draws, and the block."""
 
 
-@lru_cache(maxsize=128)
 def _compile(
-    function: Callable,
-    static: Hashable,
-    placement: Placement,
-    heavily_used: bool,
-    tree: Any,
-    leaves: tuple,
-    x64: bool,
-) -> tuple[Any, Future]:
-    """The shapes of the outputs, and the program. XLA works on it while Python traces the next."""
-    examples = tree.unflatten(jax.ShapeDtypeStruct(*leaf) for leaf in leaves)
-    function = partial(function, static)
-    if placement.is_cpu and placement.chains is None:  # `cpu_code` does this for the others.
-        function = unbatched(function)
-    lowered, finish = placement.lower(function, examples, heavily_used)
-    background = ThreadPoolExecutor(1)
-    program = background.submit(finish)
-    background.shutdown(wait=False)
-    return lowered.out_info, program
+    function: Callable, placement: Placement, heavily_used: bool, examples: Any
+) -> compiling.Executable:
+    """Its facts are the shapes of the outputs."""
+    lowering = placement.lower(function, examples, heavily_used)
+    device = None if placement.is_sharded else placement.devices[0]
+    return compiling.executable(lowering._replace(facts=lowering.lowered.out_info), device)
 
 
 class Compiled(NamedTuple):
@@ -100,8 +88,9 @@ class Driver:
         leaves, tree = jax.tree.flatten(examples)
         shapes = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
         heavily_used = gradients * self._cost > _HEAVY_COST
-        outputs, program = _compile(
-            function, static, self.placement, heavily_used, tree, shapes, _is_x64()
+        program, outputs = compiling.remembered(
+            (function, static, self.placement, heavily_used, tree, shapes, is_x64()),
+            partial(_compile, partial(function, static), self.placement, heavily_used, examples),
         )
         self._compiling.append(program)
         self.compile_seconds += time.perf_counter() - started
@@ -168,7 +157,7 @@ class Driver:
         thin: int = 1,
     ) -> list[Any]:
         """The states after these draws, a stretch of a `phase` that has a name and a length."""
-        program, x64, stopped = course.chunk.ready(), _is_x64(), threading.Event()
+        program, x64, stopped = course.chunk.ready(), is_x64(), threading.Event()
         capacity, _, chains = course.blank[0].shape
 
         def run_group(group: int) -> Any:
@@ -225,7 +214,3 @@ class Driver:
     def _threads(self) -> ThreadPoolExecutor:
         """They start when first needed, and end with the driver."""
         return ThreadPoolExecutor(self.placement.chains)
-
-
-def _is_x64() -> bool:
-    return bool(jax.dtypes.canonicalize_dtype(float) == np.float64)

@@ -1,5 +1,6 @@
 """A `Fit` in a `Tree`. Its laws are stored by name and parameters, never as code."""
 
+import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,7 +9,8 @@ import jax
 import numpy as np
 
 from superstat.analysis.families import MIXTURES, RIVALS, Family, Peak, Scales
-from superstat.analysis.model import Model, Programs
+from superstat.analysis.local_laws import ARGUMENTS, arguments_of
+from superstat.analysis.model import Model
 from superstat.analysis.result import Fit
 from superstat.data.bins import Axis
 from superstat.data.lattice import Lattice
@@ -23,27 +25,15 @@ _VERDICTS = ("has_mixing", "light_tails", "dependent", "effective_count", "likel
 _FACTS = (*_VERDICTS, "notes", "seed", "name")
 _RECORD_FACTS = ("xmin", "xmax", "centre", "spread", "offered", "rounding")
 _OWN_FAMILIES = MIXTURES | RIVALS
-# The arguments that make each law.
-_OWN_LAWS = {
-    "Exponential": (),
-    "Gamma": ("shape",),
-    "Gaussian": ("loc", "mass", "dim"),
-    "LogNormal": ("mu",),
-    "Maxwell": ("dim", "mass"),
-    "Pareto": ("minimum",),
-    "Poisson": (),
-    "Uniform": (),
-    "Weibull": ("shape",),
-}
 
 
 @dataclass(frozen=True)
 class Code:
-    """What the user gave back to `load`, and the programs that the loaded fits share."""
+    """What the user gave back to `load`. The fits of one call share its tracing."""
 
     local: laws.LocalLaw | None = None
     families: Sequence[Family] = ()
-    programs: Programs = field(default_factory=Programs)
+    call: uuid.UUID = field(default_factory=uuid.uuid4)
 
 
 def _put_record(tree: Tree, record: Record) -> None:
@@ -87,17 +77,18 @@ def _get_record(tree: Tree) -> Record:
 
 
 def _describe_law(local: Any) -> dict[str, Any]:
-    name = type(local).__name__
-    if name in _OWN_LAWS and type(local) is getattr(laws, name):
-        return {"name": name, "arguments": {key: getattr(local, key) for key in _OWN_LAWS[name]}}
-    return {"name": str(local), "arguments": None}
+    arguments = arguments_of(local)
+    return {
+        "name": str(local) if arguments is None else type(local).__name__,
+        "arguments": arguments,
+    }
 
 
 def _probe(model: Model, positions: np.ndarray, record: Record) -> np.ndarray:
     """Log densities at the first draw, by which a user's code is known again."""
     nodes = record.nodes[np.linspace(1, len(record.nodes) - 1, 5).astype(int)]
     with jax.enable_x64(True):
-        return model.evaluate(positions[0, :1], nodes)[0][0, 0]
+        return model.evaluate(positions[0, :1], nodes)[0][0]
 
 
 def put_fit(tree: Tree, fit: Fit) -> None:
@@ -108,6 +99,7 @@ def put_fit(tree: Tree, fit: Fit) -> None:
             "scales": model.scales._asdict(),
             "peak": model.peak._asdict(),
             "free_loc": model.free_loc,
+            "has_own_priors": bool(model.chosen) or name in fit.lost_priors,
             "probe": None if is_own else _probe(model, positions, fit.record),
         }
     tree.put_facts(
@@ -128,7 +120,7 @@ def put_fit(tree: Tree, fit: Fit) -> None:
 
 def _get_law(described: dict[str, Any], code: Code) -> Any:
     name, arguments = described["name"], described["arguments"]
-    if arguments is None or name not in _OWN_LAWS:
+    if arguments is None or name not in ARGUMENTS:
         return code.local or name
     return getattr(laws, name)(**arguments)
 
@@ -150,12 +142,12 @@ def get_fit(tree: Tree, code: Code) -> Fit:
             peak=Peak(**stored["peak"]),
             chosen={},
             direct=True,
-            programs=code.programs,
+            call=code.call,
         )
         with jax.enable_x64(True):
-            is_same = set(model.names) <= set(draws[name])
+            is_same = set(names := model.traced_names()) <= set(draws[name])
         if is_same:
-            posteriors[name] = model, np.stack([draws[name][k] for k in model.names], axis=-1)
+            posteriors[name] = model, np.stack([draws[name][k] for k in names], axis=-1)
         if is_same and stored["probe"] is not None:
             found = _probe(*posteriors[name], record)
             is_same = np.allclose(found, stored["probe"], rtol=1e-6, atol=1e-6, equal_nan=True)
@@ -172,6 +164,12 @@ def get_fit(tree: Tree, code: Code) -> Fit:
         record=record,
         posteriors=posteriors,
         absent=absent,
+        # The first files do not say. They hold that table wherever χ² had priors of the user's.
+        lost_priors=tuple(
+            name
+            for name, stored in facts["models"].items()
+            if stored.get("has_own_priors", name != "chi2" or "q_by_threshold" in tree)
+        ),
         influence=facts.get("influence"),
         **{name: facts[name] for name in _FACTS},
     )

@@ -16,7 +16,7 @@ from scipy import special
 from superstat.analysis.families import MIXTURES, Family, choose_families
 from superstat.analysis.influence import Influence, compared, headline
 from superstat.analysis.many import fit_each
-from superstat.analysis.series import forecast, sampler
+from superstat.analysis.series import forecast
 from superstat.analysis.series.check import check_memory
 from superstat.analysis.series.impostors import find_impostor, wild_places
 from superstat.analysis.series.model import BATCH, Model
@@ -39,6 +39,8 @@ from superstat.data.timeline import on_even_steps
 from superstat.errors import ConvergenceWarning, InputError
 from superstat.laws.mixing_parts import check_mixing, levels_of, members, range_of
 from superstat.machine import cores
+from superstat.posterior import independence
+from superstat.posterior.proposal import Proposal
 from superstat.sampling.arguments import require_count
 from superstat.sampling.draws import Draws
 from superstat.sampling.progress import Report, progress_bar
@@ -298,16 +300,16 @@ def sample_family(refinement: Refinement, pair: Pair, seed: int) -> Posterior:
                 refinement.report(f"sampling {model.family.name}", len(parts) * BATCH, len(points))
         return np.concatenate(parts)
 
-    def as_draws(chains: sampler.Chains) -> Draws:
+    def as_draws(chains: independence.IndependenceRun) -> Draws:
         points = chains.points.reshape(-1, chains.points.shape[2])
         sites = {k: v.reshape(chains.points.shape[:2]) for k, v in model.sites(points).items()}
         return Draws(
             sites=sites,
             stats=chains.stats,
             sampler="metropolis",
-            settings="Independence Metropolis from the Laplace fit",
+            settings=independence.SETTINGS,
             seed=int(seed),
-            warmup=(chains.evaluations - len(points)) // sampler.CHAINS,
+            warmup=chains.warmup,
             gradients=chains.evaluations,
             compile_seconds=0.0,
             run_seconds=time.perf_counter() - started,
@@ -315,7 +317,10 @@ def sample_family(refinement: Refinement, pair: Pair, seed: int) -> Posterior:
             unjudged=("q_mixing",),
         )
 
-    draws, chains = sampler.run(density, pair.slow_mode, refinement.rng, as_draws)
+    first = Proposal(*pair.slow_mode[:2])
+    for chains in independence.growing_runs(density, first, refinement.rng, independence.Effort()):
+        if (draws := as_draws(chains)).converged:
+            break
     points = chains.points.swapaxes(0, 1).reshape(-1, chains.points.shape[2])
     return Posterior(draws, points, *chains.sample.evidence())
 
@@ -327,7 +332,8 @@ def _against_independence(refinement: Refinement, posteriors: list[Posterior]) -
         if log_evidence > slow - _DECISIVE:
             refinement.report("comparing with T = 1", 0, 0)
             density = partial(pair.fast.log_density, grid=refinement.grid)
-            log_evidence = sampler.log_evidence(density, pair.fast_mode, refinement.rng)
+            first = Proposal(*pair.fast_mode[:2])
+            log_evidence = independence.log_evidence(density, first, refinement.rng)
         fast.append(log_evidence)
     return float(slow - special.logsumexp(fast))
 

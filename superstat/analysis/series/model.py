@@ -20,6 +20,7 @@ from superstat.analysis.series.grid import Grid
 from superstat.analysis.series.observations import Observations
 from superstat.markov import hidden
 from superstat.markov.renewal import Emission, Renewal
+from superstat.posterior.priors import constrained
 
 BATCH = 24  # Enough for a Hessian in five dimensions, and small enough for the fastest cache.
 _NODE_BLOCK = 256
@@ -38,11 +39,7 @@ class Hidden(NamedTuple):
 
 def _mixing(family: Family, scales: Scales, points: Array, log_beta: Array) -> tuple:
     """The parameters at unconstrained `points`, their log prior, and the density of log β."""
-    values, log_prior = {}, jnp.zeros(len(points))
-    for (name, prior), free in zip(family.priors_for(scales).items(), points.T, strict=True):
-        transform = dist.biject_to(prior.support)
-        value = values[name] = transform(free)
-        log_prior += prior.log_prob(value) + transform.log_abs_det_jacobian(free, value)
+    values, log_prior = constrained(family.priors_for(scales), points.T)
     law = family.mixing(**{name: value[:, None] for name, value in values.items()})
     return list(values.values()), log_prior, law.log_prob(jnp.exp(log_beta)) + log_beta
 

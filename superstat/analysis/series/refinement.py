@@ -15,10 +15,10 @@ import numpy as np
 
 from superstat.analysis.families import Family
 from superstat.analysis.series.grid import Demand, Grid, Layout, demand_of
-from superstat.analysis.series.laplace import Laplace, climb
 from superstat.analysis.series.model import BATCH, Hidden, Model, batches, log_densities
 from superstat.analysis.series.observations import Observations
 from superstat.markov import hidden, renewal
+from superstat.posterior.mode import Laplace, Search, climb
 
 LANES = 8  # Of the careful filter.
 # The size of a survey, and those of the grids that it can judge.
@@ -132,7 +132,7 @@ class Refinement:
     def _climb(self, model: Model, *known: np.ndarray) -> Laplace:
         self.report(f"finding the mode of {model.family.name}", 0, 0)
         starts = np.vstack([*known, model.starts(self._phi)[len(known) * model.is_slow :]])
-        return climb(partial(model.log_density, grid=self.grid), starts)
+        return climb(partial(model.log_density, grid=self.grid), starts, Search())
 
     def _climb_again(self) -> float:
         """How far the modes move, in standard deviations."""

@@ -10,12 +10,12 @@ import numpy as np
 from jax import Array
 from scipy import signal
 
+from superstat.compiling import compiled
 from superstat.errors import InputError
 from superstat.laws import beta_law
 from superstat.laws.local import Gaussian, LocalLaw, Maxwell
 from superstat.laws.marginal import Superstatistics
 from superstat.laws.mixing_parts import MIXTURES, levels_of, members
-from superstat.laws.numerics.compiling import compiled
 from superstat.sampling.arguments import require_between, require_count
 
 MOST_NUMBERS = 10**8

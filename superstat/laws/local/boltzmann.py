@@ -13,13 +13,13 @@ from jax.typing import ArrayLike
 from numpyro import distributions as dist
 from numpyro.distributions import constraints
 
+from superstat.compiling import compiled
 from superstat.errors import InputError
 from superstat.laws import partition
 from superstat.laws.landscape import Landscape, Span, survey
 from superstat.laws.local.base import LocalLaw
 from superstat.laws.local.surveyed import Surveyed
 from superstat.laws.mixing_parts import levels_of, members, range_of
-from superstat.laws.numerics.compiling import compiled
 from superstat.laws.numerics.logs import as_default, epsilon
 from superstat.laws.numerics.table import Table
 from superstat.laws.numerics.traced import Traced, tracing

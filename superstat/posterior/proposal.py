@@ -7,13 +7,11 @@ bounded both ways, so the proposal keeps heavy tails and can be drawn exactly, b
 import itertools
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, special, stats
+from scipy import linalg, special
 
-_FREEDOM, _WIDENING = 5, 1.15
 _LOG_LEAST, _LOG_MOST = math.log(0.03), math.log(25.0)
 _NORMALISING_POINTS = 2**14
 _DEPTH = 13.0  # Nats below the top, down to which the polynomial follows the density.
@@ -22,6 +20,33 @@ _POINTS_PER_TERM = 2.4
 _MOST_POINTS = 3000
 _POINTS_PER_CLUSTER, _MOST_CLUSTERS, _CLUSTER_STEPS = 50, 6, 30
 _SMOOTH_SHARE = 0.3
+
+
+class Student(NamedTuple):
+    """A spherical Student law about 0. SciPy's takes ten times as long for a small batch."""
+
+    freedom: float = 5.0
+    scale: float = 1.15
+
+    def draw(self, rng: np.random.Generator, count: int, size: int) -> np.ndarray:
+        radii = self.scale * np.sqrt(self.freedom / rng.chisquare(self.freedom, (count, 1)))
+        return radii * rng.normal(size=(count, size))
+
+    def log_prob(self, points: np.ndarray) -> np.ndarray:
+        size, squared_scale = points.shape[1], self.freedom * self.scale**2
+        power = (self.freedom + size) / 2
+        total = math.lgamma(power) - math.lgamma(self.freedom / 2)
+        total -= size / 2 * math.log(math.pi * squared_scale)
+        return total - power * np.log1p(np.sum(points**2, axis=1) / squared_scale)
+
+
+def shares_of(log_weights: np.ndarray) -> np.ndarray:
+    weights = np.exp(log_weights - log_weights.max())
+    return weights / weights.sum()
+
+
+def log_mean_exp(logs: np.ndarray) -> float:
+    return float(logs.max() + np.log(np.mean(np.exp(logs - logs.max()))))
 
 
 def _monomials(white: np.ndarray, degree: int) -> np.ndarray:
@@ -38,15 +63,12 @@ def _monomials(white: np.ndarray, degree: int) -> np.ndarray:
 class Proposal:
     centre: np.ndarray
     factor: np.ndarray  # Of the posterior's covariance.
+    base: Student = Student()  # noqa: RUF009
     degree: int = 0
     terms: np.ndarray | None = None
     reach: float = math.inf  # Beyond this radius the polynomial has seen no points.
     log_total: float = 0.0
     misfit: float = math.inf  # Of the polynomial at points left out, as a root mean square in nats.
-
-    @cached_property
-    def _base(self) -> Any:
-        return stats.multivariate_t(np.zeros(len(self.centre)), _WIDENING**2, _FREEDOM)
 
     def _whiten(self, points: np.ndarray) -> np.ndarray:
         return np.linalg.solve(self.factor, (points - self.centre).T).T
@@ -56,21 +78,22 @@ class Proposal:
             return np.zeros(len(white))
         blocks = np.array_split(white, len(white) // 1024 + 1)
         fitted = np.concatenate([self.terms @ _monomials(each, self.degree) for each in blocks])
-        tilt = np.clip(fitted - self._base.logpdf(white), _LOG_LEAST, _LOG_MOST)
+        tilt = np.clip(fitted - self.base.log_prob(white), _LOG_LEAST, _LOG_MOST)
         return np.where(np.linalg.norm(white, axis=1) < self.reach, tilt, _LOG_LEAST)
 
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
-        most, kept = 0.0 if self.terms is None else _LOG_MOST, np.zeros((0, len(self.centre)))
+        size = len(self.centre)
+        kept = self.base.draw(rng, count if self.terms is None else 0, size)
         while len(kept) < count:
-            white = self._base.rvs(4096, rng).reshape(4096, -1)
-            accepted = rng.random(len(white)) < np.exp(self._log_tilt(white) - most)
+            white = self.base.draw(rng, 4096, size)
+            accepted = rng.random(len(white)) < np.exp(self._log_tilt(white) - _LOG_MOST)
             kept = np.vstack([kept, white[accepted]])
         return self.centre + kept[:count] @ self.factor.T
 
     def log_prob(self, points: np.ndarray) -> np.ndarray:
         """Exact but for the constant, which is good to about 0.02."""
         white, log_volume = self._whiten(points), np.linalg.slogdet(self.factor)[1]
-        return self._base.logpdf(white) + self._log_tilt(white) - self.log_total - log_volume
+        return self.base.log_prob(white) + self._log_tilt(white) - self.log_total - log_volume
 
     def refitted(
         self,
@@ -87,7 +110,7 @@ class Proposal:
         covariance += (1 - share) * self.factor @ self.factor.T
         plain = Proposal(weights @ points, np.linalg.cholesky(covariance))
 
-        log_evidence = special.logsumexp(log_weights) - math.log(len(points))
+        log_evidence = log_mean_exp(log_weights)
         values = heights - log_evidence + np.linalg.slogdet(plain.factor)[1]
         white, values = plain._whiten(points)[-_MOST_POINTS:], values[-_MOST_POINTS:]
         radii, high = np.linalg.norm(white, axis=1), values > values.max() - _DEPTH
@@ -101,8 +124,8 @@ class Proposal:
             return plain
         misfit, terms, degree = min(fits, key=lambda fit: fit[0])
         tilted = replace(plain, degree=degree, terms=terms, reach=reach, misfit=misfit)
-        tilts = tilted._log_tilt(tilted._base.rvs(_NORMALISING_POINTS, rng).reshape(-1, size))
-        return replace(tilted, log_total=special.logsumexp(tilts) - math.log(len(tilts)))
+        tilts = tilted._log_tilt(tilted.base.draw(rng, _NORMALISING_POINTS, size))
+        return replace(tilted, log_total=log_mean_exp(tilts))
 
 
 def _polynomial(white: np.ndarray, values: np.ndarray, degree: int) -> tuple[float, np.ndarray]:
@@ -150,7 +173,7 @@ def with_clusters(
     effective = 1 / np.sum(weights**2)
     count = int(np.clip(effective // _POINTS_PER_CLUSTER, 2, _MOST_CLUSTERS))
     # Half of the clusters start where `smooth` falls shortest.
-    missed = special.softmax(np.log(weights + 1e-300) * 2)
+    missed = shares_of(np.log(weights + 1e-300) * 2)
     seeds = [rng.choice(len(points), p=missed if i % 2 else weights) for i in range(count)]
     parts = [Proposal(points[seed], smooth.factor) for seed in seeds]
     shares = np.full(count, 1 / count)
@@ -172,4 +195,4 @@ def with_clusters(
 
 def _levelled(log_weights: np.ndarray, size: int) -> np.ndarray:
     """A few heavy points would shrink a fit onto themselves, so the heaviest are made equal."""
-    return special.softmax(np.minimum(log_weights, np.sort(log_weights)[-2 * size]))
+    return shares_of(np.minimum(log_weights, np.sort(log_weights)[-2 * size]))

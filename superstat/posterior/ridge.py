@@ -1,12 +1,13 @@
 """Coordinates in which a posterior of a few parameters is nearly a standard normal law.
 
 Few values, a cut far in the tail, or no mixing at all leave a posterior that is a long, bent ridge
-of changing width, on which HMC crawls. The first coordinate here runs along that ridge, by the
-share of the mass that lies behind, and the others run across it, in units of its width. Any such
-map is exact, as its Jacobian is known; a good one is also quick.
+of changing width, which no simple proposal can follow. The first coordinate here runs along that
+ridge, by the share of the mass that lies behind, and the others run across it, in units of its
+width. Any such map is exact, as its Jacobian is known; a good one is also quick.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -14,13 +15,13 @@ from scipy import special
 from scipy.interpolate import CubicSpline, PchipInterpolator, PPoly
 from scipy.linalg import null_space
 
-from superstat.analysis.likelihood import Likelihood, shortened
-from superstat.analysis.mode import WIDEST, Mode
-from superstat.data.record import Record
+from superstat.posterior.mode import Laplace, LogDensity, Search, derivatives
 
+WIDEST = 5.0  # The standard deviation in a direction without curvature.
 _DEPTH = 14.0  # Nats down from the top, at which the ridge ends.
 _MOST_STEPS = 80
 _RADIUS = 3.5
+_ACROSS = Search(step=0.5, is_central=True)  # In units of the width.
 
 
 class _Section(NamedTuple):
@@ -34,9 +35,7 @@ class _Section(NamedTuple):
 
 class Mapped(NamedTuple):
     positions: np.ndarray
-    jacobians: np.ndarray  # (..., position, coordinate)
     log_volumes: np.ndarray
-    volume_slopes: np.ndarray  # In the first coordinate, the only one on which they depend.
 
 
 @dataclass(frozen=True)
@@ -47,8 +46,7 @@ class Straight:
     factor: np.ndarray
 
     def __call__(self, z: np.ndarray) -> Mapped:
-        none = np.zeros(len(z))
-        return Mapped(self.centre + z @ self.factor.T, self.factor[None], none, none)
+        return Mapped(self.centre + z @ self.factor.T, np.zeros(len(z)))
 
 
 @dataclass(frozen=True)
@@ -82,21 +80,32 @@ class Ridge:
 
     def __call__(self, z: np.ndarray) -> Mapped:
         count, rest = len(z), z.shape[1] - 1
-        along, speed, bend = (self.along(z[:, 0], order) for order in range(3))
-        shape, change = self.shape(along), self.shape(along, 1) * speed[:, None]
-        factor, growth = (
-            part[:, rest:].reshape(count, rest, rest).copy() for part in (shape, change)
-        )
-        logs, log_slopes = (np.einsum("nii->ni", part) for part in (factor, growth))
-        volumes, slopes = np.log(speed) + logs.sum(axis=1), bend / speed + log_slopes.sum(axis=1)
-        # These are views, so the diagonals of both matrices change.
-        log_slopes *= np.exp(logs, out=logs)
+        along, speed = self.along(z[:, 0]), self.along(z[:, 0], 1)
+        shape = self.shape(along)
+        factor = shape[:, rest:].reshape(count, rest, rest).copy()
+        logs = np.einsum("nii->ni", factor)
+        volumes = np.log(speed) + logs.sum(axis=1)
+        np.exp(logs, out=logs)  # A view, so the factor's diagonal changes.
         across = shape[:, :rest] + np.einsum("nij,nj->ni", factor, z[:, 1:])
-        jacobians = np.zeros((count, rest + 1, rest + 1))
-        jacobians[:, 0, 0], jacobians[:, 1:, 1:] = speed, factor
-        jacobians[:, 1:, 0] = change[:, :rest] + np.einsum("nij,nj->ni", growth, z[:, 1:])
-        positions = self.origin + np.column_stack([along, across]) @ self.basis.T
-        return Mapped(positions, self.basis @ jacobians, volumes, slopes)
+        return Mapped(self.origin + np.column_stack([along, across]) @ self.basis.T, volumes)
+
+    def outline(self) -> np.ndarray:
+        """Positions along the ridge, and to either side of it in turn."""
+        turns, size = np.arange(16), len(self.origin)
+        z = np.zeros((len(turns), size))
+        z[:, 0] = np.linspace(-4.5, 4.5, len(z))
+        z[turns, 1 + turns // 2 % (size - 1)] = 2.5 * (-1) ** turns
+        return self(z).positions
+
+
+Coordinates = Straight | Ridge
+
+
+def jacobian(coordinates: Coordinates, z: np.ndarray) -> np.ndarray:
+    """(position, coordinate), at one point."""
+    steps = 1e-3 * np.eye(len(z))
+    ahead, behind = np.split(coordinates(np.vstack([z + steps, z - steps])).positions, 2)
+    return (ahead - behind).T / 2e-3
 
 
 def _with_ends(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -116,36 +125,22 @@ def _continued(curve: PPoly, straight_on: np.ndarray) -> PPoly:
     return PPoly(coefficients, [ends[0] - 1, *curve.x, ends[1] + 1])
 
 
-def choose_map(mode: Mode, record: Record) -> tuple[Straight | Ridge, Likelihood]:
-    """The map, and a likelihood that is good wherever it leads."""
-    size, likelihood = len(mode.position), mode.likelihood
-    straight = Straight(mode.position, mode.factor)
-    directions = np.vstack(
-        [np.eye(size), np.tri(size)[1:] * (-1) ** np.arange(size), np.tri(size)[1:]]
-    )
+def is_nearly_normal(density: LogDensity, fit: Laplace) -> bool:
+    size = len(fit.mode)
+    if size == 1:
+        return True
+    sums = np.tri(size)[1:]
+    directions = np.vstack([np.eye(size), sums * (-1) ** np.arange(size), sums])
     directions /= np.linalg.norm(directions, axis=1, keepdims=True)
     probes = _RADIUS * np.vstack([np.zeros(size), directions, -directions])
-    heights = likelihood.log_posterior(straight(probes).positions)[:, 0]
-    if size == 1 or np.all(abs((heights[0] - heights[1:]) / (_RADIUS**2 / 2) - 1) < 0.4):
-        return straight, likelihood
+    heights = density(fit.mode + probes @ fit.factor.T)
+    return bool(np.all(abs((heights[0] - heights[1:]) / (_RADIUS**2 / 2) - 1) < 0.4))
 
-    basis, ridge = _basis(mode.factor @ mode.factor.T), None
-    for _ in range(2):  # The first likelihood is good only near the mode.
-        sections = _trace(likelihood, mode, basis)
-        if len(sections) < 5:
-            break
-        ridge = Ridge.through(mode.position, basis, sections)
-        # Along the ridge, and to either side of it in turn.
-        z = np.zeros((16, size))
-        z[:, 0] = np.linspace(-4.5, 4.5, len(z))
-        z[np.arange(len(z)), 1 + np.arange(len(z)) // 2 % (size - 1)] = 2.5 * (-1) ** np.arange(
-            len(z)
-        )
-        guides, before = ridge(z).positions, likelihood
-        likelihood = shortened(likelihood.model, guides, record)
-        if np.all(abs(likelihood(guides) - before(guides))[:, 0] < 0.3):
-            break
-    return ridge or straight, likelihood
+
+def find_ridge(density: LogDensity, fit: Laplace) -> Ridge | None:
+    basis = _basis(fit.factor @ fit.factor.T)
+    sections = _trace(density, fit, basis)
+    return Ridge.through(fit.mode, basis, sections) if len(sections) >= 5 else None
 
 
 def _basis(covariance: np.ndarray) -> np.ndarray:
@@ -160,11 +155,11 @@ def _basis(covariance: np.ndarray) -> np.ndarray:
     return np.column_stack([along, null_space(progress[None])])
 
 
-def _trace(likelihood: Likelihood, mode: Mode, basis: np.ndarray) -> list[_Section]:
+def _trace(density: LogDensity, fit: Laplace, basis: np.ndarray) -> list[_Section]:
     """Steps from the mode in both directions, as long as the next section stays predictable."""
-    inner = np.linalg.solve(basis, mode.factor)[1:]
+    inner = np.linalg.solve(basis, fit.factor)[1:]
     guess = np.linalg.cholesky(inner @ inner.T)
-    first = _section(likelihood, mode.position, basis, 0.0, np.zeros(len(inner)), guess)
+    first = _section(density, fit.mode, basis, 0.0, np.zeros(len(inner)), guess)
     if first is None:
         return []
     sections, top = [first], first.log_mass
@@ -172,9 +167,7 @@ def _trace(likelihood: Likelihood, mode: Mode, basis: np.ndarray) -> list[_Secti
         last, heading = first, np.zeros(len(inner))
         for _ in range(_MOST_STEPS):
             predicted = last.across + step * heading
-            found = _section(
-                likelihood, mode.position, basis, last.along + step, predicted, last.factor
-            )
+            found = _section(density, fit.mode, basis, last.along + step, predicted, last.factor)
             surprise = np.inf
             if found:
                 miss = np.linalg.norm(np.linalg.solve(found.factor, found.across - predicted))
@@ -192,7 +185,7 @@ def _trace(likelihood: Likelihood, mode: Mode, basis: np.ndarray) -> list[_Secti
 
 
 def _section(
-    likelihood: Likelihood,
+    density: LogDensity,
     origin: np.ndarray,
     basis: np.ndarray,
     along: float,
@@ -200,23 +193,23 @@ def _section(
     factor: np.ndarray,
 ) -> _Section | None:
     """Newton's method, from a good guess of the place and of the width."""
-    rest = len(across)
-    offsets = 0.5 * np.vstack([np.zeros(rest), np.eye(rest), -np.eye(rest)])
+    origin_across = np.zeros(len(across))
     for _ in range(6):
-        sideways = basis[:, 1:] @ factor
-        centre = origin + basis @ [along, *across]
-        table = likelihood.log_posterior(centre + offsets @ sideways.T)
-        if not np.all(abs(table) < 1e100):
+        sideways, centre = basis[:, 1:] @ factor, origin + basis @ [along, *across]
+        found = derivatives(partial(_moved, density, centre, sideways), origin_across, _ACROSS)
+        if found.value == np.inf:
             return None
-        slopes = table[:, 1:] @ sideways
-        hessian = slopes[1 + rest :] - slopes[1 : 1 + rest]
-        curvatures, directions = np.linalg.eigh(hessian + hessian.T)
+        curvatures, directions = np.linalg.eigh(found.hessian)
         least = np.sum((factor @ directions) ** 2, axis=0) / WIDEST**2
-        root = directions / np.sqrt(np.maximum(abs(curvatures) / 2, least))
-        move = slopes[0] @ root
+        root = directions / np.sqrt(np.maximum(abs(curvatures), least))
+        move = -found.gradient @ root
         across = across + factor @ root @ move * (6 / np.maximum(np.linalg.norm(move), 6))
         factor = np.linalg.cholesky(factor @ root @ (factor @ root).T)
         if move @ move < 0.2:
-            log_mass = table[0, 0] + move @ move / 2 + np.log(np.diag(factor)).sum()
+            log_mass = -found.value + move @ move / 2 + np.log(np.diag(factor)).sum()
             return _Section(along, across, factor, float(log_mass))
     return None
+
+
+def _moved(density: LogDensity, centre: np.ndarray, axes: np.ndarray, by: np.ndarray) -> np.ndarray:
+    return density(centre + by @ axes.T)

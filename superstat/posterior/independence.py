@@ -1,0 +1,161 @@
+"""Independence Metropolis, with a proposal that starts as the Laplace fit and learns if it must.
+
+Its proposals do not depend on the chain, so they are evaluated in whole batches, with no gradient.
+The same values give the evidence, by importance sampling.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from superstat.posterior.mode import LogDensity
+from superstat.posterior.proposal import Mixture, Proposal, log_mean_exp, shares_of, with_clusters
+
+CHAINS = 4
+SETTINGS = "Independence Metropolis from the Laplace fit"
+_PILOT, _MOST_ROUNDS, _MOST_RUNS = 192, 7, 5
+_FAIR_TRIAL = 4  # Samples, before a polynomial is given up.
+_GOOD_FIT, _POOR_FIT = 0.22, 0.3  # Nats.
+_HOPELESS = 0.003
+
+
+class Effort(NamedTuple):
+    """Attributes:
+    draws: For each chain, at first.
+    efficiency: The share of effective points at which a proposal need learn no more. Where the
+        density is cheap, more draws cost less than learning does.
+    """
+
+    draws: int = 216
+    efficiency: float = 0.85
+
+
+class Sample(NamedTuple):
+    proposal: Proposal | Mixture
+    points: np.ndarray
+    log_densities: np.ndarray
+    log_weights: np.ndarray
+
+    def joined(self, other: "Sample") -> "Sample":
+        return Sample(self.proposal, *map(np.concatenate, zip(self[1:], other[1:], strict=True)))
+
+    @property
+    def efficiency(self) -> float:
+        return float(1 / np.sum(shares_of(self.log_weights) ** 2) / len(self.points))
+
+    @property
+    def heaviest(self) -> float:
+        """The largest weight over the mean. No autocorrelation time passes twice that."""
+        return float(shares_of(self.log_weights).max() * len(self.points))
+
+    def evidence(self) -> tuple[float, float]:
+        """Its logarithm, and the Monte Carlo error of that."""
+        error = math.sqrt(max(1 / self.efficiency - 1, 0) / len(self.points))
+        return log_mean_exp(self.log_weights), error
+
+
+class IndependenceRun(NamedTuple):
+    """Arrays start with the axes (chain, draw)."""
+
+    points: np.ndarray
+    stats: dict[str, np.ndarray]
+    sample: Sample
+    evaluations: int
+
+    @property
+    def warmup(self) -> int:
+        return self.evaluations // CHAINS - self.points.shape[1]
+
+
+def _take(
+    density: LogDensity, proposal: Proposal | Mixture, rng: np.random.Generator, count: int
+) -> Sample:
+    points = proposal.draw(rng, count)
+    heights = np.fmax(density(points), -1e300)
+    return Sample(proposal, points, heights, heights - proposal.log_prob(points))
+
+
+def _pooled(samples: list[Sample]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """All points, their log densities, and their log weights as draws from all the proposals."""
+    if len(samples) == 1:
+        return samples[0][1:]
+    points = np.vstack([sample.points for sample in samples])
+    heights = np.concatenate([sample.log_densities for sample in samples])
+    logs = [x.proposal.log_prob(points) + math.log(len(x.points) / len(points)) for x in samples]
+    return points, heights, heights - np.logaddexp.reduce(logs)
+
+
+def _refit(samples: list[Sample], rng: np.random.Generator) -> Proposal | Mixture:
+    points, heights, logs = _pooled(samples)
+    smooth = _smooth_part(samples[-1].proposal).refitted(points, heights, logs, rng)
+    is_rough = smooth.misfit > _POOR_FIT and len(samples) >= _FAIR_TRIAL
+    return with_clusters(smooth, points, logs, rng) if is_rough else smooth
+
+
+def _smooth_part(proposal: Proposal | Mixture) -> Proposal:
+    return proposal.parts[-1] if isinstance(proposal, Mixture) else proposal
+
+
+def _learn(
+    density: LogDensity, proposal: Proposal | Mixture, rng: np.random.Generator, efficiency: float
+) -> tuple[Proposal | Mixture, list[Sample]]:
+    """A proposal that is fit for use, and the samples that it was learnt from."""
+    samples: list[Sample] = []
+    while _smooth_part(proposal).misfit > _GOOD_FIT and len(samples) < _MOST_ROUNDS:
+        samples.append(_take(density, proposal, rng, _PILOT))
+        if samples[-1].efficiency > efficiency:
+            break
+        proposal = _refit(samples, rng)
+    return proposal, samples
+
+
+def log_evidence(density: LogDensity, first: Proposal, rng: np.random.Generator) -> float:
+    """Where no draws are wanted."""
+    proposal, _ = _learn(density, first, rng, Effort().efficiency)
+    return _take(density, proposal, rng, _PILOT // 2).evidence()[0]
+
+
+def _metropolis(start: Sample, sample: Sample, uniforms: np.ndarray) -> tuple[np.ndarray, dict]:
+    """The chains that these proposals make, taken in turn by each."""
+    whole = start.joined(sample)
+    logs = whole.log_weights
+    # A chain moves to a proposal whose bar lies above the weight that it holds.
+    bars = np.append(np.full(CHAINS, np.inf), logs[CHAINS:] - np.log(uniforms)).tolist()
+    held = logs.tolist()
+    for at in range(CHAINS, len(held)):
+        if bars[at] <= held[at - CHAINS]:
+            held[at] = held[at - CHAINS]
+    before = np.append(np.full(CHAINS, -np.inf), held[:-CHAINS])
+    moves = np.where(bars > before, np.arange(len(logs)), 0).reshape(-1, CHAINS)
+    index = np.maximum.accumulate(moves)[1:].T
+    chances = np.exp(np.minimum(logs - before, 0)).reshape(-1, CHAINS)[1:].T
+    return whole.points[index], {
+        "accept_prob": chances,
+        "diverging": np.zeros(index.shape, bool),
+        "log_density": whole.log_densities[index],
+        "moved": np.diff(index, prepend=-1) != 0,
+    }
+
+
+def growing_runs(
+    density: LogDensity, first: Proposal, rng: np.random.Generator, effort: Effort
+) -> Iterator[IndependenceRun]:
+    """Chains that grow until the caller has enough. At times they start afresh, better tuned."""
+    (proposal, samples), draws = _learn(density, first, rng, effort.efficiency), effort.draws
+    for attempt in range(_MOST_RUNS):
+        points, heights, logs = _pooled(samples)
+        chosen = rng.choice(len(points), CHAINS, p=shares_of(logs))
+        own = heights[chosen] - proposal.log_prob(points[chosen])
+        start, uniforms = Sample(proposal, points[chosen], heights[chosen], own), np.zeros(0)
+        sample = Sample(proposal, points[:0], heights[:0], logs[:0])
+        for more in (draws, draws // 2, draws // 2):
+            sample = sample.joined(_take(density, proposal, rng, CHAINS * more))
+            uniforms = np.append(uniforms, rng.random(CHAINS * more))
+            evaluations = len(points) + len(sample.points)
+            yield IndependenceRun(*_metropolis(start, sample, uniforms), sample, evaluations)
+        if attempt and sample.efficiency < _HOPELESS:
+            return
+        samples.append(sample)
+        proposal, draws = _refit(samples, rng), draws * 3 // 2

@@ -1,0 +1,130 @@
+"""The mode of a posterior and its curvature there, from values of the density alone."""
+
+import itertools
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize
+
+LogDensity = Callable[[np.ndarray], np.ndarray]
+"""From points (point, dimension) to their log densities."""
+
+_MOST_BEND = 9.0  # Nats, over a step each way.
+_MOST_STEPS = 100
+
+
+class Laplace(NamedTuple):
+    mode: np.ndarray
+    factor: np.ndarray  # The covariance is factor·factorᵀ.
+    height: float
+
+    @property
+    def log_evidence(self) -> float:
+        volume = np.linalg.slogdet(self.factor)[1] + len(self.mode) / 2 * np.log(2 * np.pi)
+        return float(self.height + volume)
+
+    def distance(self, point: np.ndarray) -> float:
+        return float(np.linalg.norm(np.linalg.solve(self.factor, point - self.mode)))
+
+
+class Search(NamedTuple):
+    """Attributes:
+    step: Of the differences. Coordinates are free of units.
+    widest: The standard deviation in a direction without curvature.
+    close_enough: Nats below the top, at which the search ends.
+    is_central: Whether mixed derivatives are of second order too, at the cost of more points.
+    """
+
+    step: float = 2e-3
+    widest: float = 1.5
+    close_enough: float = 0.05
+    is_central: bool = False
+
+
+class Derivatives(NamedTuple):
+    """Of minus a log density."""
+
+    value: float
+    gradient: np.ndarray
+    hessian: np.ndarray
+
+
+@cache
+def _stencil(size: int, is_central: bool) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]:
+    """The offsets, and the pairs of axes of those that are diagonal."""
+    pairs = np.array(list(itertools.combinations(range(size), 2)), int).reshape(-1, 2)
+    axes = np.eye(size)
+    both = axes[pairs[:, 0]] + axes[pairs[:, 1]]
+    return np.vstack([np.zeros(size), axes, -axes, both, *([-both] if is_central else [])]), (
+        pairs[:, 0],
+        pairs[:, 1],
+    )
+
+
+def derivatives(density: LogDensity, point: np.ndarray, search: Search) -> Derivatives:
+    """From one batch of points, as a rule. The value is infinite where any of them fails."""
+    size, lengths = len(point), np.full(len(point), search.step)
+    offsets, (i, j) = _stencil(size, search.is_central)
+    for shortenings_left in reversed(range(4)):
+        values = -density(point + offsets * lengths)
+        if not np.all(abs(values) < 1e100):
+            return Derivatives(np.inf, np.zeros(size), np.eye(size))
+        rises = values[1:] - values[0]
+        up, down, both = rises[:size], rises[size : 2 * size], rises[2 * size :]
+        bends = up + down
+        # Some data fix a parameter more finely than the usual step.
+        if not (np.any(too_long := bends > _MOST_BEND) and shortenings_left):
+            break
+        lengths[too_long] /= 3 * np.sqrt(bends[too_long])
+    hessian = np.diag(bends)
+    if search.is_central:
+        hessian[i, j] = hessian[j, i] = (both[: len(i)] + both[len(i) :] - bends[i] - bends[j]) / 2
+    else:
+        hessian[i, j] = hessian[j, i] = both - up[i] - up[j]
+    return Derivatives(values[0], (up - down) / (2 * lengths), hessian / np.outer(lengths, lengths))
+
+
+def climb(
+    density: LogDensity,
+    starts: np.ndarray,
+    search: Search,
+    reach: float = np.inf,
+) -> Laplace:
+    """By Newton's method in a trust region, from the best of `starts`, until `reach` from it."""
+
+    @cache
+    def at(*point: float) -> tuple[Derivatives, np.ndarray]:
+        found = derivatives(density, np.array(point), search)
+        curvatures, axes = np.linalg.eigh(found.hessian)
+        return found, axes / np.sqrt(np.maximum(abs(curvatures), search.widest**-2))
+
+    def is_at_top(point: np.ndarray) -> bool:
+        found, factor = at(*point)
+        return np.sum((found.gradient @ factor) ** 2) / 2 < search.close_enough
+
+    def stop_at_top(point: np.ndarray) -> None:
+        if is_at_top(point) or np.linalg.norm(point - start) >= reach:
+            raise StopIteration
+
+    best = start = starts[np.argmax(density(starts))] if len(starts) > 1 else starts[0]
+    if not is_at_top(best):
+        radius = min(reach, 4.0)
+        best = optimize.minimize(
+            lambda point: at(*point)[0][:2],
+            best,
+            method="trust-exact",
+            jac=True,
+            hess=lambda point: at(*point)[0].hessian,
+            callback=stop_at_top,
+            options={
+                "maxiter": _MOST_STEPS,
+                "initial_trust_radius": min(radius / 3, 1.0),
+                "max_trust_radius": radius,
+            },
+        ).x
+    found, factor = at(*best)
+    # One more step costs nothing, and is safe where it is short.
+    step = found.gradient @ factor if is_at_top(best) else np.zeros(len(best))
+    return Laplace(best - factor @ step, factor, float(step @ step / 2 - found.value))

@@ -1,0 +1,65 @@
+"""The mode search and the sampler that all fits share."""
+
+from itertools import islice
+
+import numpy as np
+import pytest
+from scipy import stats
+from support import FALSE_ALARM_RATE, assert_follows, made_up_draws
+
+from superstat.posterior.independence import Effort, growing_runs
+from superstat.posterior.mode import Search, climb
+from superstat.posterior.proposal import Proposal, Student
+
+
+@pytest.mark.parametrize("is_central", [False, True])
+def test_the_search_finds_a_normal_laws_mode_covariance_and_total(is_central):
+    covariance = np.array([[1e-6, 9e-5], [9e-5, 1e-2]])
+    law = stats.multivariate_normal([2.0, -1.0], covariance)
+    fit = climb(lambda x: 3 + law.logpdf(x), np.zeros((1, 2)), Search(is_central=is_central))
+    np.testing.assert_allclose(fit.mode, law.mean, atol=1e-6)
+    np.testing.assert_allclose(fit.factor @ fit.factor.T, covariance, rtol=1e-5)
+    assert fit.log_evidence == pytest.approx(3, abs=1e-5)
+
+
+def test_the_first_proposal_is_students_law():
+    law, rng = Student(7.0, 1.3), np.random.default_rng(0)
+    points = law.draw(rng, 4000, 3)
+    expected = stats.multivariate_t(np.zeros(3), 1.3**2, 7).logpdf(points)
+    np.testing.assert_allclose(law.log_prob(points), expected)
+    assert stats.kstest(points[:, 1], stats.t(7, scale=1.3).cdf).pvalue > FALSE_ALARM_RATE
+
+
+def test_a_proposal_that_does_not_learn_still_gives_the_target():
+    law, rng = stats.skewnorm(2, loc=-0.8, scale=1.3), np.random.default_rng(0)
+    first = Proposal(np.zeros(2), np.eye(2), Student(12, 1))
+
+    def density(points):
+        return law.logpdf(points).sum(axis=-1)
+
+    runs = [
+        list(islice(growing_runs(density, first, rng, Effort(400, 0)), 3))[-1] for _ in range(32)
+    ]
+    assert_follows(np.vstack([run.points[..., 1] for run in runs]), law)
+    np.testing.assert_allclose(runs[0].stats["log_density"], density(runs[0].points))
+
+
+def test_the_sampler_learns_a_skewed_and_bent_law_and_its_total():
+    skewed, rng = stats.loggamma(1.5), np.random.default_rng(0)
+
+    def density(points):
+        first, second, third = points.T
+        bent = stats.norm.logpdf(second - first**2 / 4, scale=0.5)
+        return 7.0 + skewed.logpdf(first) + bent + stats.norm.logpdf(third, 3, 0.01)
+
+    def converged_run():
+        runs = growing_runs(density, first, rng, Effort())
+        return next(x for x in runs if made_up_draws(x.stats["moved"], x=x.points).converged)
+
+    first = Proposal(*climb(density, np.zeros((1, 3)), Search())[:2])
+    runs = [converged_run() for _ in range(8)]
+    points = np.concatenate([run.points[:, :216] for run in runs])
+    assert_follows(points[..., 0], skewed)
+    assert_follows(points[..., 1] - points[..., 0] ** 2 / 4, stats.norm(scale=0.5))
+    evidences = [run.sample.evidence()[0] for run in runs]
+    assert stats.ttest_1samp(evidences, 7.0).pvalue > FALSE_ALARM_RATE
