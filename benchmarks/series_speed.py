@@ -27,11 +27,11 @@ from jax import lax
 from numpyro.infer.hmc import hmc
 
 import superstat as ss
-from superstat.analysis.families import CHI2
-from superstat.analysis.series.observations import observe
-from superstat.analysis.series.refinement import Refinement
+from superstat.fitting.families import CHI2
 from superstat.markov.renewal import WIDE_VECTORS
 from superstat.sampling import diagnostics
+from superstat.series.observations import observe
+from superstat.series.refinement import Refinement
 
 LAW = ss.Superstatistics(ss.local.Gaussian(), ss.mixing.ChiSquare(6, 1))
 SITES = ("n", "beta0", "T", "loc", "phi")

@@ -8,20 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from superstat import markov
-    from superstat.analysis.families import Family
-    from superstat.analysis.fit import fit, fit_binned
-    from superstat.analysis.free_form import fit_mixing
-    from superstat.analysis.free_result import MixingFit
-    from superstat.analysis.groups import Groups
-    from superstat.analysis.many import fit_groups
-    from superstat.analysis.result import Fit
-    from superstat.analysis.series.fit import fit_series
-    from superstat.analysis.series.kurtosis import LocalKurtosis, local_kurtosis
-    from superstat.analysis.series.result import Series
-    from superstat.analysis.series.simulation import simulate
-    from superstat.analysis.summary import Summary, summarise
     from superstat.demo import example_delays
     from superstat.errors import ConvergenceWarning, InputError, ModelError
+    from superstat.fitting.families import Family
+    from superstat.fitting.fit import fit, fit_binned
+    from superstat.fitting.free_form import fit_mixing
+    from superstat.fitting.free_result import MixingFit
+    from superstat.fitting.groups import Groups
+    from superstat.fitting.many import fit_groups
+    from superstat.fitting.result import Fit
+    from superstat.fitting.summary import Summary, summarise
     from superstat.laws import local, mixing
     from superstat.laws.conversions import Conventions, convert
     from superstat.laws.joint import joint
@@ -40,6 +36,10 @@ if TYPE_CHECKING:
     from superstat.sampling.metropolis import Metropolis
     from superstat.sampling.nuts import NUTS
     from superstat.sampling.sample import sample
+    from superstat.series.fit import fit_series
+    from superstat.series.kurtosis import LocalKurtosis, local_kurtosis
+    from superstat.series.result import Series
+    from superstat.series.simulation import simulate
 
 __version__ = "0.1.0"
 __all__ = [
@@ -94,19 +94,19 @@ _MODULES = {
     "Conventions": "laws.conversions",
     "ConvergenceWarning": "errors",
     "Draws": "sampling.draws",
-    "Family": "analysis.families",
-    "Fit": "analysis.result",
-    "Groups": "analysis.groups",
+    "Family": "fitting.families",
+    "Fit": "fitting.result",
+    "Groups": "fitting.groups",
     "HMCKernel": "sampling.kernel",
     "InputError": "errors",
-    "LocalKurtosis": "analysis.series.kurtosis",
+    "LocalKurtosis": "series.kurtosis",
     "Metropolis": "sampling.metropolis",
-    "MixingFit": "analysis.free_result",
+    "MixingFit": "fitting.free_result",
     "ModelError": "errors",
     "QExponential": "laws.q_exponential",
     "QGaussian": "laws.q_gaussian",
-    "Summary": "analysis.summary",
-    "Series": "analysis.series.result",
+    "Summary": "fitting.summary",
+    "Series": "series.result",
     "Superstatistics": "laws.marginal",
     "compare_samplers": "sampling.compare",
     "convert": "laws.conversions",
@@ -114,21 +114,21 @@ _MODULES = {
     "example_delays": "demo",
     "exp_q": "laws.q_functions",
     "export": "report.tables",
-    "fit": "analysis.fit",
-    "fit_binned": "analysis.fit",
-    "fit_groups": "analysis.many",
-    "fit_mixing": "analysis.free_form",
-    "fit_series": "analysis.series.fit",
+    "fit": "fitting.fit",
+    "fit_binned": "fitting.fit",
+    "fit_groups": "fitting.many",
+    "fit_mixing": "fitting.free_form",
+    "fit_series": "series.fit",
     "joint": "laws.joint",
     "load": "report.store",
     "local": "laws",
-    "local_kurtosis": "analysis.series.kurtosis",
+    "local_kurtosis": "series.kurtosis",
     "log_q": "laws.q_functions",
     "mixing": "laws",
     "sample": "sampling.sample",
     "save": "report.store",
-    "summarise": "analysis.summary",
-    "simulate": "analysis.series.simulation",
+    "summarise": "fitting.summary",
+    "simulate": "series.simulation",
 }
 
 

@@ -6,16 +6,17 @@ import numpy as np
 import pytest
 from jax import lax
 
-from superstat.mcmc import cpu_code, logarithms
-from superstat.mcmc.rewriting import hoist_invariants, rewritten
+from superstat import compiling
+from superstat.mcmc.xla import logarithms, lowering
+from superstat.mcmc.xla.rewriting import hoist_invariants, rewritten
 
 pytestmark = pytest.mark.usefixtures("float64")
 EDGES = [0.0, -0.0, -1.0, -2.0, 1.0, np.inf, -np.inf, np.nan, 2.3e-308, 1.7e308]
 
 
 def compiled(function, *arrays):
-    lowered, finish = cpu_code.lower(function, arrays, heavily_used=True, sharded=False)
-    return lowered.as_text(), finish()(*arrays)
+    found = lowering.lower(function, arrays, heavily_used=True)
+    return found.lowered.as_text(), compiling.executable(found, None).program.result()(*arrays)
 
 
 @pytest.mark.parametrize(
@@ -76,10 +77,9 @@ def test_only_plain_programs_become_one_kernel(function, one_kernel):
 @pytest.mark.parametrize("threads_allowed", [False, True])
 def test_a_large_kernel_is_made_whole_or_else_in_the_usual_way(threads_allowed, monkeypatch):
     if threads_allowed:  # On several cores, XLA then fails to link the kernel.
-        monkeypatch.setattr(cpu_code, "_THREAD_PASS", "none")
+        monkeypatch.setattr(lowering, "_THREAD_PASS", "none")
     x = np.linspace(0, 1, 2**18)
-    _, finish = cpu_code.lower(lambda x: jnp.exp(jnp.sin(x)), [x], True, False)
-    program = finish()
+    program = lowering.lower(lambda x: jnp.exp(jnp.sin(x)), [x], True).finish()
     assert threads_allowed or "xla_cpu_small_call" in program.as_text()
     np.testing.assert_allclose(program(x), np.exp(np.sin(x)), rtol=1e-14)
 

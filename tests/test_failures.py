@@ -18,9 +18,9 @@ from support import ROOT, made_up_draws
 from typer.testing import CliRunner
 
 import superstat as ss
-from superstat.analysis.many import fit_each
 from superstat.cli import app
 from superstat.data.labelled import split
+from superstat.fitting.many import fit_each
 from superstat.spelling import SPELL_OUT
 
 DATA = ROOT / "tests/data"
@@ -231,7 +231,7 @@ import sys
 import superstat as ss
 from superstat import cli
 from superstat.cli.shared import print_json, show
-from superstat.sampling.progress import progress_bar
+from superstat.progress import progress_bar
 def command(**_):
     with progress_bar("\\u03c7", True) as report:
         report("fitting", 1, 2)

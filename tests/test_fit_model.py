@@ -86,7 +86,7 @@ def test_hmc_nuts_and_the_fit_agree_from_the_command_line(tmp_path):
 
 @pytest.mark.slow
 def test_hmc_takes_over_where_no_proposal_will_do(fit, monkeypatch):
-    monkeypatch.setattr("superstat.analysis.posterior._HEAVIEST", 0)
+    monkeypatch.setattr("superstat.fitting.draws._HEAVIEST", 0)
     other = ss.fit(WHOLE, "exponential", families=["chi2"], **RECORDING)["chi2"]
     assert other.sampler == "hmc"
     assert ss.Comparison({"hmc": other, "fit": fit["chi2"]}, effective_draws=1000).agree

@@ -8,8 +8,8 @@ import pytest
 from scipy import special, stats
 
 import superstat as ss
-from superstat.analysis.series.emissions import Langevin
 from superstat.markov import hidden, renewal
+from superstat.series.emissions import Langevin
 
 
 def by_enumeration(table, weights, T):

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from superstat import machine
-from superstat.analysis import workers
+from superstat.fitting import workers
 from superstat.mcmc.devices import available_cores
 from superstat.sampling.memory import allowed_bytes
 

@@ -7,16 +7,16 @@ import pandas as pd
 import pytest
 from fits import waits
 
+from superstat.data.compressed import Support
 from superstat.data.files import selection, spool
 from superstat.data.files.choice import Selection
 from superstat.data.parts import Streamed, parts_of
 from superstat.data.prepare import prepare_values
-from superstat.data.reading import Reading
-from superstat.data.record import Support
+from superstat.data.reading import CheckedOptions
 from superstat.errors import InputError
 
-POSITIVE = Reading(Support(0.0, np.inf, False), 0.0)
-SIGNED = Reading(Support(-np.inf, np.inf, False), None)
+POSITIVE = CheckedOptions(Support(0.0, np.inf, False), 0.0)
+SIGNED = CheckedOptions(Support(-np.inf, np.inf, False), None)
 RNG = np.random.default_rng(0)
 X = 8 * waits(30_000)
 CHUNKS = ((5, 0, 7000, 1, 2994, *[2000] * 10),)
@@ -39,7 +39,7 @@ def assert_same(found, expected):
     [
         (X, POSITIVE, {}),
         (np.where(X > 40, np.nan, X.round()), POSITIVE, {}),
-        (X.round(1), Reading(POSITIVE.support, 0.0, xmin=0.3, xmax=50), {}),
+        (X.round(1), CheckedOptions(POSITIVE.support, 0.0, xmin=0.3, xmax=50), {}),
         (np.where(X < 0.004, 0, X), POSITIVE, {}),
         (np.array([float(f"{x:.2g}") for x in X]), POSITIVE, {}),
         (np.append(X[:13_000].round(), X[13_000:].round(1)), POSITIVE, {}),
@@ -108,6 +108,6 @@ def test_streamed_parquet_gives_the_values_of_the_whole(options, direction, tmp_
     assert (streamed.rows, streamed.notes) == (whole.rows, whole.notes)
     parts = [load() for load in streamed.values.items]
     np.testing.assert_array_equal(np.concatenate([part.values for part in parts]), whole.values)
-    reading = Reading(SIGNED.support, None, resolution=1)
+    reading = CheckedOptions(SIGNED.support, None, resolution=1)
     expected = prepare_values(parts_of(whole.values, None, whole.cluster), reading)
     assert_same(prepare_values(streamed.values, reading), expected)

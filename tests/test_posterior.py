@@ -8,22 +8,24 @@ from scipy import stats
 from support import FALSE_ALARM_RATE, assert_follows, made_up_draws
 
 from superstat.posterior.independence import Effort, growing_runs
-from superstat.posterior.mode import Search, climb
-from superstat.posterior.proposal import Proposal, Student
+from superstat.posterior.mode import NewtonSettings, climb
+from superstat.posterior.proposal import LearntProposal, SphericalStudent
 
 
 @pytest.mark.parametrize("is_central", [False, True])
 def test_the_search_finds_a_normal_laws_mode_covariance_and_total(is_central):
     covariance = np.array([[1e-6, 9e-5], [9e-5, 1e-2]])
     law = stats.multivariate_normal([2.0, -1.0], covariance)
-    fit = climb(lambda x: 3 + law.logpdf(x), np.zeros((1, 2)), Search(is_central=is_central))
+    fit = climb(
+        lambda x: 3 + law.logpdf(x), np.zeros((1, 2)), NewtonSettings(is_central=is_central)
+    )
     np.testing.assert_allclose(fit.mode, law.mean, atol=1e-6)
     np.testing.assert_allclose(fit.factor @ fit.factor.T, covariance, rtol=1e-5)
     assert fit.log_evidence == pytest.approx(3, abs=1e-5)
 
 
 def test_the_first_proposal_is_students_law():
-    law, rng = Student(7.0, 1.3), np.random.default_rng(0)
+    law, rng = SphericalStudent(7.0, 1.3), np.random.default_rng(0)
     points = law.draw(rng, 4000, 3)
     expected = stats.multivariate_t(np.zeros(3), 1.3**2, 7).logpdf(points)
     np.testing.assert_allclose(law.log_prob(points), expected)
@@ -32,7 +34,7 @@ def test_the_first_proposal_is_students_law():
 
 def test_a_proposal_that_does_not_learn_still_gives_the_target():
     law, rng = stats.skewnorm(2, loc=-0.8, scale=1.3), np.random.default_rng(0)
-    first = Proposal(np.zeros(2), np.eye(2), Student(12, 1))
+    first = LearntProposal(np.zeros(2), np.eye(2), SphericalStudent(12, 1))
 
     def density(points):
         return law.logpdf(points).sum(axis=-1)
@@ -56,7 +58,7 @@ def test_the_sampler_learns_a_skewed_and_bent_law_and_its_total():
         runs = growing_runs(density, first, rng, Effort())
         return next(x for x in runs if made_up_draws(x.stats["moved"], x=x.points).converged)
 
-    first = Proposal(*climb(density, np.zeros((1, 3)), Search())[:2])
+    first = LearntProposal(*climb(density, np.zeros((1, 3)), NewtonSettings())[:2])
     runs = [converged_run() for _ in range(8)]
     points = np.concatenate([run.points[:, :216] for run in runs])
     assert_follows(points[..., 0], skewed)

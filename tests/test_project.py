@@ -19,7 +19,7 @@ def imported_by(package):
             if isinstance(node, ast.Import):
                 yield from (alias.name for alias in node.names)
             elif isinstance(node, ast.ImportFrom):
-                yield node.module
+                yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
 def test_the_sampler_uses_only_jax_numpy_and_optax():
@@ -27,18 +27,19 @@ def test_the_sampler_uses_only_jax_numpy_and_optax():
     assert outside == {"jax", "numpy", "optax", "superstat"}
 
 
-@pytest.mark.parametrize(
-    ("package", "allowed"),
-    [
-        ("mcmc", {"mcmc", "machine"}),  # It runs a group of chains on each core.
-        ("laws", {"laws", "errors", "program"}),
-        ("markov", {"markov", "errors"}),
-        ("data", {"data", "errors"}),
-    ],
-)
-def test_the_lowest_layers_import_no_sibling(package, allowed):
-    own = {name.split(".")[1] for name in imported_by(package) if name.startswith("superstat")}
-    assert own <= allowed
+# Each package imports only from those before it. Modules at the top level come first of all.
+LAYERS = ["data", "laws", "mcmc", "sampling", "markov", "posterior", "fitting", "series", "report"]
+LAYERS += ["demo", "cli"]
+
+
+def test_every_package_imports_only_from_those_below_it():
+    packages = {path.parent.name for path in (ROOT / "superstat").glob("*/__init__.py")}
+    assert packages == set(LAYERS)
+    for level, package in enumerate(LAYERS):
+        used = {
+            name.split(".")[1] for name in imported_by(package) if name.startswith("superstat.")
+        }
+        assert not used & set(LAYERS[level + 1 :]), package
 
 
 def test_help_does_not_import_jax():

@@ -9,13 +9,13 @@ from support import FALSE_ALARM_RATE, autoregression
 
 from superstat.data import order
 from superstat.data.bins import Axis, Moments
+from superstat.data.compressed import Support
+from superstat.data.first_pass import within
 from superstat.data.gauss import rule_for_panels, rules_for_counts
 from superstat.data.parts import Column, parts_of
 from superstat.data.prepare import prepare_values
-from superstat.data.reading import Reading
-from superstat.data.record import Support
+from superstat.data.reading import CheckedOptions
 from superstat.data.recording import find_recordings
-from superstat.data.survey import within
 
 POSITIVE = Support(0.0, np.inf, False)
 
@@ -29,7 +29,7 @@ def written(style, values):
 
 
 def prepared(values, **options):
-    return prepare_values(parts_of(values), Reading(POSITIVE, 0.0, **options))
+    return prepare_values(parts_of(values), CheckedOptions(POSITIVE, 0.0, **options))
 
 
 def recordings_of(values):

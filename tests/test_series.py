@@ -13,8 +13,8 @@ from scipy import signal, special, stats
 from support import FALSE_ALARM_RATE, ROOT, chi2_law
 
 import superstat as ss
-from superstat.analysis.series import forecast
-from superstat.analysis.series.observations import observe
+from superstat.series import forecast
+from superstat.series.observations import observe
 
 GAUSSIAN = chi2_law(ss.local.Gaussian(), 6, 1)
 LENGTH = 4000

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from scipy import integrate, special, stats
 
-from superstat.analysis.families import MIXTURES
-from superstat.analysis.series import coordinates
-from superstat.analysis.series.emissions import RoundedLangevin
-from superstat.analysis.series.grid import Demand, Layout
-from superstat.analysis.series.model import Model
-from superstat.analysis.series.observations import observe
+from superstat.fitting.families import MIXTURES
+from superstat.series import coordinates
+from superstat.series.emissions import RoundedLangevin
+from superstat.series.grid import Demand, Layout
+from superstat.series.model import Model
+from superstat.series.observations import observe
 
 pytestmark = pytest.mark.usefixtures("float64")
 NODES = np.linspace(-9, 6, 50)

@@ -13,12 +13,12 @@ from scipy import stats
 from support import FALSE_ALARM_RATE, ROOT, chi2_law
 
 import superstat as ss
-from superstat.analysis import influence
-from superstat.analysis.series.observations import observe
-from superstat.analysis.setting import Setting
 from superstat.data.filled import filled_in
 from superstat.data.labelled import Labelled
 from superstat.data.parts import Rows, Streamed, parts_of
+from superstat.fitting import influence
+from superstat.fitting.options import FitOptions
+from superstat.series.observations import observe
 
 RNG = np.random.default_rng(0)
 WAITS = 8 * RNG.pareto(3, 5000)  # q = 1.25
@@ -33,7 +33,7 @@ def chi2_fit(values, local="exponential", **options):
 
 def prepared(values, local="exponential", xmin=None, censored=None, **options):
     """All that `fit` does before it compiles."""
-    setting = Setting.of(local)
+    setting = FitOptions.of(local)
     reading = setting.reading(xmin, None, "auto", "auto", False, None, **options)
     return setting.read(parts_of(values, censored), reading, "auto")
 

@@ -11,7 +11,7 @@ from functools import partial
 import psutil
 import pytest
 
-from superstat.analysis import workers
+from superstat.fitting import workers
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="It sends signals.")
 
@@ -20,7 +20,7 @@ SCRIPT = """
 import os, signal, sys, time
 signal.signal(signal.SIGINT, signal.default_int_handler)
 {before}
-from superstat.analysis.workers import on_cores
+from superstat.fitting.workers import on_cores
 parent = os.getpid()
 def task(item):
     if os.getpid() != parent:

@@ -16,7 +16,7 @@ _CHUNK = 2**16
 _ODD = 0.7390851332
 
 
-class Axis(NamedTuple):
+class BinScale(NamedTuple):
     """The logarithm of the distance from `centre`, levelling off within `floor` of it."""
 
     centre: float
@@ -78,7 +78,7 @@ def lowest_two(values: np.ndarray) -> np.ndarray:
     return np.array([least, np.min(values, where=values > least, initial=np.inf)])
 
 
-class Moments(NamedTuple):
+class BinMoments(NamedTuple):
     """Sums of the powers of how far through its bin each value lies. Those of two parts add."""
 
     bins: np.ndarray  # Rising, and none empty.
@@ -86,7 +86,7 @@ class Moments(NamedTuple):
     by_batch: np.ndarray  # (power 0 and 1, batch, bin)
 
     @classmethod
-    def of(cls, values: np.ndarray, batches: np.ndarray, num_batches: int, axis: Axis) -> Self:
+    def of(cls, values: np.ndarray, batches: np.ndarray, num_batches: int, axis: BinScale) -> Self:
         first, last = axis.place(np.array([values.min(), values.max()]))[0]
         parts = [slice(start, start + _CHUNK) for start in range(0, len(values), _CHUNK)]
         index, through = np.empty(len(values), np.int32), np.empty(len(values))
@@ -110,16 +110,16 @@ class Moments(NamedTuple):
             first + np.flatnonzero(used), sums[:, used], by_batch.reshape(2, num_batches, -1)
         )
 
-    def merged(self, other: "Moments") -> "Moments":
+    def merged(self, other: "BinMoments") -> "BinMoments":
         bins = np.union1d(self.bins, other.bins)
         sums, by_batch = (np.zeros((*array.shape[:-1], len(bins))) for array in self[1:])
         for part in (self, other):
             places = np.searchsorted(bins, part.bins)
             sums[:, places] += part.sums
             by_batch[..., places] += part.by_batch
-        return Moments(bins, sums, by_batch)
+        return BinMoments(bins, sums, by_batch)
 
-    def nodes(self, axis: Axis) -> tuple[np.ndarray, np.ndarray]:
+    def nodes(self, axis: BinScale) -> tuple[np.ndarray, np.ndarray]:
         """Rising nodes, and the weights (batch, node). A batch's own match its counts and means."""
         near, far = _two_nodes(*(self.sums[1:] / self.sums[0]))
         (counts, firsts), split = self.by_batch, far > near

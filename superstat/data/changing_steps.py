@@ -6,7 +6,7 @@ from operator import add
 
 import numpy as np
 
-from superstat.data.lattice import Lattice, find_lattice, thinned, thinned_places
+from superstat.data.lattice import RoundingGrid, find_rounding_grid, thinned, thinned_places
 from superstat.data.parts import Column, Rows
 
 _STRETCHES = 32
@@ -14,7 +14,9 @@ _FEWEST_CHANGES = 40  # Of value, in a run that is to count as having a step of 
 _COARSE = 1e-3  # Of the values' spread. Changes between finer steps do not matter.
 
 
-def changing_steps(column: Column, overall: Lattice | None) -> tuple[list[Lattice | None], Column]:
+def changing_steps(
+    column: Column, overall: RoundingGrid | None
+) -> tuple[list[RoundingGrid | None], Column]:
     """The lattices in use. If they are several, each row gets the place of its own as `sources`."""
     lattices, marked = _coarser_in_places(column, overall), column
     if not lattices:
@@ -36,19 +38,19 @@ def changing_steps(column: Column, overall: Lattice | None) -> tuple[list[Lattic
         return [overall], column
     # Too few to have a step of their own are strays of their neighbours'.
     is_used = np.append(sizes[0] >= _FEWEST_CHANGES, sizes[1:] > 0)
-    found = [find_lattice(rest) if is_used[0] else None, *lattices]
+    found = [find_rounding_grid(rest) if is_used[0] else None, *lattices]
     return [found[i] for i in np.flatnonzero(is_used)], marked.mapped(partial(_renumbered, is_used))
 
 
-def _coarser_in_places(column: Column, overall: Lattice | None) -> list[Lattice]:
+def _coarser_in_places(column: Column, overall: RoundingGrid | None) -> list[RoundingGrid]:
     """Lattices of stretches of the values, coarsest first."""
     spread = np.subtract(*np.quantile(column.sample.values, [0.75, 0.25]))
     least = max(_COARSE * spread, 1.5 * overall.step if overall else 0.0)
     number = int(np.clip(len(column) // 100, 1, _STRETCHES))
     ends = pairwise(np.arange(number + 1) * len(column) // number)
-    found: list[Lattice] = []
+    found: list[RoundingGrid] = []
     for sample, *_ in column.take(*(a + thinned_places(int(b - a), 1024) for a, b in ends)):
-        lattice = find_lattice(sample, least=least)
+        lattice = find_rounding_grid(sample, least=least)
         if lattice is None or lattice.step < least:
             continue
         alike = (one for one in found if one.step < 1.02 * lattice.step < 1.05 * one.step)
@@ -57,7 +59,7 @@ def _coarser_in_places(column: Column, overall: Lattice | None) -> list[Lattice]
     return sorted(found, reverse=True)
 
 
-def _runs(lattice: Lattice, rows: Rows, previous: float) -> tuple[np.ndarray, ...]:
+def _runs(lattice: RoundingGrid, rows: Rows, previous: float) -> tuple[np.ndarray, ...]:
     """Which unmarked rows lie on the lattice, the run of each, and how often each run changes."""
     member = lattice.holds(rows.values) & (rows.sources is None or rows.sources == 0)
     run = np.cumsum(~member, dtype=np.int32)
@@ -65,7 +67,7 @@ def _runs(lattice: Lattice, rows: Rows, previous: float) -> tuple[np.ndarray, ..
     return member, run, np.bincount(run[changes], minlength=run.max(initial=0) + 1)
 
 
-def _carried(column: Column, lattice: Lattice, previous: np.ndarray) -> list[tuple[int, int]]:
+def _carried(column: Column, lattice: RoundingGrid, previous: np.ndarray) -> list[tuple[int, int]]:
     """For each part, the changes that its first and last runs have in other parts."""
     before, after = [0], [0]
     if len(column.lengths) > 1:
@@ -82,7 +84,9 @@ def _carried(column: Column, lattice: Lattice, previous: np.ndarray) -> list[tup
     return list(zip(before, after[::-1], strict=True))
 
 
-def _marked(number: int, lattice: Lattice, rows: Rows, previous: float, carried: tuple) -> Rows:
+def _marked(
+    number: int, lattice: RoundingGrid, rows: Rows, previous: float, carried: tuple
+) -> Rows:
     """Members of runs that vary enough to be no accident. A dry spell lies on every lattice."""
     member, run, changes = _runs(lattice, rows, previous)
     np.add.at(changes, [0, -1], carried)

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from superstat.data.lattice import find_lattice, thinned
+from superstat.data.lattice import find_rounding_grid, thinned
 from superstat.data.recording import significant_digits
 from superstat.data.tally import Tally
 
@@ -203,7 +203,7 @@ def _cell(value: float, others: np.ndarray) -> float:
 def _cell_of_digits(value: float, values: np.ndarray) -> float:
     """Where all the values have few significant digits, large ones have wide cells."""
     sample = thinned(values, 256)
-    digits = significant_digits(sample, find_lattice(sample, strays=False)) if value else None
+    digits = significant_digits(sample, find_rounding_grid(sample, strays=False)) if value else None
     if not digits or len(_digits(value)) > digits:
         return 0.0
     return 10.0 ** (math.floor(math.log10(abs(value))) + 1 - digits)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from superstat.data.bins import Axis
+from superstat.data.bins import BinScale
 
 SHORT_ORDER = 6
 
@@ -49,7 +49,7 @@ def _rules_for_slices(
 
 
 def rule_for_panels(
-    axis: Axis, values: np.ndarray, counts: np.ndarray, panels: np.ndarray, order: int
+    axis: BinScale, values: np.ndarray, counts: np.ndarray, panels: np.ndarray, order: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Nodes, their weights, and their panels, which are slices of the rising `values`.
 
@@ -76,7 +76,7 @@ def rules_for_counts(sizes: np.ndarray, order: int) -> tuple[np.ndarray, np.ndar
 
 
 def short_rule(
-    axis: Axis, nodes: np.ndarray, weights: np.ndarray, width: float
+    axis: BinScale, nodes: np.ndarray, weights: np.ndarray, width: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Gauss rules on panels of this width along the axis. The first node keeps its place."""
     places = axis.position(nodes)

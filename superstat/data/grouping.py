@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from superstat.data.bins import Axis, Moments
+from superstat.data.bins import BinMoments, BinScale
+from superstat.data.compressed import Group
 from superstat.data.parts import Column, Rows
-from superstat.data.record import Group
 from superstat.data.recording import Recording
 from superstat.data.ties import Tie
 
@@ -35,7 +35,7 @@ def by_recording(rows: Rows) -> Iterator[tuple[int, int, Rows]]:
 
 
 @dataclass(frozen=True)
-class Cells:
+class RoundingIntervals:
     """Attributes:
     ties: By source, those of continuous values, which get a cell of their own.
     """
@@ -79,10 +79,12 @@ def merged_by_key(merge: Callable, first: dict, second: dict) -> dict:
     return first | {k: merge(first[k], x) if k in first else x for k, x in second.items()}
 
 
-def groups_of(column: Column, cells: Cells, num_batches: int, axis: Axis) -> tuple[Group, ...]:
-    def summed(rows: Rows) -> dict[Key, tuple[Moments, float]]:
+def groups_of(
+    column: Column, cells: RoundingIntervals, num_batches: int, axis: BinScale
+) -> tuple[Group, ...]:
+    def summed(rows: Rows) -> dict[Key, tuple[BinMoments, float]]:
         return {
-            key: (Moments.of(own.values, own.batches, num_batches, axis), own.values[0])
+            key: (BinMoments.of(own.values, own.batches, num_batches, axis), own.values[0])
             for key, own in cells.split(rows)
         }
 
@@ -104,10 +106,10 @@ class _Exact:
     """
 
     column: Column
-    cells: Cells
-    axis: Axis
+    cells: RoundingIntervals
+    axis: BinScale
     key: Key
-    moments: Moments
+    moments: BinMoments
     fetched: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
     known: Any = (np.zeros(0), np.zeros(0))
 
@@ -127,7 +129,9 @@ class _Exact:
         return self.known[0][inside], self.known[1][inside]
 
 
-def _values_in(cells: Cells, axis: Axis, key: Key, bins: np.ndarray, rows: Rows) -> tuple:
+def _values_in(
+    cells: RoundingIntervals, axis: BinScale, key: Key, bins: np.ndarray, rows: Rows
+) -> tuple:
     span = axis.at(bins[[0, 0, -1, -1]], np.array([0, 1, 0, 1]))
     margin = 1e-9 * np.ptp(span)
     rows = rows.take((rows.values >= span.min() - margin) & (rows.values <= span.max() + margin))

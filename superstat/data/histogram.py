@@ -1,15 +1,15 @@
-"""From a histogram to a `Record`."""
+"""From a histogram to a `CompressedData`."""
 
 from typing import Any
 
 import numpy as np
 
-from superstat.data.bins import Axis
+from superstat.data.bins import BinScale
 from superstat.data.columns import as_column, counted, refuse
+from superstat.data.compressed import CompressedData, Group, Support
+from superstat.data.first_pass import FEWEST_VALUES
 from superstat.data.prepare import WHOLE_NUMBERS, Prepared, require_sizes
-from superstat.data.record import Group, Record, Support
 from superstat.data.recording import Recording
-from superstat.data.survey import FEWEST_VALUES
 from superstat.errors import InputError
 
 MOST_BINS, MOST_UNEQUAL_BINS = 100_000, 2000
@@ -49,11 +49,11 @@ def prepare_histogram(edges: Any, counts: Any, support: Support) -> Prepared:
     distances = abs(nodes - centre)
     spread = _median(distances[distances > 0], counts[distances > 0])
     require_sizes(spread, nodes)
-    record = Record(
+    record = CompressedData(
         groups=_groups(nodes, counts, gaps),
         recordings=(WHOLE_NUMBERS if support.is_discrete else Recording(),),
         support=support,
-        axis=Axis.of(nodes, support.start),
+        axis=BinScale.of(nodes, support.start),
         xmin=edges[0],
         xmax=edges[-1],
         cuts=inside[1:-1],

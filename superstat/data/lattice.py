@@ -13,7 +13,7 @@ _CHANCE = 1e-5  # That continuous values pass for a lattice.
 _COMMON, _MOST = 0.9, 0.97
 
 
-class Lattice(NamedTuple):
+class RoundingGrid(NamedTuple):
     """The points offset + k·step. A value within `slack` of one is that point."""
 
     step: float
@@ -43,7 +43,9 @@ def thinned_places(count: int, size: int = _SAMPLE) -> np.ndarray:
     return ((np.arange(size) + np.arange(size) * 0.6180339887 % 1) * (count / size)).astype(np.intp)
 
 
-def find_lattice(values: np.ndarray, strays: bool = True, least: float = 0.0) -> Lattice | None:
+def find_rounding_grid(
+    values: np.ndarray, strays: bool = True, least: float = 0.0
+) -> RoundingGrid | None:
     """The coarsest lattice of finite `values`. With `strays`, 3% of them may lie off it.
 
     Steps far below `least` need not be looked for.
@@ -100,7 +102,7 @@ def _decimal_step(distinct: np.ndarray) -> float:
     return 0.0
 
 
-def _from_decimals(distinct: np.ndarray, decimal: float) -> Lattice | None:
+def _from_decimals(distinct: np.ndarray, decimal: float) -> RoundingGrid | None:
     multiples = np.rint(distinct / decimal) if decimal else None
     if multiples is None:
         return None
@@ -108,11 +110,11 @@ def _from_decimals(distinct: np.ndarray, decimal: float) -> Lattice | None:
     factor = int(np.gcd.reduce(np.diff(multiples), initial=0))
     # All of a few values may be even, say, by chance.
     if factor < 2 or (len(multiples) - 1) * math.log(factor) < -math.log(_CHANCE):
-        return Lattice(decimal, 0.0, _NOISE * decimal)
-    return Lattice(factor * decimal, multiples[0] % factor * decimal, _NOISE * decimal)
+        return RoundingGrid(decimal, 0.0, _NOISE * decimal)
+    return RoundingGrid(factor * decimal, multiples[0] % factor * decimal, _NOISE * decimal)
 
 
-def _from_gaps(distinct: np.ndarray, decimal: float, least: float) -> Lattice | None:
+def _from_gaps(distinct: np.ndarray, decimal: float, least: float) -> RoundingGrid | None:
     """For any step, such as 1/60 or a knot in m/s, as long as some values are one step apart."""
     gaps = np.sort(np.diff(distinct))
     # Gaps between noisy copies of one value are far smaller than any step.
@@ -124,7 +126,7 @@ def _from_gaps(distinct: np.ndarray, decimal: float, least: float) -> Lattice | 
     return None
 
 
-def _fitted(distinct: np.ndarray, step: float, decimal: float) -> Lattice | None:
+def _fitted(distinct: np.ndarray, step: float, decimal: float) -> RoundingGrid | None:
     gaps = np.diff(distinct)
     if gaps.max() > 1e13 * step:
         return None
@@ -148,7 +150,7 @@ def _fitted(distinct: np.ndarray, step: float, decimal: float) -> Lattice | None
     return _plainest(distinct, index, step, slack)
 
 
-def _plainest(distinct: np.ndarray, index: np.ndarray, step: float, slack: float) -> Lattice:
+def _plainest(distinct: np.ndarray, index: np.ndarray, step: float, slack: float) -> RoundingGrid:
     """With as few digits as will do, and through 0 if that will do."""
     whole = index + np.rint(distinct[0] / step)
     for steps, guess in [(whole, whole @ distinct / (whole @ whole)), (index, step)]:
@@ -158,5 +160,5 @@ def _plainest(distinct: np.ndarray, index: np.ndarray, step: float, slack: float
             offset = 0.0 if steps is whole else (misses.max() + misses.min()) / 2
             allowed = min(slack, 3 * np.ptp(distinct - step * index) + 1e-9 * step)
             if abs(misses - offset).max() <= allowed:
-                return Lattice(plain, offset % plain, float(slack))
-    return Lattice(float(step), float(np.mean(distinct - step * index) % step), float(slack))
+                return RoundingGrid(plain, offset % plain, float(slack))
+    return RoundingGrid(float(step), float(np.mean(distinct - step * index) % step), float(slack))

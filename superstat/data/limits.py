@@ -7,10 +7,10 @@ import numpy as np
 from scipy import special
 
 from superstat.data.codes import as_written
-from superstat.data.lattice import find_lattice
-from superstat.data.reading import Reading
+from superstat.data.first_pass import FirstPass
+from superstat.data.lattice import find_rounding_grid
+from superstat.data.reading import CheckedOptions
 from superstat.data.recording import Recording
-from superstat.data.survey import Survey
 from superstat.data.tally import Tally
 from superstat.data.ties import many_of
 from superstat.errors import InputError
@@ -59,12 +59,12 @@ def tied_limits(tally: Tally, recordings: list[Recording], start: float | None) 
     return found
 
 
-def refuse_tied_limits(limits: list[Limit], survey: Survey, reading: Reading) -> None:
+def refuse_tied_limits(limits: list[Limit], first_pass: FirstPass, reading: CheckedOptions) -> None:
     low, high, _ = reading.support
     # An end is no limit if the user says so, or if true values beyond it were cut off.
     is_open = {
-        -1: reading.floor == -np.inf or low <= survey.last_below > -np.inf,
-        1: reading.ceiling == np.inf or high >= survey.first_above < np.inf,
+        -1: reading.floor == -np.inf or low <= first_pass.last_below > -np.inf,
+        1: reading.ceiling == np.inf or high >= first_pass.first_above < np.inf,
     }
     if not (found := [limit for limit in limits if not is_open[limit.side]]):
         return
@@ -77,8 +77,8 @@ def refuse_tied_limits(limits: list[Limit], survey: Survey, reading: Reading) ->
     else:
         other = "true values, pass " + " and ".join(f'{limit.name}="none"' for limit in found)
     raise InputError(
-        f"{' '.join(limit.describe(survey.kept) for limit in found)} Taken as they are, these ties "
-        f"would bias q. To fit them as censored, pass {cure}. If they are {other}."
+        f"{' '.join(limit.describe(first_pass.kept) for limit in found)} Taken as they are, "
+        f"these ties would bias q. To fit them as censored, pass {cure}. If they are {other}."
     )
 
 
@@ -95,7 +95,7 @@ def _tied(
     others = inward.take(slice(1, None))
     # Many ties off the lattice of the other values hide it.
     nearest = others.values[: 2 * _NEIGHBOURS]
-    lattice = find_lattice(nearest, strays=False) if len(nearest) > _FEWEST else None
+    lattice = find_rounding_grid(nearest, False) if len(nearest) > _FEWEST else None
     is_stray = bool(lattice and not lattice.holds(inward.values[:1])[0] and len(recordings) == 1)
     step = max(step, lattice.step if lattice else 0.0)
     gap, beside = float(others.values[0] - inward.values[0]), _Beside.of(others, size, step, room)

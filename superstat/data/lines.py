@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage, special
 
-from superstat.data.lattice import find_lattice, thinned
+from superstat.data.lattice import find_rounding_grid, thinned
 from superstat.data.recording import steps_of
 from superstat.data.runs import FALSE_ALARMS, chance_by_length, moving_means
 
@@ -25,7 +25,7 @@ def on_lines(changes: np.ndarray, recorded: np.ndarray) -> np.ndarray:
     if len(sample := sample[sample > 0]) < FEWEST:
         return marks
     typical = float(np.quantile(sample, 0.9)) / 2
-    lattice = find_lattice(recorded[~np.isnan(recorded)], strays=False)
+    lattice = find_rounding_grid(recorded[~np.isnan(recorded)], strays=False)
     exact, *loose = (typical * each for each in _TOLERANCES)
     finest, steps = max(1.05 * lattice.step if lattice else 0.0, exact), None
     moves = np.append(0, np.cumsum(changes != 0))

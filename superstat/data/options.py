@@ -5,9 +5,9 @@ from numbers import Real
 
 import numpy as np
 
+from superstat.data.compressed import Support
 from superstat.data.missing import Missing, MissingArgument
-from superstat.data.reading import Reading
-from superstat.data.record import Support
+from superstat.data.reading import CheckedOptions
 from superstat.data.recording import ROUNDINGS
 from superstat.errors import InputError
 
@@ -26,7 +26,9 @@ class DataOptions:
     ceiling: float | str | None = None
     drop_stuck: bool = True
 
-    def checked(self, support: Support, peak: float | None, has_clusters: bool = False) -> Reading:
+    def checked(
+        self, support: Support, peak: float | None, has_clusters: bool = False
+    ) -> CheckedOptions:
         low, high = _limit("xmin", self.xmin, -np.inf), _limit("xmax", self.xmax, np.inf)
         if low >= high:
             raise InputError(f"xmin must lie below xmax, but they are {low:g} and {high:g}.")
@@ -39,7 +41,7 @@ class DataOptions:
         if not isinstance(self.drop_stuck, bool | np.bool_):
             raise InputError(f"drop_stuck must be True or False, not {self.drop_stuck!r}.")
         floor, ceiling = _censoring_limits(self.floor, self.ceiling, support)
-        return Reading(
+        return CheckedOptions(
             support=support,
             peak=peak,
             xmin=low,

@@ -1,4 +1,4 @@
-"""From a column of values to a `Record`, and notes on what was found.
+"""From a column of values to a `CompressedData`, and notes on what was found.
 
 Each step is a pass over the column's parts, whose small results merge. So a column in memory, on
 disk or on a cluster gives the same record.
@@ -11,25 +11,25 @@ from typing import NamedTuple
 import numpy as np
 
 from superstat.data import order
-from superstat.data.bins import Axis, lowest_two, middle
+from superstat.data.bins import BinScale, lowest_two, middle
 from superstat.data.columns import counted
-from superstat.data.grouping import Cells, by_recording, groups_of, merged_by_key
-from superstat.data.lattice import Lattice, find_lattice
+from superstat.data.compressed import CompressedData, Support
+from superstat.data.first_pass import FirstPass, checked_column, require_enough
+from superstat.data.grouping import RoundingIntervals, by_recording, groups_of, merged_by_key
+from superstat.data.lattice import RoundingGrid, find_rounding_grid
 from superstat.data.limits import refuse_tied_limits, tied_limits
 from superstat.data.parts import Column, Parts, Rows
-from superstat.data.reading import Reading
-from superstat.data.record import Record, Support
+from superstat.data.reading import CheckedOptions
 from superstat.data.recording import Recording, find_recordings
-from superstat.data.survey import Survey, require_enough, surveyed
 from superstat.data.ties import Nearby, Tie, check_tie, commonest
 from superstat.errors import InputError
 
 SIZES = (1e-100, 1e100)  # Of the typical value. Squares of much more would overflow.
-WHOLE_NUMBERS = Recording(Lattice(1.0, 0.0, 1e-9))
+WHOLE_NUMBERS = Recording(RoundingGrid(1.0, 0.0, 1e-9))
 
 
 class Prepared(NamedTuple):
-    record: Record
+    record: CompressedData
     is_dependent: bool
     notes: list[str]
 
@@ -51,39 +51,39 @@ class _Look(NamedTuple):
         )
 
 
-def prepare_values(parts: Parts, reading: Reading) -> Prepared:
+def prepare_values(parts: Parts, reading: CheckedOptions) -> Prepared:
     notes: list[str] = []
-    column, survey, tally = surveyed(parts, reading, notes)
+    column, first_pass, tally = checked_column(parts, reading, notes)
     recordings, column = _recordings(column, reading)
-    refuse_tied_limits(tied_limits(tally, recordings, reading.support.start), survey, reading)
+    refuse_tied_limits(tied_limits(tally, recordings, reading.support.start), first_pass, reading)
     if any(recording.lattice for recording in recordings):
         column = column.mapped(partial(_snapped, recordings, reading.support))
     peaks = _peaks(column.sample, recordings, reading)
     look = column.reduced(partial(_look, len(recordings), peaks), _Look.merged)
-    survey = survey._replace(low=look.lowest[0], high=look.highest)
-    require_enough(survey, reading)
+    first_pass = first_pass._replace(low=look.lowest[0], high=look.highest)
+    require_enough(first_pass, reading)
 
     start, sample = reading.support.start, column.sample.values
     centre, spread = middle(sample, start)
-    require_sizes(spread, np.array([survey.low, survey.high]))
-    axis = Axis.for_sample(sample, start, len(column), look.lowest, look.highest)
+    require_sizes(spread, np.array([first_pass.low, first_pass.high]))
+    axis = BinScale.for_sample(sample, start, len(column), look.lowest, look.highest)
     notes += _describe(recordings, look.sizes, reading)
     ties = _ties(look.nearby, recordings, reading, len(column), notes)
 
-    num_batches = order.number_of_batches(len(column), survey.clusters)
+    num_batches = order.number_of_batches(len(column), first_pass.clusters)
     groups = groups_of(
-        column, Cells(recordings, ties, reading.support.is_discrete), num_batches, axis
+        column, RoundingIntervals(recordings, ties, reading.support.is_discrete), num_batches, axis
     )
     cuts = axis.edges_around(np.concatenate([group.nodes for group in groups]))
-    limits = _limits(survey, recordings, reading)
-    facts = (reading.support, axis, *limits, cuts, centre, spread, survey.offered)
+    limits = _limits(first_pass, recordings, reading)
+    facts = (reading.support, axis, *limits, cuts, centre, spread, first_pass.offered)
     may_have_floor = reading.floor is None and all(group.side >= 0 for group in groups)
-    record = Record(groups, tuple(recordings), *facts, may_have_floor=may_have_floor)
-    is_dependent = survey.clusters is not None or _is_dependent(column, record, reading, notes)
+    record = CompressedData(groups, tuple(recordings), *facts, may_have_floor=may_have_floor)
+    is_dependent = first_pass.clusters is not None or _is_dependent(column, record, reading, notes)
     return Prepared(_with_rounding(record, reading.rounding, notes), is_dependent, notes)
 
 
-def _with_rounding(record: Record, rounding: str, notes: list[str]) -> Record:
+def _with_rounding(record: CompressedData, rounding: str, notes: list[str]) -> CompressedData:
     if rounding == "auto":
         return record
     if not any(group.is_rounded for group in record.groups) and rounding != "nearest":
@@ -106,7 +106,7 @@ def require_sizes(spread: float, values: np.ndarray) -> None:
         )
 
 
-def _recordings(column: Column, reading: Reading) -> tuple[list[Recording], Column]:
+def _recordings(column: Column, reading: CheckedOptions) -> tuple[list[Recording], Column]:
     if reading.support.is_discrete:
         return [WHOLE_NUMBERS], column
     if reading.resolution == 0:
@@ -114,12 +114,14 @@ def _recordings(column: Column, reading: Reading) -> tuple[list[Recording], Colu
     if reading.resolution is None:
         values, sides, *_ = column.sample
         # A limit need not lie on the lattice of the values that were measured, and would hide it.
-        own = None if sides is None else find_lattice(values[sides == 0])
+        own = None if sides is None else find_rounding_grid(values[sides == 0])
         if own and not own.holds(values[sides != 0]).all():
             return [Recording(own)], column
         return find_recordings(column)
     step, sample = reading.resolution, column.sample.values
-    lattices = [Lattice(step, offset, 0.01 * step) for offset in (0.0, middle(sample)[0] % step)]
+    lattices = [
+        RoundingGrid(step, offset, 0.01 * step) for offset in (0.0, middle(sample)[0] % step)
+    ]
     return [Recording(max(lattices, key=lambda one: one.holds(sample).sum() // 2))], column
 
 
@@ -139,7 +141,7 @@ def _snapped(recordings: list[Recording], support: Support, rows: Rows) -> Rows:
     return rows._replace(values=np.clip(snapped, support.low, support.high, out=snapped))
 
 
-def _peaks(sample: Rows, recordings: list[Recording], reading: Reading) -> dict[int, tuple]:
+def _peaks(sample: Rows, recordings: list[Recording], reading: CheckedOptions) -> dict[int, tuple]:
     """By source, the value at which ties would matter, and the width of its cell."""
     if reading.support.is_discrete:
         return {}
@@ -167,7 +169,7 @@ def _look(num_sources: int, peaks: dict[int, tuple], rows: Rows) -> _Look:
 def _ties(
     nearby: dict[int, Nearby],
     recordings: list[Recording],
-    reading: Reading,
+    reading: CheckedOptions,
     count: int,
     notes: list[str],
 ) -> dict[int, Tie]:
@@ -187,12 +189,14 @@ def _ties(
     return found
 
 
-def _limits(survey: Survey, recordings: list[Recording], reading: Reading) -> tuple[float, float]:
+def _limits(
+    first_pass: FirstPass, recordings: list[Recording], reading: CheckedOptions
+) -> tuple[float, float]:
     """The user's, moved so that noise puts no lattice point on the other side from its values."""
     limits = []
     for side, limit, nearest, cut_off in [
-        (1, reading.xmin, survey.low, survey.last_below),
-        (-1, reading.xmax, survey.high, survey.first_above),
+        (1, reading.xmin, first_pass.low, first_pass.last_below),
+        (-1, reading.xmax, first_pass.high, first_pass.first_above),
     ]:
         edge, lattice = side * limit, recordings[0].lattice
         if np.isfinite(cut_off) and lattice and len(recordings) == 1:
@@ -201,7 +205,7 @@ def _limits(survey: Survey, recordings: list[Recording], reading: Reading) -> tu
     return limits[0], limits[1]
 
 
-def _describe(recordings: list[Recording], sizes: np.ndarray, reading: Reading) -> list[str]:
+def _describe(recordings: list[Recording], sizes: np.ndarray, reading: CheckedOptions) -> list[str]:
     if reading.support.is_discrete or not any(recording.lattice for recording in recordings):
         return []
     if len(recordings) == 1:
@@ -211,7 +215,9 @@ def _describe(recordings: list[Recording], sizes: np.ndarray, reading: Reading) 
     return [f"The step changes along the values: {', '.join(parts)}. Each has its own cell."]
 
 
-def _is_dependent(column: Column, record: Record, reading: Reading, notes: list[str]) -> bool:
+def _is_dependent(
+    column: Column, record: CompressedData, reading: CheckedOptions, notes: list[str]
+) -> bool:
     if reading.dependence is False:
         return False
     if order.is_sorted(column):

@@ -7,16 +7,16 @@ from operator import attrgetter
 import numpy as np
 
 from superstat.data.codes import as_written, likely_codes
+from superstat.data.compressed import Support
 from superstat.data.missing import Missing
 from superstat.data.parts import Parts, Rows
-from superstat.data.record import Support
 from superstat.data.tally import Tally
 
 _FEWEST_AT_LIMIT = 5
 
 
 @dataclass(frozen=True)
-class Reading:
+class CheckedOptions:
     """What the user said of the values.
 
     Attributes:
@@ -59,7 +59,7 @@ def _beyond(values: np.ndarray, side: int, limit: float) -> np.ndarray:
     return (side * (values - limit) >= -1e-11 * abs(limit)) | is_blurred
 
 
-def screened(parts: Parts, reading: Reading) -> tuple[Reading, Tally]:
+def screened(parts: Parts, reading: CheckedOptions) -> tuple[CheckedOptions, Tally]:
     """Stop at a likely code. Else give the limits in force, and the tally of uncensored values."""
     below, tally, above = parts.reduced(_by_side, _merged)
     floor = _shared_limit(below, tally, 0) if reading.floor is None else reading.floor

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from superstat.data.changing_steps import changing_steps
-from superstat.data.lattice import Lattice, find_lattice
+from superstat.data.lattice import RoundingGrid, find_rounding_grid
 from superstat.data.parts import Column, Rows
 
 # A value's cell as the corners of a trapezium, in units of the gaps to its two neighbours.
@@ -20,7 +20,7 @@ _MOST_DIGITS = 4  # With more, no cell is wide enough to matter.
 
 
 class Recording(NamedTuple):
-    lattice: Lattice | None = None
+    lattice: RoundingGrid | None = None
     digits: int | None = None  # Significant ones, where they are coarser than the lattice.
 
     def gaps(self, values: np.ndarray) -> np.ndarray:
@@ -58,11 +58,11 @@ def cell_corners(gaps: np.ndarray, rounding: str) -> np.ndarray:
 def find_recordings(column: Column) -> tuple[list[Recording], Column]:
     """The ways in which values were recorded. If they are several, rows get their `sources`."""
     sample = column.sample.values
-    strict = find_lattice(sample, strays=False)
+    strict = find_rounding_grid(sample, strays=False)
     if digits := significant_digits(np.unique(sample), strict):
         return [Recording(_finest_of_digits(column, digits, strict), digits)], column
 
-    lattices, column = changing_steps(column, find_lattice(sample))
+    lattices, column = changing_steps(column, find_rounding_grid(sample))
     return [Recording(lattice) for lattice in lattices], column
 
 
@@ -73,7 +73,7 @@ def steps_of(values: np.ndarray) -> np.ndarray:
     return steps[0] if len(recordings) == 1 else steps[column.take(places)[0].sources, places]
 
 
-def _finest_of_digits(column: Column, digits: int, strict: Lattice | None) -> Lattice:
+def _finest_of_digits(column: Column, digits: int, strict: RoundingGrid | None) -> RoundingGrid:
     """Values outside the sample may be smaller, and so have more decimals."""
 
     def looked_at(rows: Rows) -> np.ndarray:
@@ -84,10 +84,10 @@ def _finest_of_digits(column: Column, digits: int, strict: Lattice | None) -> La
     step = 10.0 ** (math.floor(math.log10(smallest) + 1e-9) + 1 - digits)
     if strict and all_hold:
         step = max(step, 10.0 ** math.floor(math.log10(strict.step) + 1e-9))
-    return Lattice(step, 0.0, 0.01 * step)
+    return RoundingGrid(step, 0.0, 0.01 * step)
 
 
-def significant_digits(distinct: np.ndarray, lattice: Lattice | None) -> int | None:
+def significant_digits(distinct: np.ndarray, lattice: RoundingGrid | None) -> int | None:
     sizes = abs(distinct[abs(distinct) > 1e-290])
     decades = 10.0 ** np.floor(np.log10(sizes) + 1e-9)
     for digits in range(1, _MOST_DIGITS + 1):

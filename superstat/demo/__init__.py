@@ -12,7 +12,7 @@ from jax import Array
 from numpyro import distributions as dist
 
 import superstat as ss
-from superstat.analysis.wording import WIDTH, worst_miss
+from superstat.fitting.wording import WIDTH, worst_miss
 
 if TYPE_CHECKING:
     import pandas as pd

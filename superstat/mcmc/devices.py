@@ -11,7 +11,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding
 
 from superstat.compiling import Lowering
 from superstat.machine import cores as available_cores
-from superstat.mcmc import cpu_code
+from superstat.mcmc import xla
 
 
 @cache
@@ -59,7 +59,7 @@ class Placement:
         )
         if self.chains is None or not self.is_cpu:
             return Lowering(jax.jit(placed, keep_unused=True).lower(*shapes), None)
-        return cpu_code.lower(placed, shapes, heavily_used, self.is_sharded)
+        return xla.lower(placed, shapes, heavily_used, self.is_sharded)
 
     def sharding(self, shape: tuple[int, ...]) -> Sharding:
         """Along the last axis that is as long as there are chains.

@@ -11,7 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from superstat.posterior.mode import LogDensity
-from superstat.posterior.proposal import Mixture, Proposal, log_mean_exp, shares_of, with_clusters
+from superstat.posterior.proposal import (
+    LearntProposal,
+    Mixture,
+    log_mean_exp,
+    shares_of,
+    with_clusters,
+)
 
 CHAINS = 4
 SETTINGS = "Independence Metropolis from the Laplace fit"
@@ -33,7 +39,7 @@ class Effort(NamedTuple):
 
 
 class Sample(NamedTuple):
-    proposal: Proposal | Mixture
+    proposal: LearntProposal | Mixture
     points: np.ndarray
     log_densities: np.ndarray
     log_weights: np.ndarray
@@ -70,7 +76,7 @@ class IndependenceRun(NamedTuple):
 
 
 def _take(
-    density: LogDensity, proposal: Proposal | Mixture, rng: np.random.Generator, count: int
+    density: LogDensity, proposal: LearntProposal | Mixture, rng: np.random.Generator, count: int
 ) -> Sample:
     points = proposal.draw(rng, count)
     heights = np.fmax(density(points), -1e300)
@@ -87,20 +93,23 @@ def _pooled(samples: list[Sample]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return points, heights, heights - np.logaddexp.reduce(logs)
 
 
-def _refit(samples: list[Sample], rng: np.random.Generator) -> Proposal | Mixture:
+def _refit(samples: list[Sample], rng: np.random.Generator) -> LearntProposal | Mixture:
     points, heights, logs = _pooled(samples)
     smooth = _smooth_part(samples[-1].proposal).refitted(points, heights, logs, rng)
     is_rough = smooth.misfit > _POOR_FIT and len(samples) >= _FAIR_TRIAL
     return with_clusters(smooth, points, logs, rng) if is_rough else smooth
 
 
-def _smooth_part(proposal: Proposal | Mixture) -> Proposal:
+def _smooth_part(proposal: LearntProposal | Mixture) -> LearntProposal:
     return proposal.parts[-1] if isinstance(proposal, Mixture) else proposal
 
 
 def _learn(
-    density: LogDensity, proposal: Proposal | Mixture, rng: np.random.Generator, efficiency: float
-) -> tuple[Proposal | Mixture, list[Sample]]:
+    density: LogDensity,
+    proposal: LearntProposal | Mixture,
+    rng: np.random.Generator,
+    efficiency: float,
+) -> tuple[LearntProposal | Mixture, list[Sample]]:
     """A proposal that is fit for use, and the samples that it was learnt from."""
     samples: list[Sample] = []
     while _smooth_part(proposal).misfit > _GOOD_FIT and len(samples) < _MOST_ROUNDS:
@@ -111,7 +120,7 @@ def _learn(
     return proposal, samples
 
 
-def log_evidence(density: LogDensity, first: Proposal, rng: np.random.Generator) -> float:
+def log_evidence(density: LogDensity, first: LearntProposal, rng: np.random.Generator) -> float:
     """Where no draws are wanted."""
     proposal, _ = _learn(density, first, rng, Effort().efficiency)
     return _take(density, proposal, rng, _PILOT // 2).evidence()[0]
@@ -140,7 +149,7 @@ def _metropolis(start: Sample, sample: Sample, uniforms: np.ndarray) -> tuple[np
 
 
 def growing_runs(
-    density: LogDensity, first: Proposal, rng: np.random.Generator, effort: Effort
+    density: LogDensity, first: LearntProposal, rng: np.random.Generator, effort: Effort
 ) -> Iterator[IndependenceRun]:
     """Chains that grow until the caller has enough. At times they start afresh, better tuned."""
     (proposal, samples), draws = _learn(density, first, rng, effort.efficiency), effort.draws

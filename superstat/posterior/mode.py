@@ -29,7 +29,7 @@ class Laplace(NamedTuple):
         return float(np.linalg.norm(np.linalg.solve(self.factor, point - self.mode)))
 
 
-class Search(NamedTuple):
+class NewtonSettings(NamedTuple):
     """Attributes:
     step: Of the differences. Coordinates are free of units.
     widest: The standard deviation in a direction without curvature.
@@ -63,7 +63,7 @@ def _stencil(size: int, is_central: bool) -> tuple[np.ndarray, tuple[np.ndarray,
     )
 
 
-def derivatives(density: LogDensity, point: np.ndarray, search: Search) -> Derivatives:
+def derivatives(density: LogDensity, point: np.ndarray, search: NewtonSettings) -> Derivatives:
     """From one batch of points, as a rule. The value is infinite where any of them fails."""
     size, lengths = len(point), np.full(len(point), search.step)
     offsets, (i, j) = _stencil(size, search.is_central)
@@ -89,7 +89,7 @@ def derivatives(density: LogDensity, point: np.ndarray, search: Search) -> Deriv
 def climb(
     density: LogDensity,
     starts: np.ndarray,
-    search: Search,
+    search: NewtonSettings,
     reach: float = np.inf,
 ) -> Laplace:
     """By Newton's method in a trust region, from the best of `starts`, until `reach` from it."""

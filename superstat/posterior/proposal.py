@@ -22,7 +22,7 @@ _POINTS_PER_CLUSTER, _MOST_CLUSTERS, _CLUSTER_STEPS = 50, 6, 30
 _SMOOTH_SHARE = 0.3
 
 
-class Student(NamedTuple):
+class SphericalStudent(NamedTuple):
     """A spherical Student law about 0. SciPy's takes ten times as long for a small batch."""
 
     freedom: float = 5.0
@@ -60,10 +60,10 @@ def _monomials(white: np.ndarray, degree: int) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False)
-class Proposal:
+class LearntProposal:
     centre: np.ndarray
     factor: np.ndarray  # Of the posterior's covariance.
-    base: Student = Student()  # noqa: RUF009
+    base: SphericalStudent = SphericalStudent()  # noqa: RUF009
     degree: int = 0
     terms: np.ndarray | None = None
     reach: float = math.inf  # Beyond this radius the polynomial has seen no points.
@@ -101,14 +101,14 @@ class Proposal:
         heights: np.ndarray,
         log_weights: np.ndarray,
         rng: np.random.Generator,
-    ) -> "Proposal":
+    ) -> "LearntProposal":
         """From points, their log densities, and their weights, whose mean is the evidence."""
         size = len(self.centre)
         weights = _levelled(log_weights, size)
         share = 1 / (1 + size * np.sum(weights**2))
         covariance = share * np.cov(points.T, aweights=weights)
         covariance += (1 - share) * self.factor @ self.factor.T
-        plain = Proposal(weights @ points, np.linalg.cholesky(covariance))
+        plain = LearntProposal(weights @ points, np.linalg.cholesky(covariance))
 
         log_evidence = log_mean_exp(log_weights)
         values = heights - log_evidence + np.linalg.slogdet(plain.factor)[1]
@@ -153,7 +153,7 @@ class Mixture:
     """For a posterior that no polynomial follows, such as a spike on a wide base."""
 
     shares: np.ndarray
-    parts: list[Proposal]
+    parts: list[LearntProposal]
 
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
         counts = rng.multinomial(count, self.shares)
@@ -166,7 +166,7 @@ class Mixture:
 
 
 def with_clusters(
-    smooth: Proposal, points: np.ndarray, log_weights: np.ndarray, rng: np.random.Generator
+    smooth: LearntProposal, points: np.ndarray, log_weights: np.ndarray, rng: np.random.Generator
 ) -> Mixture:
     """Beside `smooth`, Student laws fitted to the weighted points by expectation–maximisation."""
     weights, size = _levelled(log_weights, points.shape[1]), points.shape[1]
@@ -175,7 +175,7 @@ def with_clusters(
     # Half of the clusters start where `smooth` falls shortest.
     missed = shares_of(np.log(weights + 1e-300) * 2)
     seeds = [rng.choice(len(points), p=missed if i % 2 else weights) for i in range(count)]
-    parts = [Proposal(points[seed], smooth.factor) for seed in seeds]
+    parts = [LearntProposal(points[seed], smooth.factor) for seed in seeds]
     shares = np.full(count, 1 / count)
     for _ in range(_CLUSTER_STEPS):
         fits = np.array([part.log_prob(points) for part in parts]) + np.log(shares)[:, None]
@@ -188,7 +188,7 @@ def with_clusters(
             covariance = (scatter + inertia * parts[i].factor @ parts[i].factor.T) / (
                 share + inertia
             )
-            parts[i] = Proposal(centre, np.linalg.cholesky(covariance))
+            parts[i] = LearntProposal(centre, np.linalg.cholesky(covariance))
     shares = np.append((1 - _SMOOTH_SHARE) * shares / shares.sum(), _SMOOTH_SHARE)
     return Mixture(shares, [*parts, smooth])
 

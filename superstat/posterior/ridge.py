@@ -15,13 +15,13 @@ from scipy import special
 from scipy.interpolate import CubicSpline, PchipInterpolator, PPoly
 from scipy.linalg import null_space
 
-from superstat.posterior.mode import Laplace, LogDensity, Search, derivatives
+from superstat.posterior.mode import Laplace, LogDensity, NewtonSettings, derivatives
 
 WIDEST = 5.0  # The standard deviation in a direction without curvature.
 _DEPTH = 14.0  # Nats down from the top, at which the ridge ends.
 _MOST_STEPS = 80
 _RADIUS = 3.5
-_ACROSS = Search(step=0.5, is_central=True)  # In units of the width.
+_ACROSS = NewtonSettings(step=0.5, is_central=True)  # In units of the width.
 
 
 class _Section(NamedTuple):

@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FixedLocator, MaxNLocator
 
-from superstat.analysis.tail_check import LARGE_MISS
 from superstat.errors import InputError
+from superstat.fitting.tail_check import LARGE_MISS
 from superstat.report.style import (
     BLUE,
     DATA,
@@ -23,8 +23,8 @@ from superstat.report.style import (
 )
 
 if TYPE_CHECKING:
-    from superstat.analysis.free_result import MixingFit
-    from superstat.analysis.result import Fit
+    from superstat.fitting.free_result import MixingFit
+    from superstat.fitting.result import Fit
 
 _WIDEST_RATIO = 30.0
 _LINEAR_SPREADS = 60  # Signed values that reach further get a scale that levels off.

@@ -8,13 +8,13 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
-from superstat.analysis.series.kurtosis import TARGETS
 from superstat.errors import InputError
 from superstat.report.style import BLUE, DATA, Panel, band, legend, name_axes, plain, use_log
+from superstat.series.kurtosis import TARGETS
 
 if TYPE_CHECKING:
-    from superstat.analysis.series.kurtosis import LocalKurtosis
-    from superstat.analysis.series.result import Series
+    from superstat.series.kurtosis import LocalKurtosis
+    from superstat.series.result import Series
 
 _COLUMNS = 1500  # More than a page can show. Longer series are drawn as their extremes in each.
 

@@ -9,15 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import superstat
-from superstat.analysis.families import Family
-from superstat.analysis.free_result import MixingFit
-from superstat.analysis.groups import Groups
-from superstat.analysis.result import Fit
-from superstat.analysis.series.baseline import Baseline
-from superstat.analysis.series.forecast import Outlook
-from superstat.analysis.series.kurtosis import LocalKurtosis
-from superstat.analysis.series.result import Series
 from superstat.errors import InputError
+from superstat.fitting.families import Family
+from superstat.fitting.free_result import MixingFit
+from superstat.fitting.groups import Groups
+from superstat.fitting.result import Fit
 from superstat.laws.local import LocalLaw
 from superstat.presentable import Presentable
 from superstat.report import stored_runs as runs
@@ -26,6 +22,10 @@ from superstat.report.stored_fits import Code, get_fit, put_fit
 from superstat.report.tree import Tree
 from superstat.sampling.comparison import Comparison
 from superstat.sampling.draws import Draws
+from superstat.series.baseline import Baseline
+from superstat.series.forecast import Outlook
+from superstat.series.kurtosis import LocalKurtosis
+from superstat.series.result import Series
 
 FORMAT = 1
 

@@ -8,15 +8,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from superstat.analysis.families import MIXTURES, RIVALS, Family, Peak, Scales
-from superstat.analysis.local_laws import ARGUMENTS, arguments_of
-from superstat.analysis.model import Model
-from superstat.analysis.result import Fit
-from superstat.data.bins import Axis
-from superstat.data.lattice import Lattice
-from superstat.data.record import Group, Record, Support
+from superstat.data.bins import BinScale
+from superstat.data.compressed import CompressedData, Group, Support
+from superstat.data.lattice import RoundingGrid
 from superstat.data.recording import Recording
 from superstat.errors import InputError
+from superstat.fitting.families import MIXTURES, REFERENCE_MODELS, Family, Peak, Scales
+from superstat.fitting.local_laws import ARGUMENTS, arguments_of
+from superstat.fitting.model import FamilyModel
+from superstat.fitting.result import Fit
 from superstat.laws import local as laws
 from superstat.report.stored_runs import get_runs, put_runs
 from superstat.report.tree import Tree
@@ -24,7 +24,7 @@ from superstat.report.tree import Tree
 _VERDICTS = ("has_mixing", "light_tails", "dependent", "effective_count", "likelihood_error")
 _FACTS = (*_VERDICTS, "notes", "seed", "name")
 _RECORD_FACTS = ("xmin", "xmax", "centre", "spread", "offered", "rounding")
-_OWN_FAMILIES = MIXTURES | RIVALS
+_OWN_FAMILIES = MIXTURES | REFERENCE_MODELS
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Code:
     call: uuid.UUID = field(default_factory=uuid.uuid4)
 
 
-def _put_record(tree: Tree, record: Record) -> None:
+def _put_record(tree: Tree, record: CompressedData) -> None:
     tree.put_facts(
         **{name: getattr(record, name) for name in (*_RECORD_FACTS, "hole")},
         support=record.support._asdict(),
@@ -56,20 +56,20 @@ def _put_record(tree: Tree, record: Record) -> None:
         tree.put_arrays(**arrays)
 
 
-def _get_record(tree: Tree) -> Record:
+def _get_record(tree: Tree) -> CompressedData:
     facts = tree.facts()
     arrays: Any = tree.arrays()
-    return Record(
+    return CompressedData(
         groups=tuple(
             Group(**{name: arrays[f"{name}_{i}"] for name in ("nodes", "weights", "gaps")}, **one)
             for i, one in enumerate(facts["groups"])
         ),
         recordings=tuple(
-            Recording(one["lattice"] and Lattice(**one["lattice"]), one["digits"])
+            Recording(one["lattice"] and RoundingGrid(**one["lattice"]), one["digits"])
             for one in facts["recordings"]
         ),
         support=Support(**facts["support"]),
-        axis=Axis(**facts["axis"]),
+        axis=BinScale(**facts["axis"]),
         cuts=arrays["cuts"],
         hole=facts["hole"] and tuple(facts["hole"]),
         **{name: facts[name] for name in _RECORD_FACTS},
@@ -84,7 +84,7 @@ def _describe_law(local: Any) -> dict[str, Any]:
     }
 
 
-def _probe(model: Model, positions: np.ndarray, record: Record) -> np.ndarray:
+def _probe(model: FamilyModel, positions: np.ndarray, record: CompressedData) -> np.ndarray:
     """Log densities at the first draw, by which a user's code is known again."""
     nodes = record.nodes[np.linspace(1, len(record.nodes) - 1, 5).astype(int)]
     with jax.enable_x64(True):
@@ -134,7 +134,7 @@ def get_fit(tree: Tree, code: Code) -> Fit:
         if isinstance(local, str) or name not in families:
             absent[name] = stored
             continue
-        model = Model(
+        model = FamilyModel(
             family=families[name],
             local=local,
             scales=Scales(**stored["scales"]),

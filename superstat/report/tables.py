@@ -12,7 +12,7 @@ import pandas as pd
 from superstat.errors import InputError
 from superstat.presentable import Presentable
 from superstat.report.files import replacing
-from superstat.sampling.text import to_error
+from superstat.text import to_error
 
 _MOST_LATEX_ROWS = 2000
 _COUNTS = ("observed", "expected")

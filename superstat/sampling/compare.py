@@ -9,8 +9,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from superstat.arguments import require_count
 from superstat.errors import InputError
-from superstat.sampling.arguments import require_count
 from superstat.sampling.comparison import Comparison, needed_draws
 from superstat.sampling.draws import Draws
 from superstat.sampling.hmc import HMC

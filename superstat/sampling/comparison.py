@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr, ndtri
 
+from superstat.arguments import require_count
 from superstat.errors import InputError
 from superstat.presentable import Presentable
 from superstat.sampling import tails
-from superstat.sampling.arguments import require_count
 from superstat.sampling.diagnostics import MIN_ESS
 from superstat.sampling.draws import Draws
 from superstat.sampling.quantities import Quantities, check_exact, featured, gather
-from superstat.sampling.text import to_error, with_error
+from superstat.text import to_error, with_error
 
 FALSE_ALARM_RATE = 0.001
 POWER = 0.9

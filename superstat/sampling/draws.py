@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from superstat.arguments import require_between
 from superstat.presentable import Presentable
 from superstat.sampling import diagnostics
-from superstat.sampling.arguments import require_between
-from superstat.sampling.text import format_table
+from superstat.text import format_table
 
 if TYPE_CHECKING:
     import pandas as pd

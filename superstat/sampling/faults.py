@@ -13,7 +13,7 @@ from numpyro import distributions as dist
 from numpyro.infer.util import compute_log_probs
 
 from superstat.errors import InputError, ModelError
-from superstat.mcmc.unbatching import safe_on_default_device
+from superstat.mcmc.xla.unbatching import safe_on_default_device
 from superstat.sampling.edges import edges_of
 from superstat.sampling.model import (
     Layout,

@@ -8,11 +8,11 @@ import jax
 import numpy as np
 from jax import Array
 
+from superstat.arguments import require_between, require_count
 from superstat.errors import InputError
 from superstat.mcmc import hmc, start
 from superstat.mcmc.devices import available_cores
 from superstat.sampling import memory
-from superstat.sampling.arguments import require_between, require_count
 from superstat.sampling.diagnostics import MAX_DIVERGENCES_PER_ESS, rough_autocorrelation_time
 from superstat.sampling.ensemble import LEAST_GROUP, Ensemble
 from superstat.sampling.run import Job, Outcome

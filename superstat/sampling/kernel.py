@@ -16,7 +16,7 @@ from superstat.errors import InputError
 from superstat.mcmc import hmc, start, stragglers
 from superstat.mcmc.hamiltonian import LogDensity
 from superstat.mcmc.noise import Noise
-from superstat.mcmc.unbatching import safe_on_default_device
+from superstat.mcmc.xla.unbatching import safe_on_default_device
 from superstat.sampling import model as models
 from superstat.sampling.faults import checked_layout, no_finite_density, prior_guesses
 from superstat.sampling.hmc import HMC

@@ -9,10 +9,10 @@ import jax
 import numpy as np
 from numpyro.distributions import Distribution
 
+from superstat.arguments import require_between, require_count
 from superstat.errors import InputError
 from superstat.mcmc import metropolis
 from superstat.sampling import memory, reach, walk
-from superstat.sampling.arguments import require_between, require_count
 from superstat.sampling.collecting import collect
 from superstat.sampling.proposal import FORMS, trace_proposal
 from superstat.sampling.run import Job, Outcome, Run

@@ -9,13 +9,13 @@ import numpy as np
 from jax import Array, lax
 from numpyro.infer.hmc import hmc as numpyro_kernels
 
+from superstat.arguments import require_between, require_count
 from superstat.mcmc import start
 from superstat.mcmc.hmc import Stats
 from superstat.mcmc.metric import Whitening
 from superstat.mcmc.noise import Noise
 from superstat.program import Program
 from superstat.sampling import collecting
-from superstat.sampling.arguments import require_between, require_count
 from superstat.sampling.run import Job, Outcome
 from superstat.sampling.starting import Explorer
 from superstat.sampling.target import Target, log_density

@@ -17,7 +17,7 @@ from jax.extend.random import define_prng_impl
 from numpyro import validation_enabled
 
 from superstat.mcmc.driver import Compiled
-from superstat.mcmc.rewriting import computed_by, rewritten
+from superstat.mcmc.xla.rewriting import computed_by, rewritten
 from superstat.program import Program
 from superstat.sampling.faults import prior_position
 from superstat.sampling.model import Model

@@ -10,16 +10,16 @@ import jax
 import numpy as np
 from numpyro import handlers, validation_enabled
 
+from superstat.arguments import require_count
 from superstat.errors import ConvergenceWarning, InputError
 from superstat.mcmc.devices import Placement
 from superstat.mcmc.driver import Driver
+from superstat.progress import progress_bar
 from superstat.sampling import memory
-from superstat.sampling.arguments import require_count
 from superstat.sampling.draws import Draws, held_fixed
 from superstat.sampling.hmc import HMC, SHORT_DRAWS
 from superstat.sampling.model import position_of
 from superstat.sampling.power_tails import continued_target
-from superstat.sampling.progress import progress_bar
 from superstat.sampling.run import Job, Outcome, Sampler
 from superstat.sampling.target import Target, trace_model
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import duckdb
 
-from superstat.data.files.layout import HEAD, MOST_COLUMNS, Layout, Row
+from superstat.data.files.layout import HEAD, MOST_COLUMNS, Row, TableLayout
 from superstat.errors import InputError
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class Cells:
 
     def __init__(self) -> None:
         self.names: list[str] = []
-        self.layout: Layout | None = None
+        self.layout: TableLayout | None = None
         self.from_floats: set[int] = set()
         self.separator: str | None = None
         self.is_streamed = False

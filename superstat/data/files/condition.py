@@ -10,7 +10,7 @@ import numpy as np
 from superstat.data.files.dates import DateReader
 from superstat.data.files.naming import places_of
 from superstat.data.files.patterns import is_number
-from superstat.data.files.table import Kind, Table
+from superstat.data.files.table import ColumnKind, FileTable
 from superstat.errors import InputError
 
 # A letter for each token, so that a regular expression can find what is compared with what.
@@ -56,7 +56,9 @@ class Condition:
     columns: Those that it names.
     """
 
-    def __init__(self, table: Table, text: str, codes: Sequence[float], dates: DateReader) -> None:
+    def __init__(
+        self, table: FileTable, text: str, codes: Sequence[float], dates: DateReader
+    ) -> None:
         self.table, self.text, self.codes, self.dates = table, text, codes, dates
         self.tokens = _tokens(text.encode(), table.names)
         self.letters = "".join(token.letter for token in self.tokens)
@@ -105,7 +107,7 @@ class Condition:
         is_text = bool(re.match(r"!?L|\[", after)) or cast in ("varchar", "text")
         kind, as_text = table.kinds[index], f"nullif(c{index}::VARCHAR, '')"
         function = self.tokens[at - 2].text if before.endswith("w(") else None
-        if is_text or (kind != Kind.NUMBER and function and not self._takes_times(function)):
+        if is_text or (kind != ColumnKind.NUMBER and function and not self._takes_times(function)):
             return {at: as_text}
         is_packed = all(map(is_number, table.samples[index]))
         asks_for_time = (
@@ -113,9 +115,13 @@ class Condition:
             or re.search("F$|wS[=<]$", before)
             or re.match("!?[=<B]wS", after)
         )
-        if kind == Kind.CLOCK or (kind == Kind.DATE and (asks_for_time or not is_packed)):
+        if kind == ColumnKind.CLOCK or (
+            kind == ColumnKind.DATE and (asks_for_time or not is_packed)
+        ):
             return self._as_times(index, start, at, texts)
-        if table.cells.is_numeric[index] or (kind != Kind.LABEL and (is_ordered or not texts)):
+        if table.cells.is_numeric[index] or (
+            kind != ColumnKind.LABEL and (is_ordered or not texts)
+        ):
             return {at: self._as_number(index)}
         # Text would put '9' after '10'.
         are_numbers = bool(texts) and all(is_number(self.tokens[i].text) for i in texts)
@@ -151,7 +157,7 @@ class Condition:
     def _as_times(self, index: int, start: int, at: int, texts: list[int]) -> dict[int, str]:
         """A time with no zone is compared with the clock as written; one with a zone, with UTC."""
         times, spelt, is_zoned = self.dates.read(index, start), {}, False
-        is_clock = self.table.kinds[index] == Kind.CLOCK
+        is_clock = self.table.kinds[index] == ColumnKind.CLOCK
         kind = "TIME" if is_clock else "TIMESTAMP"
         for place in texts:
             text = self.tokens[place].text

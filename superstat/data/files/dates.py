@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from superstat.data.files.table import Kind, Table
+from superstat.data.files.table import ColumnKind, FileTable
 from superstat.data.timeline import DAY
 from superstat.errors import InputError
 
@@ -67,14 +67,14 @@ class Times(NamedTuple):
 class DateReader:
     """It keeps the order of day, month and year that it finds for a column."""
 
-    def __init__(self, table: Table, style: str | None) -> None:
+    def __init__(self, table: FileTable, style: str | None) -> None:
         self.table, self.style = table, style
         self._orders: dict[int, str] = {}
 
     def read(self, index: int, start: int, is_clock: bool = False) -> Times:
         """Of the rows that `cells` shows, from `start` on. A clock's times lie on the first day."""
         table = self.table
-        is_clock = is_clock or table.kinds[index] == Kind.CLOCK
+        is_clock = is_clock or table.kinds[index] == ColumnKind.CLOCK
         if index in table.cells.timestamps:
             ticks = table.fetch(f"t{index}")
             each = 1000 if "_NS" in table.cells.kinds[index] else 1

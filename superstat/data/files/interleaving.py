@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from superstat.data.files.table import Kind, Table
+from superstat.data.files.table import ColumnKind, FileTable
 
 _ROWS, _MOST_COLUMNS, _FEWEST_TURNS = 2000, 50, 10
 _STEADY, _CLOSER = 0.8, 0.5
@@ -22,7 +22,7 @@ _PART_OF_CYCLE = re.compile(
 
 
 def column_of_turns(
-    table: Table, rows: np.ndarray, times: np.ndarray, values: np.ndarray, taken: set[int]
+    table: FileTable, rows: np.ndarray, times: np.ndarray, values: np.ndarray, taken: set[int]
 ) -> int | None:
     """The column whose labels name those series. The rows are in the order of their `times`."""
     import pandas as pd
@@ -30,12 +30,12 @@ def column_of_turns(
     rows, times, values = rows[:_ROWS], times[:_ROWS], values[:_ROWS]
     columns = [
         index
-        for index in table.of_kind(Kind.LABEL, Kind.NUMBER)
+        for index in table.of_kind(ColumnKind.LABEL, ColumnKind.NUMBER)
         if index not in taken
         and not _NAME_OF_CYCLE.fullmatch(table.names[index])
         and not all(map(_PART_OF_CYCLE.fullmatch, table.samples[index]))
     ]
-    columns.sort(key=lambda index: table.kinds[index] != Kind.LABEL)
+    columns.sort(key=lambda index: table.kinds[index] != ColumnKind.LABEL)
     if not (columns := columns[:_MOST_COLUMNS]) or len(rows) < 2 * _FEWEST_TURNS:
         return None
     places = table.places(rows)

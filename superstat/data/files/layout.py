@@ -20,7 +20,7 @@ _UNIT = re.compile(
 Row = tuple[str, ...]
 
 
-class Layout(NamedTuple):
+class TableLayout(NamedTuple):
     names: list[str] | None
     start: int  # The first row of data.
     titles: int
@@ -65,7 +65,9 @@ def _names_column(row: Sequence[str], wanted: str | None) -> bool:
     return wanted is not None and wanted.strip().casefold() in cells
 
 
-def find_layout(rows: list[Row], wanted: str | None, has_commas: bool = False) -> Layout | None:
+def find_layout(
+    rows: list[Row], wanted: str | None, has_commas: bool = False
+) -> TableLayout | None:
     """`wanted` is a column's name. The result is None if no column holds numbers."""
     rows = padded(rows)
     bulk = bulk_of(rows)
@@ -96,22 +98,22 @@ def find_layout(rows: list[Row], wanted: str | None, has_commas: bool = False) -
     width = Counter(map(reach, bulk)).most_common(1)[0][0]
     titles, later = sum(map(any, rows[:start])), rows[start + 1 :]
     if _is_numbering(rows[start], later):
-        return Layout(None, start + 1, titles + 1, 0, valued, width)
+        return TableLayout(None, start + 1, titles + 1, 0, valued, width)
     names = [[row[0].lstrip("#% "), *row[1:]] for row in rows[:start]]
     if start == 1 and not has_commas and _lacks_name_of_row_names(rows):
         names[0] = ["", *names[0][:-1]]
     wide = [at for at in range(start) if all(names[at][i] for i in valued[1:] or valued)]
     if _are_years(rows[start], bulk, valued) and all(filled(rows[at]) < width for at in wide):
         if _names_column(rows[start], wanted) or _stands_out(rows[start], later, valued):
-            return Layout(list(rows[start]), start + 1, titles, 0, valued, width)
-        return Layout(None, start, titles, 0, valued, width, may_be_header=True)
+            return TableLayout(list(rows[start]), start + 1, titles, 0, valued, width)
+        return TableLayout(None, start, titles, 0, valued, width, may_be_header=True)
     if not wide:
-        return Layout(None, start, titles, 0, valued, width)
+        return TableLayout(None, start, titles, 0, valued, width)
     named = [at for at in wide if _names_column(names[at], by_name)]
     header = _header(named or wide, rows, max(map(reach, bulk)), width)
     first = next(at for at in range(header + 1, start + 1) if has_value(rows[at]))
     titles, units = (sum(map(any, part)) for part in (rows[:header], rows[header + 1 : first]))
-    return Layout(names[header], first, titles, units, valued, width)
+    return TableLayout(names[header], first, titles, units, valued, width)
 
 
 def _header(candidates: list[int], rows: list[Row], widest: int, width: int) -> int:

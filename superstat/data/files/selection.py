@@ -16,11 +16,11 @@ import numpy as np
 from superstat.data.columns import counted
 from superstat.data.files.cells import MOST_ROWS_HELD
 from superstat.data.files.choice import Selection
-from superstat.data.files.source import Source, Stretch
+from superstat.data.files.source import KeptRows, Source
 from superstat.data.files.spool import Spool
 from superstat.data.files.steps import OutOfOrder, Stepper
 from superstat.data.labelled import Labelled, places_by_label, require_few
-from superstat.data.lattice import find_lattice
+from superstat.data.lattice import find_rounding_grid
 from superstat.data.parts import Parts, Rows
 from superstat.errors import InputError
 
@@ -53,7 +53,7 @@ class _Reader:
         self.may_stream = may_stream and not self.is_held
         self.rows = Counter(dict.fromkeys(["read", "filtered", "missing"], 0))
         self.notes: list[str] = []
-        self.held: dict[str, list[Stretch]] = defaultdict(list)  # By label; without --by, one.
+        self.held: dict[str, list[KeptRows]] = defaultdict(list)  # By label; without --by, one.
         self.failures: dict[str, str] = {}
         self.is_rounded, self.unlabelled = False, 0
 
@@ -92,7 +92,7 @@ class _Reader:
             values, censored, cluster, self.is_rounded, dict(rows), notes, _name(source), dates
         )
 
-    def _stretches(self, source: Source) -> Iterator[Stretch]:
+    def _stretches(self, source: Source) -> Iterator[KeptRows]:
         length, count = source.table.length, 0
         size = (
             STRETCH_ROWS if self.may_stream and source.table.cells.is_streamed else max(length, 1)
@@ -127,7 +127,7 @@ class _Reader:
         self.notes += source.table.notes + (stepper.notes() if choice.is_in_steps else [])
         self.is_rounded |= stepper.tally["rounded"] > 0
 
-    def _add_groups(self, stretch: Stretch, stepper: Stepper) -> None:
+    def _add_groups(self, stretch: KeptRows, stepper: Stepper) -> None:
         labels, places, _ = places_by_label(stretch.by, len(stretch.rows))
         self.unlabelled += len(stretch.rows) - sum(map(len, places))
         for label, own in zip(labels, places, strict=True):
@@ -137,15 +137,15 @@ class _Reader:
             except InputError as error:
                 self.failures[label] = str(error)
 
-    def _whole(self, label: str, source: Source) -> Stretch:
-        whole = reduce(Stretch.joined, self.held[label])
+    def _whole(self, label: str, source: Source) -> KeptRows:
+        whole = reduce(KeptRows.joined, self.held[label])
         if not self.choice.waiting_times:
             return whole
         whole = whole.take(np.argsort(whole.values)[: np.count_nonzero(~np.isnan(whole.values))])
         changes = np.diff(whole.values)
         waits = (changes.real + changes.imag) / source.unit
         # Between times that were rounded, such as dates, a wait is a difference of two of them.
-        self.is_rounded |= len(waits) > 0 and find_lattice(waits) is not None
+        self.is_rounded |= len(waits) > 0 and find_rounding_grid(waits) is not None
         return whole.take(slice(1, None))._replace(values=waits)
 
     def _groups(self, source: Source) -> Labelled:
@@ -162,7 +162,7 @@ class _Reader:
         return Labelled(pd.Index(map(int, labels) if are_whole else labels, name=name), members, [])
 
 
-def _rows(stretch: Stretch) -> Rows:
+def _rows(stretch: KeptRows) -> Rows:
     return Rows(stretch.values, stretch.sides, stretch.cluster)
 
 

@@ -12,7 +12,7 @@ from superstat.data.files.choice import UNITS, Selection
 from superstat.data.files.condition import Condition
 from superstat.data.files.dates import DateReader
 from superstat.data.files.formats import load
-from superstat.data.files.table import Kind, Table
+from superstat.data.files.table import ColumnKind, FileTable
 from superstat.data.files.timing import Timing
 from superstat.data.files.totals import IF_TRUE, find_totals
 from superstat.errors import InputError
@@ -21,7 +21,7 @@ _SIDES = {"0": 0, "false": 0, "no": 0, "=": 0, "": 0, "1": 1, "true": 1, "yes": 
 _SIDES |= {"-1": -1, "<": -1}
 
 
-class Stretch(NamedTuple):
+class KeptRows(NamedTuple):
     """Rows that were kept. The last four are None where the file or the user has none."""
 
     rows: np.ndarray  # Their numbers in the file's table, from 0.
@@ -31,14 +31,14 @@ class Stretch(NamedTuple):
     by: np.ndarray | None = None
     sides: np.ndarray | None = None  # Of censoring.
 
-    def take(self, chosen: np.ndarray | slice) -> "Stretch":
-        return Stretch._make(None if array is None else array[chosen] for array in self)
+    def take(self, chosen: np.ndarray | slice) -> "KeptRows":
+        return KeptRows._make(None if array is None else array[chosen] for array in self)
 
-    def joined(self, other: "Stretch") -> "Stretch":
+    def joined(self, other: "KeptRows") -> "KeptRows":
         pairs = zip(self._with_sides_like(other), other._with_sides_like(self), strict=True)
-        return Stretch._make(None if a is None or b is None else np.append(a, b) for a, b in pairs)
+        return KeptRows._make(None if a is None or b is None else np.append(a, b) for a, b in pairs)
 
-    def _with_sides_like(self, other: "Stretch") -> "Stretch":
+    def _with_sides_like(self, other: "KeptRows") -> "KeptRows":
         lacks_them = self.sides is None and other.sides is not None
         return self._replace(sides=np.zeros(len(self.rows), np.int8)) if lacks_them else self
 
@@ -55,7 +55,7 @@ class Source:
         """`folder` is for copies of the file, and must outlast the source."""
         self.choice, self.totals = choice, 0
         cells = load(path, choice.form, choice.column, folder)
-        self.table = table = Table(cells, choice.form.decimal, choice.missing)
+        self.table = table = FileTable(cells, choice.form.decimal, choice.missing)
         if cells.layout and cells.layout.may_be_header and not choice.trusts_values:
             raise InputError(
                 f"The first row, {table.where_is(0)}, holds a year. If it is the header, name that "
@@ -84,7 +84,7 @@ class Source:
     def _values(self) -> int:
         table, choice = self.table, self.choice
         named = [] if choice.column is None else [table.index_of(choice.column, "--column")]
-        numbers = [i for i in table.of_kind(Kind.NUMBER) if i not in self.taken]
+        numbers = [i for i in table.of_kind(ColumnKind.NUMBER) if i not in self.taken]
         timed = timing.named_columns(table, choice.times) if choice.times else []
         timed = timed or timing.find_columns(table, named or numbers[:1] * (len(numbers) == 1))
         if choice.is_in_steps and timed and not choice.ignores_times:
@@ -97,23 +97,27 @@ class Source:
         table, choice = self.table, self.choice
         if choice.column is None and choice.times:
             columns = timing.named_columns(table, choice.times)
-        elif choice.column is None and len(table.of_kind(Kind.DATE)) < 2:
+        elif choice.column is None and len(table.of_kind(ColumnKind.DATE)) < 2:
             columns = timing.find_columns(table, list(self.taken))
         else:
             columns = []
         if not columns:
             found = (
-                table.of_kind(Kind.DATE) or table.of_kind(Kind.NUMBER) or table.of_kind(Kind.CLOCK)
+                table.of_kind(ColumnKind.DATE)
+                or table.of_kind(ColumnKind.NUMBER)
+                or table.of_kind(ColumnKind.CLOCK)
             )
             candidates = [index for index in found if index not in self.taken]
             index = table.index_of(choice.column, "--column", candidates)
             columns = timing.with_companions(table, index)
-        is_date = table.kinds[columns[0]] != Kind.NUMBER or timing.is_serial(table, columns[0])
+        is_date = table.kinds[columns[0]] != ColumnKind.NUMBER or timing.is_serial(
+            table, columns[0]
+        )
         if len(columns) > 1 or is_date or choice.time_format:
             self.timing = Timing(table, self.dates, columns)
         return columns[0]
 
-    def read(self, start: int, stop: int) -> Stretch:
+    def read(self, start: int, stop: int) -> KeptRows:
         """Only a Parquet file can be read in several stretches."""
         table, choice = self.table, self.choice
         table.cells.look_at(start, stop)
@@ -121,9 +125,9 @@ class Source:
         kept = self.condition.holds(start) if self.condition else np.ones(len(rows), bool)
         cluster, by = (None if i is None else table.labels(i) for i in (self.cluster, self.by))
         if self.timing and self.are_events:
-            return Stretch(rows, self.timing.read(start), None, cluster, by).take(kept)
+            return KeptRows(rows, self.timing.read(start), None, cluster, by).take(kept)
         values = marked(table.numbers(self.index, choice.takes_differences), choice.codes)
-        stretch = Stretch(rows, values, None, cluster, by, self._sides(rows, values, kept))
+        stretch = KeptRows(rows, values, None, cluster, by, self._sides(rows, values, kept))
         if not choice.trusts_values:
             if len(rows) == table.length:
                 named = self.taken | (self.condition.columns if self.condition else set())
@@ -163,7 +167,7 @@ class Source:
             )
         return None
 
-    def _refuse_code(self, stretch: Stretch, is_whole: bool) -> None:
+    def _refuse_code(self, stretch: KeptRows, is_whole: bool) -> None:
         values = stretch.values if stretch.sides is None else stretch.values[stretch.sides == 0]
         choice = self.choice
         if choice.lag or choice.waiting_times:

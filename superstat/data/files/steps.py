@@ -8,10 +8,10 @@ import numpy as np
 
 from superstat.data.columns import counted
 from superstat.data.files.interleaving import column_of_turns
-from superstat.data.files.source import Source, Stretch
+from superstat.data.files.source import KeptRows, Source
 from superstat.data.files.timing import Timing
 from superstat.data.filled import filled_in
-from superstat.data.lattice import find_lattice
+from superstat.data.lattice import find_rounding_grid
 from superstat.data.timeline import step_numbers
 from superstat.errors import InputError
 
@@ -29,7 +29,9 @@ class Stepper:
     def __init__(self, source: Source) -> None:
         self.source, self.choice, self.tally = source, source.choice, Counter[str]()
 
-    def __call__(self, stretch: Stretch, carried: Stretch | None = None) -> tuple[Stretch, Stretch]:
+    def __call__(
+        self, stretch: KeptRows, carried: KeptRows | None = None
+    ) -> tuple[KeptRows, KeptRows]:
         """The values to fit; and the last rows, to be `carried` into the next stretch."""
         lag, earlier = self.choice.lag, 0 if carried is None else len(carried.rows)
         if carried is not None:
@@ -58,10 +60,10 @@ class Stepper:
             every = np.arange(lag, len(series))
             times = None if stretch.times is None else np.interp(every, steps, stretch.times)
             kept = slice(None, None, self.choice.every)
-            return Stretch(every, series[lag:], times).take(kept), last
+            return KeptRows(every, series[lag:], times).take(kept), last
         return stretch._replace(values=series[steps]).take(~np.isnan(series[steps])), last
 
-    def _levels(self, series: np.ndarray, stretch: Stretch) -> np.ndarray:
+    def _levels(self, series: np.ndarray, stretch: KeptRows) -> np.ndarray:
         """What is to be differenced."""
         values = stretch.values
         if self.choice.log_returns and np.any(bad := values <= 0):
@@ -75,10 +77,10 @@ class Stepper:
             return np.log(series)
         if len(present := series[~np.isnan(series)]) > 1:
             _require_digits(present)
-            self.tally["rounded"] += find_lattice(present) is not None
+            self.tally["rounded"] += find_rounding_grid(present) is not None
         return series
 
-    def _in_order(self, stretch: Stretch) -> Stretch:
+    def _in_order(self, stretch: KeptRows) -> KeptRows:
         table, timing = self.source.table, self.source.timing
         if timing is None or stretch.times is None:
             return stretch
@@ -99,7 +101,7 @@ class Stepper:
             )
         return stretch.take(order)
 
-    def _refuse_turns(self, stretch: Stretch) -> None:
+    def _refuse_turns(self, stretch: KeptRows) -> None:
         source, table = self.source, self.source.table
         if self.choice.step or self.choice.ignores_times:
             return
@@ -112,7 +114,7 @@ class Stepper:
                 f"one with --where. If they are one series, pass --step {ROW}."
             )
 
-    def _steps(self, stretch: Stretch) -> np.ndarray:
+    def _steps(self, stretch: KeptRows) -> np.ndarray:
         """The number of the step at which each row lies."""
         timing, rows = self.source.timing, stretch.rows
         if self.choice.step == ROW or (timing is None and self.choice.by):

@@ -19,14 +19,14 @@ _MOST_SEARCHED = 100  # Columns that start empty, and are searched for their fir
 _NO_DATE = re.compile(r"\d\d?\.(00|1[3-9]|[2-5]\d)\.\d\d")
 
 
-class Kind(Enum):
+class ColumnKind(Enum):
     NUMBER = auto()
     DATE = auto()  # With or without the time of day.
     CLOCK = auto()  # The time of day alone.
     LABEL = auto()
 
 
-class Table:
+class FileTable:
     def __init__(self, cells: Cells, decimal: str | None, missing: Sequence[str]) -> None:
         """`missing` holds words and numbers that mean no value."""
         self.cells, self.decimal, self.sql = cells, decimal, cells.sql
@@ -55,7 +55,7 @@ class Table:
                 samples[index] = [cell for (cell,) in self.sql(query).fetchall()]
         return samples
 
-    def _kind(self, index: int) -> Kind:
+    def _kind(self, index: int) -> ColumnKind:
         sample = self.samples[index]
 
         def is_mostly(pattern: re.Pattern[str]) -> bool:
@@ -63,9 +63,9 @@ class Table:
 
         are_packed = sample and all(PACKED_DATE.fullmatch(x.removesuffix(".0")) for x in sample)
         if index in self.cells.timestamps or are_packed:
-            return Kind.DATE
+            return ColumnKind.DATE
         if self.cells.is_numeric[index] or 2 * sum(map(is_number, sample)) > len(sample):
-            return Kind.NUMBER
+            return ColumnKind.NUMBER
         # 10.11.12 would do as either.
         if is_mostly(CLOCK) and (
             not is_mostly(DATE)
@@ -74,10 +74,10 @@ class Table:
                 and not self.names[index].lower().startswith("dat")
             )
         ):
-            return Kind.CLOCK
-        return Kind.DATE if is_mostly(DATE) else Kind.LABEL
+            return ColumnKind.CLOCK
+        return ColumnKind.DATE if is_mostly(DATE) else ColumnKind.LABEL
 
-    def of_kind(self, *kinds: Kind) -> list[int]:
+    def of_kind(self, *kinds: ColumnKind) -> list[int]:
         return [index for index, kind in enumerate(self.kinds) if kind in kinds]
 
     def label(self, index: int) -> str:
@@ -108,7 +108,7 @@ class Table:
         if self.cells.is_numeric[index]:
             return Numbers(f"c{index}")
         if index not in self._numbers:
-            others = [i for i in self.of_kind(Kind.NUMBER)[:50] if i != index]
+            others = [i for i in self.of_kind(ColumnKind.NUMBER)[:50] if i != index]
             self._numbers[index] = settle_numbers(
                 self.cells,
                 index,

@@ -14,7 +14,7 @@ from typing import TextIO
 import duckdb
 
 from superstat.data.files.cells import Cells, Format, literal, require_narrow
-from superstat.data.files.layout import HEAD, Layout, Row, find_layout
+from superstat.data.files.layout import HEAD, Row, TableLayout, find_layout
 from superstat.data.files.patterns import is_number, is_word
 from superstat.data.files.separator import (
     BLANK,
@@ -91,7 +91,7 @@ def load_text(cells: Cells, path: Path, form: Format, wanted: str | None, folder
             raise _without_numbers(head)
         cells.separator = separator
         if len(rows) == 1 and len(rows[0]) >= _FEWEST_IN_ROW and not text.read(1):
-            layout, cells.separator = Layout(None, 0, 0, 0, [0], 1), NOTHING
+            layout, cells.separator = TableLayout(None, 0, 0, 0, [0], 1), NOTHING
             lines, first, width = [f"{cell}\n" for cell in rows[0]], 0, 1
         else:
             first = places[0] + list(numbered)[layout.start]

@@ -4,7 +4,7 @@ import re
 
 from superstat.data.columns import counted
 from superstat.data.files.cells import Cells
-from superstat.data.files.layout import Layout, Row, filled, is_comment, reach
+from superstat.data.files.layout import Row, TableLayout, filled, is_comment, reach
 from superstat.data.files.patterns import SPREADSHEET_ERROR, TOTAL, is_value, is_word
 from superstat.data.files.separator import BLANK
 from superstat.errors import InputError
@@ -20,7 +20,7 @@ _NOTICE = re.compile(
 _PROSE = re.compile(r"(\W*\d+\W+)?\W*[^\W\d]{2,}\W.*[^\W\d]{2,}|\(\d+ rows?.*\)")
 
 
-def tidy(cells: Cells, layout: Layout) -> None:
+def tidy(cells: Cells, layout: TableLayout) -> None:
     """What is removed is counted in `cells.notes`."""
     is_empty = f"{cells.joined()} = ''"
     skipped = {"title line": layout.titles, "unit row": layout.units}
@@ -51,7 +51,7 @@ def tidy(cells: Cells, layout: Layout) -> None:
     _check_widths(cells, layout)
 
 
-def _delete_closing_lines(cells: Cells, layout: Layout) -> int:
+def _delete_closing_lines(cells: Cells, layout: TableLayout) -> int:
     """Totals, sources and notices below the data."""
     rows, start, count = cells.rows(2 * _LAST_ROWS, last=True), None, 0
     body = [row for row in rows.values() if any(is_value(row[i]) for i in layout.valued)]
@@ -64,7 +64,7 @@ def _delete_closing_lines(cells: Cells, layout: Layout) -> int:
     return count
 
 
-def _is_closing(row: Row, body: list[Row], layout: Layout) -> bool:
+def _is_closing(row: Row, body: list[Row], layout: TableLayout) -> bool:
     at, first = next((i, cell) for i, cell in enumerate(row) if cell)
     text = " ".join(filter(None, row))
     if not any(is_value(row[i]) for i in layout.valued) and _PROSE.match(text):
@@ -79,7 +79,7 @@ def _is_closing(row: Row, body: list[Row], layout: Layout) -> bool:
     return any(sum(other[i] == row[i] for other in body) <= 1 and len(row[i]) > 1 for i in labels)
 
 
-def _check_widths(cells: Cells, layout: Layout) -> None:
+def _check_widths(cells: Cells, layout: TableLayout) -> None:
     """A row that is too long or too short has its cells out of place."""
     if cells.separator is None:
         return

@@ -7,7 +7,7 @@ import numpy as np
 
 from superstat.data.files.dates import HOUR, DateReader
 from superstat.data.files.naming import places_of
-from superstat.data.files.table import Kind, Table
+from superstat.data.files.table import ColumnKind, FileTable
 from superstat.data.timeline import DAY
 from superstat.errors import InputError
 
@@ -41,14 +41,14 @@ class Timing:
     has_days: Whether their days are true ones. Times of day alone start in 1970.
     """
 
-    def __init__(self, table: Table, reader: DateReader, columns: Sequence[int]) -> None:
+    def __init__(self, table: FileTable, reader: DateReader, columns: Sequence[int]) -> None:
         self.table, self.reader = table, reader
-        self.columns = sorted(columns, key=lambda i: table.kinds[i] != Kind.DATE)
+        self.columns = sorted(columns, key=lambda i: table.kinds[i] != ColumnKind.DATE)
         first, *others = self.columns
         self.is_clock = not others and _is_clock(table, first)
-        self.is_calendar = table.kinds[first] == Kind.DATE or _is_month(table, first)
+        self.is_calendar = table.kinds[first] == ColumnKind.DATE or _is_month(table, first)
         self.is_calendar |= bool(reader.style) and not (
-            others and table.kinds[first] == Kind.NUMBER
+            others and table.kinds[first] == ColumnKind.NUMBER
         )
         self.is_calendar &= not self.is_clock
         self.unix_unit = None if others or self.is_calendar else _unix_unit(table, first)
@@ -89,7 +89,9 @@ class Timing:
         left = list(_PARTS)[3 if has_date else 0 :]
         columns, parts = self.columns[1 if has_date else 0 :], {}
         for index in columns:
-            name = "hour" if self.table.kinds[index] == Kind.CLOCK else self.table.names[index]
+            name = (
+                "hour" if self.table.kinds[index] == ColumnKind.CLOCK else self.table.names[index]
+            )
             if part := next((x for x in left if _is_named(x, name) and x not in parts), None):
                 parts[part] = index
         for index in columns:
@@ -98,7 +100,7 @@ class Timing:
                     left.index(x) for x in parts if parts[x] in columns[: columns.index(index)]
                 ]
                 later = [x for x in left[max(before, default=-1) + 1 :] if x not in parts]
-                if not later or self.table.kinds[index] == Kind.DATE:
+                if not later or self.table.kinds[index] == ColumnKind.DATE:
                     raise InputError(
                         f"The columns {self.label} are not the parts of one time. Give --time a "
                         "date and a time of day, or some of year, month, day, hour, minute, second."
@@ -131,7 +133,7 @@ class Timing:
         table = self.table
         is_dotted = all(re.fullmatch(r"\d\d\.[0-5]\d", cell) for cell in table.samples[index])
         is_dotted &= any(cell.startswith("0") for cell in table.samples[index])
-        if table.kinds[index] != Kind.NUMBER or is_dotted:
+        if table.kinds[index] != ColumnKind.NUMBER or is_dotted:
             return self.reader.read(index, start, is_clock=True).utc
         numbers = table.numbers(index)
         largest = np.max(numbers, where=~np.isnan(numbers), initial=0)
@@ -146,7 +148,7 @@ def _is_named(part: str, name: str) -> bool:
     return re.fullmatch(_PARTS[part], name.strip(), re.IGNORECASE) is not None
 
 
-def _sample(table: Table, index: int) -> np.ndarray:
+def _sample(table: FileTable, index: int) -> np.ndarray:
     """Empty if the column holds more than plain numbers."""
     try:
         return np.array([cell.replace(",", ".") for cell in table.samples[index]], float)
@@ -154,29 +156,29 @@ def _sample(table: Table, index: int) -> np.ndarray:
         return np.array([])
 
 
-def is_serial(table: Table, index: int) -> bool:
+def is_serial(table: FileTable, index: int) -> bool:
     """Whether a column of dates was saved as a spreadsheet's count of days."""
     numbers, (low, high) = _sample(table, index), _SERIAL_DAYS
     is_named = _NAME_OF_DATE.fullmatch(table.names[index])
     return bool(is_named and len(numbers) and low < numbers.min() and numbers.max() < high)
 
 
-def _is_month(table: Table, index: int) -> bool:
+def _is_month(table: FileTable, index: int) -> bool:
     sample = table.samples[index]
     is_named = _NAME_OF_DATE.fullmatch(table.names[index])
     return bool(is_named and sample and all(map(_YEAR_AND_MONTH.fullmatch, sample)))
 
 
-def _is_clock(table: Table, index: int) -> bool:
+def _is_clock(table: FileTable, index: int) -> bool:
     """Also as numbers such as 2350, whose last two digits never pass 59."""
     numbers = _sample(table, index)
     is_packed = len(numbers) and numbers.min() >= 0 and 100 < numbers.max() <= 240_000
     is_packed = is_packed and not np.any((numbers % 1 > 0) | (numbers % 100 > 59))
     is_packed = is_packed and np.ptp(numbers) > 100 and np.any(numbers % 50 > 0)
-    return table.kinds[index] == Kind.CLOCK or bool(is_packed)
+    return table.kinds[index] == ColumnKind.CLOCK or bool(is_packed)
 
 
-def _unix_unit(table: Table, index: int) -> float | None:
+def _unix_unit(table: FileTable, index: int) -> float | None:
     """In microseconds."""
     numbers, (low, high) = _sample(table, index), _UNIX_SECONDS
     units = (unit for unit in (1e6, 1e3, 1.0, 1e-3) if len(numbers))
@@ -201,7 +203,7 @@ def _over_midnights(times: np.ndarray) -> np.ndarray:
     return times
 
 
-def named_columns(table: Table, names: Sequence[str]) -> list[int]:
+def named_columns(table: FileTable, names: Sequence[str]) -> list[int]:
     """Each of `names` may list several, with commas."""
     listed = (
         x for name in names for x in ([name] if places_of(name, table.names) else name.split(","))
@@ -210,31 +212,33 @@ def named_columns(table: Table, names: Sequence[str]) -> list[int]:
     return with_companions(table, columns[0]) if len(columns) == 1 else columns
 
 
-def with_companions(table: Table, index: int) -> list[int]:
+def with_companions(table: FileTable, index: int) -> list[int]:
     """A column of dates with that of the times of day, or the reverse."""
-    if table.kinds[index] == Kind.CLOCK:
-        pairs = (with_companions(table, date) for date in table.of_kind(Kind.DATE))
+    if table.kinds[index] == ColumnKind.CLOCK:
+        pairs = (with_companions(table, date) for date in table.of_kind(ColumnKind.DATE))
         return next((pair for pair in pairs if index in pair), [index])
     timed = r".*(\d:\d|[ T_]\d\d?\.\d|\d{9}|\dT\d).*"
     midnight = r".*[ T]00:00(:00(\.0+)?)?"
     has_clock = any(
         re.fullmatch(timed, x) and not re.fullmatch(midnight, x) for x in table.samples[index]
     )
-    if table.kinds[index] != Kind.DATE or has_clock:
+    if table.kinds[index] != ColumnKind.DATE or has_clock:
         return [index]
-    clocks = [i for i in table.of_kind(Kind.CLOCK) if not _NAME_OF_DURATION.search(table.names[i])]
+    clocks = [
+        i for i in table.of_kind(ColumnKind.CLOCK) if not _NAME_OF_DURATION.search(table.names[i])
+    ]
     beside = [i for i in (index + 1, index - 1) if i in clocks]
     named = [i for i in clocks if _NAME_OF_TIME.fullmatch(table.names[i])]
     return [index, *((beside or named)[:1] or _split_parts(table, list(_PARTS)[3:]))]
 
 
-def _split_parts(table: Table, parts: Sequence[str]) -> list[int]:
+def _split_parts(table: FileTable, parts: Sequence[str]) -> list[int]:
     """The columns that bear the names of the first of these parts."""
     found: list[int] = []
     for part in parts:
         candidates = [
             i
-            for i in table.of_kind(Kind.NUMBER, *[Kind.CLOCK] * (part == "hour"))
+            for i in table.of_kind(ColumnKind.NUMBER, *[ColumnKind.CLOCK] * (part == "hour"))
             if _is_named(part, table.names[i]) and i not in found
         ]
         # Such names also stand for other things, as mm does for rain, but not beside the others.
@@ -244,13 +248,13 @@ def _split_parts(table: Table, parts: Sequence[str]) -> list[int]:
         if not candidates and part != "month":
             break
         found += candidates[:1]
-        if candidates and table.kinds[candidates[0]] == Kind.CLOCK:
+        if candidates and table.kinds[candidates[0]] == ColumnKind.CLOCK:
             break
     return found
 
 
-def _could_be(part: str, table: Table, index: int) -> bool:
-    if table.kinds[index] == Kind.CLOCK:
+def _could_be(part: str, table: FileTable, index: int) -> bool:
+    if table.kinds[index] == ColumnKind.CLOCK:
         return True
     numbers = _sample(table, index)
     most = {"year": 2200, "month": 12, "day": 366, "hour": 240_000, "minute": 59, "second": 61}[
@@ -262,23 +266,23 @@ def _could_be(part: str, table: Table, index: int) -> bool:
     return bool(len(numbers)) and is_whole and numbers.min() >= 0 and numbers.max() <= most
 
 
-def find_columns(table: Table, taken: Sequence[int]) -> list[int]:
+def find_columns(table: FileTable, taken: Sequence[int]) -> list[int]:
     """Those that most likely hold the rows' times; none of them is `taken`."""
-    if dates := [index for index in table.of_kind(Kind.DATE) if index not in taken]:
+    if dates := [index for index in table.of_kind(ColumnKind.DATE) if index not in taken]:
         return [index for index in with_companions(table, dates[0]) if index not in taken]
     parts = _split_parts(table, list(_PARTS))
     if len(parts) > 1 and not set(parts) & set(taken):
         return parts
-    for index in table.of_kind(Kind.NUMBER, Kind.CLOCK):
+    for index in table.of_kind(ColumnKind.NUMBER, ColumnKind.CLOCK):
         if index not in taken and _looks_like_time(table, index):
             return [index]
     return []
 
 
-def _looks_like_time(table: Table, index: int) -> bool:
+def _looks_like_time(table: FileTable, index: int) -> bool:
     name, numbers = table.names[index], _sample(table, index)
     is_named = _NAME_OF_TIME.fullmatch(name) is not None
-    if table.kinds[index] == Kind.CLOCK:
+    if table.kinds[index] == ColumnKind.CLOCK:
         digits = [re.findall(r"\d+", cell)[:3] for cell in table.samples[index]]
         order = np.array([sum(int(x) / 60**k for k, x in enumerate(own)) for own in digits])
         return (is_named or not name) and _runs_one_way(order)

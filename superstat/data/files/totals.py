@@ -7,7 +7,7 @@ import numpy as np
 from superstat.data.columns import counted
 from superstat.data.files.numerals import quoted
 from superstat.data.files.patterns import TOTAL
-from superstat.data.files.table import Kind, Table
+from superstat.data.files.table import ColumnKind, FileTable
 from superstat.errors import InputError
 
 IF_TRUE = "if it is a true value, pass --missing none."
@@ -16,13 +16,15 @@ _FEWEST = 10
 _MOST_SCANNED = 100_000
 
 
-def find_totals(table: Table, values: np.ndarray, kept: np.ndarray, named: set[int]) -> np.ndarray:
+def find_totals(
+    table: FileTable, values: np.ndarray, kept: np.ndarray, named: set[int]
+) -> np.ndarray:
     """The kept rows that are called totals, and are. One that is only either stops the run.
 
     The user has `named` some columns in options, and so knows what they hold.
     """
     found = np.zeros(len(values), bool)
-    for index in [i for i in table.of_kind(Kind.LABEL) if i not in named][:_MOST_LABELS]:
+    for index in [i for i in table.of_kind(ColumnKind.LABEL) if i not in named][:_MOST_LABELS]:
         left = kept & ~found
         is_marked = table.fetch(f"regexp_matches(c{index}, '(?i)(^| )({TOTAL})($|[ :])')") & left
         if not is_marked.any() or is_marked[left].all():
@@ -44,7 +46,7 @@ def find_totals(table: Table, values: np.ndarray, kept: np.ndarray, named: set[i
     return found
 
 
-def _called_total(table: Table, row: int, index: int) -> InputError:
+def _called_total(table: FileTable, row: int, index: int) -> InputError:
     cell, name = table.cell(row, index), table.names[index]
     in_sql = name if name.isidentifier() else '"{}"'.format(name.replace('"', '""'))
     condition = f"{in_sql} != {quoted(cell)}"

@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from superstat.data.files.cells import BLANKS, Cells, Format, require_narrow
-from superstat.data.files.layout import HEAD, Layout, Row, find_layout, padded, reach
+from superstat.data.files.layout import HEAD, Row, TableLayout, find_layout, padded, reach
 from superstat.data.files.naming import pick_table
 from superstat.errors import InputError
 
@@ -54,7 +54,7 @@ def _read_sheet(path: Path, form: Format, wanted: str | None) -> list[tuple]:
         raise InputError(f"It is no xlsx workbook, or is damaged: {error!s:.200}") from error
 
 
-def _layout(values: list[tuple], wanted: str | None) -> Layout | None:
+def _layout(values: list[tuple], wanted: str | None) -> TableLayout | None:
     rows = [row for row in map(_as_text, values) if any(row)]
     require_narrow(max(map(len, rows), default=0))
     return find_layout(rows, wanted) if rows else None

@@ -1,1 +1,0 @@
-"""From data to answers: families, fits, their ranking and checks, and risk."""

@@ -1,0 +1,1 @@
+"""Fits of values that each have their own β: families, their likelihood, ranking and risk."""

@@ -1,0 +1,217 @@
+"""`fit` and `fit_binned`: from values to a `Fit`."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from superstat.arguments import require_count
+from superstat.data.columns import name_of
+from superstat.data.compressed import CompressedData
+from superstat.data.histogram import prepare_histogram
+from superstat.data.missing import MissingArgument
+from superstat.data.options import DataOptions
+from superstat.data.parts import parts_of
+from superstat.data.prepare import Prepared, prepare_values
+from superstat.errors import ConvergenceWarning
+from superstat.fitting import tail_check
+from superstat.fitting.draws import evenly
+from superstat.fitting.families import UNMIXED, Family
+from superstat.fitting.fitted import Fitted, fit_families
+from superstat.fitting.influence import influence_on_fit
+from superstat.fitting.local_laws import support_of
+from superstat.fitting.mode import Mode, NoStart, mode_beside
+from superstat.fitting.options import FitOptions
+from superstat.fitting.ranking import Ranking, rank
+from superstat.fitting.result import Fit
+from superstat.fitting.risk import Tails
+from superstat.laws.local import LocalLaw
+from superstat.progress import Report, progress_bar
+
+_CHECKED_DRAWS, _CHECKED_TOLERANCE = 128, 1e-4
+_UNCONVERGED = "did not converge."
+
+
+def fit(
+    values: Any,
+    local: str | LocalLaw,
+    xmin: float | None = None,
+    xmax: float | None = None,
+    resolution: float | str = "auto",
+    rounding: str = "auto",
+    dependence: bool | str = "auto",
+    cluster: Any = None,
+    censored: Any = None,
+    families: Sequence[str | Family] | None = None,
+    priors: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    *,
+    missing: MissingArgument = None,
+    floor: float | str | None = None,
+    ceiling: float | str | None = None,
+    drop_stuck: bool = True,
+) -> Fit:
+    """Fit superstatistical families and their rivals to values, rank them, and check their tails.
+
+    Args:
+        values: A list, an array or a column, in the order of recording. NaN marks what is missing.
+            A Dask array or column is summarised where it lies.
+        local: "exponential", "gaussian" (with a free `loc`), "maxwell", "poisson", or a law from
+            `ss.local`, whose own parameters stay as given.
+        xmin: Keep only values of at least this, and condition on that.
+        xmax: The same from above.
+        resolution: The step of the recorded values, or 0 for continuous ones.
+        rounding: "nearest", "down", "up", or "difference" (of two rounded values).
+        dependence: Whether to allow for dependence between neighbours. "auto" tests for it.
+        cluster: A label for each value, such as its day. Only different labels are independent.
+        censored: For each value, True or 1 where the truth is at least as large, and −1 where it is
+            at most as large.
+        families: Some of "chi2", "inverse_chi2", "lognormal", "unmixed" and "stretched", and any
+            `ss.Family` of your own. The default is all five, or four for counts.
+        priors: NumPyro distributions that replace the defaults, as {"chi2": {"n": ...}}.
+        seed: The same seed gives the same result on the same machine.
+        missing: A number that means no value, or a list of them. The fit stops at any other that
+            looks like such a code, unless this is "none" or the list holds that.
+        floor: Values at or below it are censored: the truth is at most that. "none" says that
+            ties at the least value are true.
+        ceiling: The same from above.
+        drop_stuck: Under a Gaussian law, leave out runs that are too even for chance, as the
+            differences of interpolated or held levels are.
+
+    Raises:
+        InputError: For values or arguments that cannot be fitted. It names the cause and the cure.
+    """
+    require_count("seed", seed, least=0, most=2**63 - 1)
+    fit_options = FitOptions.of(local, families, priors)
+    options = DataOptions(
+        xmin, xmax, resolution, rounding, dependence, missing, floor, ceiling, drop_stuck
+    )
+    reading = fit_options.reading(options, cluster is not None)
+    prepared = prepare_values(parts_of(values, censored, cluster), reading)
+    return replace(_fit(fit_options, prepared, rounding, int(seed)), name=name_of(values))
+
+
+def fit_binned(
+    edges: Any,
+    counts: Any,
+    local: str | LocalLaw,
+    families: Sequence[str | Family] | None = None,
+    priors: Mapping[str, Any] | None = None,
+    seed: int = 0,
+) -> Fit:
+    """`fit` for a histogram, conditional on the values' lying between its first and last edges.
+
+    Args:
+        edges: One more than there are bins. A bin includes its lower edge and not its upper one.
+            The ends may be infinite.
+        counts: The number of values in each bin. Densities and weights will not do.
+    """
+    require_count("seed", seed, least=0, most=2**63 - 1)
+    fit_options = FitOptions.of(local, families, priors)
+    prepared = prepare_histogram(edges, counts, support_of(fit_options.local))
+    return _fit(fit_options, prepared, "nearest", int(seed))
+
+
+def _fit(fit_options: FitOptions, prepared: Prepared, rounding: str, seed: int) -> Fit:
+    with progress_bar("fit", None) as report:
+        result = fit_prepared(fit_options, prepared, rounding, seed, report)
+    if not result.converged:
+        listed = "".join(f"\n- {note}" for note in result.notes if _UNCONVERGED in note)
+        warnings.warn(f"This fit cannot be trusted:{listed}", ConvergenceWarning, stacklevel=3)
+    return result
+
+
+def fit_prepared(
+    fit_options: FitOptions, prepared: Prepared, rounding: str, seed: int, report: Report
+) -> Fit:
+    import pandas as pd
+
+    record, is_dependent, notes = prepared
+    with jax.enable_x64(True):
+        report("compiling", 0, 0)
+        models = fit_options.models(record)
+        record, modes = fit_options.modes(models, record, rounding, notes)
+        fits = {}
+        for name, one in fit_families(modes, record, is_dependent, seed):
+            fits[name] = one
+            report("sampling", len(fits), len(modes))
+        ranking = rank(fits, _unmixed_mode(modes, record), record, is_dependent)
+        fits = {name: fits[name] for name in ranking.gaps}
+        influence = influence_on_fit(fits, record, is_dependent, seed)
+        ladders, checks = tail_check.thresholds_of(record, is_dependent), []
+        for name, one in fits.items():
+            positions = evenly(one.posterior.positions, _CHECKED_DRAWS)
+            tails = Tails(one.model, positions, record, _CHECKED_TOLERANCE)
+            checks += [{"family": name} | tail_check.check(tails, ladder) for ladder in ladders]
+
+    checked = pd.concat(map(pd.DataFrame, checks)) if checks else None
+    table = pd.DataFrame(checked, columns=["family", *tail_check.COLUMNS]).set_index("family")
+    effective = record.count / fits[ranking.plausible[0]].posterior.widening.inflation
+    if is_dependent and effective > 0.9 * record.count:
+        batches = len(record.weights)
+        notes.append(f"The errors allow for dependence, from {batches} batches; little was found.")
+    elif is_dependent:
+        notes.append(
+            f"The values are dependent: they count as about {effective:,.0f} independent ones. "
+            f"All errors are widened to match, from {len(record.weights)} batches."
+        )
+    return Fit(
+        draws={name: one.posterior.draws for name, one in fits.items()},
+        ranking=_ranking_table(fits, ranking, table),
+        tail_check=table,
+        has_mixing=ranking.has_mixing,
+        light_tails=ranking.light_tails,
+        dependent=is_dependent,
+        effective_count=effective,
+        likelihood_error=max(one.posterior.error for one in fits.values()),
+        notes=notes + _problems(fits, ranking),
+        local=fit_options.local,
+        seed=seed,
+        record=record.without_values(),
+        posteriors={name: (one.model, one.posterior.positions) for name, one in fits.items()},
+        influence=influence,
+    )
+
+
+def _unmixed_mode(modes: Mapping[str, Mode], record: CompressedData) -> Mode | None:
+    if UNMIXED.name in modes:
+        return modes[UNMIXED.name]
+    best = max(modes.values(), key=lambda mode: mode.log_likelihood)
+    try:
+        return mode_beside(best, replace(best.likelihood.model, family=UNMIXED, chosen={}), record)
+    except NoStart:
+        return None
+
+
+def _ranking_table(fits: Mapping[str, Fitted], ranking: Ranking, checks: Any) -> Any:
+    import pandas as pd
+
+    rows = {
+        name: {
+            "score": fits[name].score,
+            "difference": 0.0 - gap.size,
+            "error": gap.error,
+            "plausible": name in ranking.plausible,
+            "adequate": not np.any(checks["miss"][checks.index == name]),
+        }
+        for name, gap in ranking.gaps.items()
+    }
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("family")
+
+
+def _problems(fits: Mapping[str, Fitted], ranking: Ranking) -> list[str]:
+    notes = []
+    for name, one in fits.items():
+        if not one.posterior.is_sound and (problems := one.posterior.draws.problems):
+            advice = (
+                "The data may not pin down its parameters: narrow its priors, or keep more values."
+                if name in ranking.plausible
+                else "It is ruled out anyway, but do not quote its estimates."
+            )
+            if one.model.free_loc and name in ranking.plausible:
+                advice += " If you know the centre, fix it, as in local=ss.local.Gaussian(loc=0)."
+            notes.append(f"{name} {_UNCONVERGED} {problems[0].split('. ')[0]}. {advice}")
+    return notes

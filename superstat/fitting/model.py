@@ -1,0 +1,278 @@
+"""A family under a local law, as one compiled program that serves any data.
+
+A position holds a number for each parameter: unconstrained, 0 at the start of the search for the
+mode, and free of units.
+"""
+
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+from numpyro import validation_enabled
+from numpyro.distributions import Distribution, biject_to, constraints
+
+from superstat import compiling
+from superstat.data.compressed import CompressedData
+from superstat.errors import InputError
+from superstat.fitting.families import Family, Peak, Scales, is_built_in, loc_prior
+from superstat.fitting.local_laws import arguments_of
+from superstat.fitting.quadrature import Quadrature
+from superstat.fitting.subintervals import Line
+from superstat.laws.local import Gaussian, LocalLaw
+from superstat.laws.marginal import Superstatistics
+from superstat.mcmc import xla
+from superstat.posterior.priors import constrained, unconstrained_start
+from superstat.program import Program
+
+# A call takes up to so many pairs of a position and a block of points, and works through them in
+# steps. So one program is quick both for the search's few positions and for the sampler's many.
+_PAIRS, _STEP, _BLOCK = 512, 16, 16
+_FACTS = len(Scales._fields) + len(Peak._fields)
+
+
+class _Traced(NamedTuple):
+    names: list[str]
+    constants: list[np.ndarray]
+
+
+def _table(
+    program: Program, derives: Program, constants: list, given: Array, pairs: Array
+) -> Array:
+    """(pair, column): the log densities, the log prior, and the parameters.
+
+    `given` is the data's scales and peak, and then the number of pairs whose densities are wanted.
+    """
+
+    def at(part: Program, pair: Array) -> Array:
+        return jnp.hstack(part(*constants, given[:_FACTS], pair[:-_BLOCK], pair[-_BLOCK:]))
+
+    def step(index: Array, densities: Array) -> Array:
+        own = jax.vmap(partial(at, program))(lax.dynamic_slice_in_dim(pairs, index * _STEP, _STEP))
+        return lax.dynamic_update_slice_in_dim(densities, own, index * _STEP, 0)
+
+    steps = jnp.ceil(given[_FACTS] / _STEP).astype(int)
+    densities = lax.fori_loop(0, steps, step, jnp.zeros((_PAIRS, _BLOCK)))
+    return jnp.hstack([densities, jax.vmap(partial(at, derives))(pairs)])
+
+
+def _cpu() -> jax.Device:
+    """The work comes in pieces far too small for an accelerator."""
+    return jax.local_devices(backend="cpu")[0]
+
+
+@dataclass(frozen=True)
+class FamilyModel:
+    """Use it, and make it, where JAX works in float64.
+
+    Attributes:
+        free_loc: Whether the local law's `loc` is a parameter.
+        chosen: Priors that replace the family's.
+        peak: From where the stretched exponential measures, unless `loc` is free.
+        direct: Whether a position is the parameters themselves, which needs no priors.
+        call: Models of one call share the tracing of the user's code, which a later one may change.
+    """
+
+    family: Family
+    local: LocalLaw
+    scales: Scales
+    free_loc: bool
+    peak: Peak
+    chosen: Mapping[str, Distribution]
+    direct: bool = False
+    call: uuid.UUID = field(default_factory=uuid.uuid4)
+
+    def __getstate__(self) -> dict[str, object]:
+        """Without the program, which is found again when it is needed."""
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
+    def priors(self, scales: Scales) -> dict[str, Distribution]:
+        defaults = self.family.priors_for(scales)
+        return defaults | ({"loc": loc_prior(scales)} if self.free_loc else {}) | dict(self.chosen)
+
+    @cached_property
+    def names(self) -> list[str]:
+        return self.executable.facts.names
+
+    def traced_names(self) -> list[str]:
+        """The same, with nothing compiled."""
+        names: list[str] = []
+        with validation_enabled(False):
+            jax.eval_shape(lambda scales: names.extend(self.priors(scales)), self.scales)
+        return names
+
+    @property
+    def size(self) -> int:
+        return len(self.names)
+
+    def _origins(self, scales: Scales) -> tuple[Array, Array]:
+        """The unconstrained parameters at the position 0, and their change for each unit of it."""
+        starts = dict(self.family.start(scales)) if self.family.start else {}
+        starts |= {"loc": scales.centre} if self.free_loc else {}
+        origins, units = [], []
+        for name, prior in self.priors(scales).items():
+            origins.append(unconstrained_start(prior, starts.get(name)))
+            has_unit = name == "loc" and prior.support is constraints.real
+            units.append(scales.spread if has_unit else 1.0)
+        return jnp.array(origins), jnp.array(units)
+
+    def positions_of(self, parameters: Mapping[str, np.ndarray]) -> np.ndarray:
+        """With the parameters on a last axis."""
+        priors, (origins, units) = self.priors(self.scales), self._origins(self.scales)
+        free = [biject_to(prior.support).inv(parameters[name]) for name, prior in priors.items()]
+        return np.asarray((jnp.stack(free, axis=-1) - origins) / units)
+
+    def log_density(self, parameters: Mapping[str, ArrayLike], peak: Peak, u: Array) -> Array:
+        local, own = self.split(parameters)
+        peak = peak._replace(place=parameters["loc"]) if self.free_loc else peak
+        return self.family.log_density(local, u, peak, **own)
+
+    def _at(self, facts: Array, position: Array, points: Array) -> list[Array]:
+        scales, peak = Scales(*facts[: len(Scales._fields)]), Peak(*facts[len(Scales._fields) :])
+        priors, (origins, units) = self.priors(scales), self._origins(scales)
+        parameters, log_prior = constrained(priors, origins + units * position)
+        if self.direct:
+            parameters, log_prior = dict(zip(priors, position, strict=True)), jnp.zeros(())
+        values = jnp.stack(list(parameters.values()))
+        return [self.log_density(parameters, peak, points), log_prior, values]
+
+    def split(self, parameters: Mapping[str, ArrayLike]) -> tuple[LocalLaw, dict[str, ArrayLike]]:
+        """The local law, with its `loc` if that is free, and the family's own parameters."""
+        own = dict(parameters)
+        return Gaussian(own.pop("loc")) if self.free_loc else self.local, own
+
+    def law(self, parameters: Mapping[str, ArrayLike]) -> Superstatistics:
+        local, own = self.split(parameters)
+        return Superstatistics(local, self.family.mixing(**own))
+
+    def _trace(self) -> tuple[Program, Program, _Traced]:
+        names = self.traced_names()
+        examples = np.zeros(_FACTS), np.zeros(len(names)), np.zeros(_BLOCK)
+        try:
+            with validation_enabled(False):
+                traced = jax.make_jaxpr(self._at)(*examples)
+        except TypeError as error:
+            raise InputError(
+                f"The family {self.family.name!r} needs a JAX function that takes the parameters "
+                f"named in its priors, and returns a mixing law. Calling it gave: {error}"
+            ) from error
+        return (
+            Program(traced, [True, False, False], rules=False),
+            Program(traced, [False, True, True], rules=False),
+            _Traced(names, [np.array(array) for array in traced.consts]),
+        )
+
+    @cached_property
+    def executable(self) -> compiling.Executable[_Traced]:
+        """Asking for it sets XLA to work, in the background."""
+        law = arguments_of(self.local)
+        kind = f"{self.family.name} {type(self.local).__name__} {law} {self.free_loc} {self.direct}"
+        if is_built_in(self.family) and law is not None and not self.chosen:
+            return compiling.named_executable(kind, lambda: _lowered(*self._trace()), _cpu())
+
+        def make() -> compiling.Executable[_Traced]:
+            densities, derives, traced = self._trace()
+            found = compiling.remembered(
+                (densities, derives),
+                lambda: compiling.executable(_lowered(densities, derives, traced), _cpu()),
+            )
+            return found._replace(facts=traced)
+
+        return compiling.remembered((self.call, kind, *self.chosen), make)
+
+    def _run(self, pairs: np.ndarray, with_densities: bool) -> np.ndarray:
+        """`pairs` is filled up to a whole number of calls."""
+        program, constants = self.executable.program.result(), self._constants
+        tables = []
+        for at in range(0, len(pairs), _PAIRS):
+            count = min(len(pairs) - at, _PAIRS)
+            given = np.array([*self.scales, *self.peak, count if with_densities else 0], float)
+            own = pairs[at : at + _PAIRS]
+            if count < _PAIRS:
+                own = np.concatenate([own, np.broadcast_to(own[0], (_PAIRS - count, own.shape[1]))])
+            tables.append(program(constants, given, own))
+        # The calls above run on while the next are made.
+        whole = np.concatenate(tables) if len(tables) > 1 else np.asarray(tables[0])
+        return whole[: len(pairs)]
+
+    @cached_property
+    def _constants(self) -> list[Array]:
+        return jax.device_put(self.executable.facts.constants, _cpu())
+
+    def evaluate(self, positions: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Log densities (position, point), and log priors. The points may differ by position."""
+        (count, size), length = positions.shape, points.shape[-1]
+        blocks = -(-length // _BLOCK)
+        filled = np.empty((*points.shape[:-1], blocks * _BLOCK))
+        filled[..., :length], filled[..., length:] = points, points[..., :1]
+        pairs = np.empty((count, blocks, size + _BLOCK))
+        pairs[..., :size] = positions[:, None]
+        pairs[..., size:] = filled.reshape(-1, blocks, _BLOCK)
+        table = self._run(pairs.reshape(count * blocks, -1), True).reshape(count, blocks, -1)
+        return table[..., :_BLOCK].reshape(count, -1)[:, :length], table[:, 0, _BLOCK]
+
+    def with_priors(
+        self, quadrature: Quadrature, positions: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The log probabilities (position, row), and the log priors."""
+        log_priors = np.empty(len(positions))
+
+        def log_density(points: np.ndarray) -> np.ndarray:
+            densities, log_priors[:] = self.evaluate(positions, points)
+            return densities
+
+        peaks = self.peaks(positions) if quadrature.has_moving_points else None
+        return quadrature.log_probabilities(log_density, peaks), log_priors
+
+    def log_probabilities(self, quadrature: Quadrature, positions: np.ndarray) -> np.ndarray:
+        return self.with_priors(quadrature, positions)[0]
+
+    def line(self, record: CompressedData, positions: np.ndarray) -> Line:
+        has_inner_peak = isinstance(self.local, Gaussian)
+        return Line(record, self.peaks(positions) if has_inner_peak else None, self.peak.blur)
+
+    def _priors_and_parameters(self, positions: np.ndarray) -> np.ndarray:
+        pairs = np.zeros((len(positions), self.size + _BLOCK))
+        pairs[:, : self.size] = positions
+        return self._run(pairs, False)[:, _BLOCK:].T
+
+    def log_priors(self, positions: np.ndarray) -> np.ndarray:
+        return self._priors_and_parameters(positions)[0]
+
+    def parameters(self, positions: np.ndarray) -> dict[str, np.ndarray]:
+        return dict(zip(self.names, self._priors_and_parameters(positions)[1:], strict=True))
+
+    def peaks(self, positions: np.ndarray) -> np.ndarray:
+        if self.free_loc:
+            return self.parameters(positions)["loc"]
+        return np.full(len(positions), self.peak.place)
+
+    def derived(self, parameters: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        if self.family.derived:
+            power = self.local.power
+            own = self.split(parameters)[1]
+            return self.family.derived(None if power is None else float(power), **own)
+
+        def q_mixing(row: Array) -> Array:
+            return self.law(dict(zip(parameters, row, strict=True))).q_mixing
+
+        key = self.call, self.family.name, "q_mixing"
+        program = compiling.remembered(key, lambda: jax.jit(jax.vmap(q_mixing)))
+        rows = np.column_stack(list(parameters.values()))
+        filled = np.pad(rows, ((0, -len(rows) % _PAIRS), (0, 0)), "edge")
+        parts = [program(part) for part in filled.reshape(-1, _PAIRS, rows.shape[1])]
+        return {"q_mixing": np.concatenate(parts)[: len(rows)]}
+
+
+def _lowered(densities: Program, derives: Program, traced: _Traced) -> compiling.Lowering[_Traced]:
+    pairs = np.zeros((_PAIRS, len(traced.names) + _BLOCK))
+    examples = traced.constants, np.zeros(_FACTS + 1), pairs
+    with jax.default_device(_cpu()):
+        lowering = xla.lower(partial(_table, densities, derives), examples, heavily_used=True)
+    return lowering._replace(facts=traced)

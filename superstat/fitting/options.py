@@ -1,0 +1,212 @@
+"""What a fit was asked for, checked; and the models and modes that follow from it."""
+
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from superstat.data.compressed import CompressedData
+from superstat.data.options import DataOptions
+from superstat.data.reading import CheckedOptions
+from superstat.errors import InputError
+from superstat.fitting.families import (
+    MIXTURES,
+    STRETCHED,
+    UNMIXED,
+    Family,
+    Peak,
+    Scales,
+    check_priors,
+    choose_families,
+)
+from superstat.fitting.local_laws import check_values, choose_local, support_of
+from superstat.fitting.mode import Mode, NoStart, find_mode
+from superstat.fitting.model import FamilyModel
+from superstat.laws.local import Gaussian, LocalLaw
+
+# In nats, between rounding rules. The stretched rival's pole at 0 can mimic rounding down, so it
+# has a handicap in that choice.
+_TIE, _CLEAR, _HANDICAP = 0.25, 3.0, 3.0
+_COARSE = 1e-3  # Of the spread. Under a finer step no rounding rule could matter.
+
+
+@dataclass(frozen=True)
+class FitOptions:
+    local: LocalLaw
+    free_loc: bool
+    families: list[Family]
+    priors: Any
+    call: uuid.UUID = field(default_factory=uuid.uuid4)
+
+    @classmethod
+    def of(cls, local: Any, families: Any = None, priors: Any = None) -> Self:
+        law = choose_local(local)
+        support, offered = support_of(law), MIXTURES | {UNMIXED.name: UNMIXED}
+        if isinstance(law, Gaussian) or not (support.start is None or support.is_discrete):
+            offered[STRETCHED.name] = STRETCHED
+        free_loc = isinstance(local, str) and isinstance(law, Gaussian)
+        return cls(law, free_loc, choose_families(families, offered), priors)
+
+    @property
+    def peak(self) -> float | None:
+        """Where mixing can make the density as high as it likes, if that is known."""
+        if isinstance(self.local, Gaussian):
+            return None if self.free_loc else float(self.local.loc)
+        return support_of(self.local).start
+
+    def reading(self, options: DataOptions, has_clusters: bool) -> CheckedOptions:
+        support = support_of(self.local)
+        check = partial(check_values, support, type(self.local).__name__)
+        reading = options.checked(support, self.peak, has_clusters)
+        drops = reading.drop_stuck and isinstance(self.local, Gaussian)
+        return replace(reading, check=check, drop_stuck=drops)
+
+    def models(self, record: CompressedData) -> dict[str, FamilyModel]:
+        """Of the families that were asked for."""
+        scales, chosen = Scales(0.0, record.centre, record.spread), self.chosen_priors()
+        peak = Peak(self.peak or 0.0, 0.7 * record.spread / record.count**0.5)
+        for family in self.families:  # XLA then works on each while Python traces the next.
+            _ = self._model(family, scales, peak, chosen[family.name]).executable
+        log_beta = _typical_log_beta(self._model(UNMIXED, scales, peak, {}), record)
+        scales = scales._replace(log_beta=log_beta)
+        return {one.name: self._model(one, scales, peak, chosen[one.name]) for one in self.families}
+
+    def chosen_priors(self) -> dict[str, dict[str, Any]]:
+        """The user's, by family."""
+        blank = Scales(0.0, 0.0, 1.0), Peak(0.0, 1.0)
+        families = self.families if self.priors is not None else []
+        names = {one.name: self._model(one, *blank, {}).traced_names() for one in families}
+        return {one.name: {} for one in self.families} | _by_family(self.priors, names)
+
+    def _model(self, family: Family, scales: Scales, peak: Peak, chosen: dict) -> FamilyModel:
+        return FamilyModel(
+            family, self.local, scales, self.free_loc, peak, chosen, False, self.call
+        )
+
+    def modes(
+        self,
+        models: Mapping[str, FamilyModel],
+        record: CompressedData,
+        rounding: str,
+        notes: list[str],
+    ) -> tuple[CompressedData, dict[str, Mode]]:
+        """Under one rounding rule for all. Families that cannot give the values are left out."""
+        modes = _modes(models, record, {})
+        if not modes:
+            raise InputError(
+                f"Under {self.local!r}, no family gives all of these values any probability. Check "
+                "the local law and the priors."
+            )
+        notes += [
+            f"{name} is left out: no start was found at which it gives all the values."
+            for name in models
+            if name not in modes
+        ]
+        step = max((one.gaps.min() for one in record.groups if one.is_rounded), default=0.0)
+        if rounding != "auto" or step < _COARSE * record.spread:
+            return record, modes
+        if self.peak is None or not record.xmin <= self.peak <= record.xmax:
+            notes.append(
+                "These data cannot tell the rounding rule, so it is taken as nearest. If it was "
+                "not, set rounding=."
+            )
+            return record, modes
+
+        tried = {"nearest": modes}
+        for rule in ["down"] + ["up"] * (not record.has_value_at_start):
+            tried[rule] = _modes(models, replace(record, rounding=rule), modes)
+        heights = {rule: _height(found) for rule, found in tried.items()}
+        if (
+            record.may_have_floor
+            and record.support.start is not None
+            and _starts_one_step_up(record)
+        ):
+            # No count can tell this floor from a steep law that was rounded up. The likelihood can.
+            raised = _modes(models, record.with_floor(), modes)
+            if (lead := _height(raised) - max(heights.values())) > _CLEAR:
+                notes.append(
+                    f"The values of {record.nodes.min():.12g} are fitted as censored: those that "
+                    f"would round to less seem to have been raised to that floor. This beats any "
+                    f'rounding rule by {lead:,.1f} nats. floor="none" takes them as they are.'
+                )
+                return record.with_floor(), raised
+        best, second = sorted(heights, key=lambda rule: -heights[rule])[:2]
+        lead = heights[best] - heights[second]
+        if heights[best] - heights["nearest"] < _TIE:
+            best = "nearest"
+        if lead < _CLEAR:
+            notes.append(
+                f'The rounding rule is taken as "{best}", but the likelihood can hardly tell. If '
+                "you know it, set rounding=."
+            )
+        else:
+            notes.append(f'The rounding rule is "{best}": it beats "{second}" by {lead:,.1f} nats.')
+        return replace(record, rounding=best), tried[best]
+
+
+def _modes(
+    models: Mapping[str, FamilyModel], record: CompressedData, near: Mapping[str, Mode]
+) -> dict[str, Mode]:
+    found = {}
+    for name, model in models.items():
+        try:
+            found[name] = find_mode(model, record, near[name].position if name in near else None)
+        except NoStart:
+            continue
+    return found
+
+
+def _height(modes: Mapping[str, Mode]) -> float:
+    heights = (m.log_likelihood - _HANDICAP * (k == STRETCHED.name) for k, m in modes.items())
+    return max(heights, default=-np.inf)
+
+
+def _starts_one_step_up(record: CompressedData) -> bool:
+    [first] = record.recordings[0].beside(np.array([record.support.low]), 1, strictly=True)
+    return bool(np.isclose(record.nodes.min(), first, rtol=1e-6, atol=0))
+
+
+def _typical_log_beta(unmixed: FamilyModel, record: CompressedData) -> float:
+    """Of greatest likelihood for the middle of the values, which outliers cannot move."""
+    usable = record.nodes != record.centre
+    nodes, counts = record.nodes[usable], record.weights.sum(axis=0)[usable]
+    points = np.quantile(nodes, np.linspace(0.15, 0.85, 8), weights=counts, method="inverted_cdf")
+    points = np.maximum(points, 1.0) if record.support.is_discrete else points
+    best, positions = 0.0, np.zeros((16, unmixed.size))
+    for reach in 600 / 7.0 ** np.arange(9):
+        positions[:, 0] = best + np.linspace(-reach, reach, 16)
+        logs = np.fmax(unmixed.evaluate(positions, points)[0], -1e300)
+        best = positions[logs.sum(axis=1).argmax(), 0]
+    return float(best)
+
+
+def _by_family(priors: Any, parameters: dict[str, list[str]]) -> dict[str, dict[str, Any]]:
+    """`priors` is by family and then by parameter, or by parameter for all that have it."""
+    chosen: dict[str, dict[str, Any]] = {name: {} for name in parameters}
+    if priors is None:
+        return chosen
+    if not isinstance(priors, Mapping):
+        raise InputError(
+            f'priors must be a dict such as {{"chi2": {{"n": dist.LogNormal(2, 1)}}}}: {priors!r}.'
+        )
+    for key, entry in sorted(priors.items(), key=lambda item: isinstance(item[1], Mapping)):
+        is_shared = not isinstance(entry, Mapping)
+        own = {key: entry} if is_shared else entry
+        takers = [k for k, names in parameters.items() if (key in names if is_shared else k == key)]
+        check_priors(own, key)
+        if not takers or not all(set(own) <= set(parameters[name]) for name in takers):
+            raise InputError(
+                f"priors[{key!r}] names a family or a parameter that is not fitted. The families "
+                f"and the parameters that take priors are {parameters}."
+            )
+        if key == "s" and {"lognormal", "stretched"} <= set(takers):
+            raise InputError(
+                's means one thing in "lognormal" and another in "stretched". Name the family, as '
+                'in priors={"lognormal": {"s": ...}}.'
+            )
+        for name in takers:
+            chosen[name] |= own
+    return chosen

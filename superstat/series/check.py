@@ -1,0 +1,134 @@
+"""A check of the fit: the autocorrelation of |u|, against that of series drawn from the model."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy import fft, ndimage
+
+from superstat.series.forecast import Outlook
+from superstat.series.observations import ROUNDINGS, Observations
+from superstat.series.simulation import autoregression, segments
+
+# A test fails only if the series is beyond every copy, so each errs once in 200 times.
+_COPIES = 199
+_FEWEST_LAGS, _MOST_LAGS, _LAGS_PER_T = 1000, 20_000, 20
+_LONGEST = 2**17  # Beyond this length, further values would only show trifles.
+_TRIFLE = 0.02  # The least miss in a correlation that counts.
+_NEIGHBOURS = 101  # Frequencies that set the level about a peak.
+
+
+class Check(NamedTuple):
+    columns: dict[str, np.ndarray]  # By lag, from 1.
+    misfits: list[str]
+
+
+class _Memory(NamedTuple):
+    correlations: np.ndarray
+    peak: float  # The highest of the periodogram, over the level about it.
+    period: float
+    share: float  # Of the variance, in that peak.
+
+
+def _measurer(seen: np.ndarray, lags: int) -> Callable[[np.ndarray], _Memory]:
+    size = fft.next_fast_len(len(seen) + lags, real=True)
+    pairs = fft.irfft(abs(fft.rfft(seen.astype(float), size)) ** 2, size)[: lags + 1]
+
+    def measure(sizes: np.ndarray) -> _Memory:
+        spectrum = fft.rfft(np.where(seen, sizes - sizes[seen].mean(), 0.0), size)
+        power = spectrum.real**2 + spectrum.imag**2 + 1e-300
+        covariances = fft.irfft(power, size)[: lags + 1] / np.maximum(pairs, 1)
+        heights = power / np.maximum(ndimage.uniform_filter1d(power, _NEIGHBOURS), 1e-300)
+        top = 4 + int(np.argmax(heights[4:]))  # A cycle must repeat.
+        share = 2 * power[top] / pairs[0] ** 2 / covariances[0]
+        return _Memory(covariances[1:] / covariances[0], heights[top], size / top, share)
+
+    return measure
+
+
+def _sizes(observations: Observations, values: np.ndarray, loc: float, part: slice) -> np.ndarray:
+    if observations.local == "poisson":
+        # Dividing by the factor would blow up the rare count where it is near 0.
+        factor, seen = observations.factor[part], observations.seen[part]
+        return values - factor * values[seen].sum() / factor[seen].sum()
+    adjusted = (values - observations.shift[part] - observations.centre) / observations.factor[part]
+    return abs(adjusted - loc) / observations.spread
+
+
+def _copy(
+    observations: Observations, outlook: Outlook, draw: int, part: slice, rng: np.random.Generator
+) -> np.ndarray:
+    """A series from one posterior draw, recorded as the real one was."""
+    factor = observations.factor[part]
+    segment = segments(rng, len(factor), outlook.T[draw])
+    nodes = rng.choice(len(outlook.log_beta), segment[-1] + 1, p=outlook.fresh[draw])
+    beta = np.exp(outlook.log_beta[nodes] + outlook.offset[draw])[segment]
+    if observations.local == "poisson":
+        return rng.poisson(np.minimum(beta * factor, 1e18)).astype(float)
+    if observations.signed:
+        noise = rng.normal(size=len(beta)) / np.sqrt(beta)
+        values = factor * (outlook.loc[draw] + autoregression(noise, outlook.phi[draw]))
+        values += outlook.centre + observations.shift[part]
+    else:
+        values = factor * rng.exponential(size=len(beta)) / beta
+    if step := observations.step:
+        origin, start = observations.origin, ROUNDINGS[observations.rounding]
+        values = origin + step * np.floor((values - origin) / step - start)
+    return values
+
+
+def _busiest_part(seen: np.ndarray) -> slice:
+    if len(seen) <= _LONGEST:
+        return slice(None)
+    counts = np.append(0, np.cumsum(seen))
+    first = int(np.argmax(counts[_LONGEST:] - counts[:-_LONGEST]))
+    return slice(first, first + _LONGEST)
+
+
+def check_memory(observations: Observations, outlook: Outlook, rng: np.random.Generator) -> Check:
+    part = _busiest_part(observations.seen)
+    seen, loc = observations.seen[part], float(np.median(outlook.loc))
+    wanted = np.clip(_LAGS_PER_T * np.median(outlook.T), _FEWEST_LAGS, _MOST_LAGS)
+    measure = _measurer(seen, int(min(wanted, len(seen) // 4)))
+    own = measure(_sizes(observations, observations.values[part], loc, part))
+    copies = []
+    for draw in (i % len(outlook.T) for i in range(_COPIES)):
+        values = _copy(observations, outlook, draw, part, rng)
+        copies.append(measure(_sizes(observations, values, outlook.loc[draw], part)))
+
+    correlations = np.array([each.correlations for each in (own, *copies)])
+    band = np.quantile(correlations[1:], [0.5, 0.025, 0.975], axis=0)
+    columns = dict(
+        zip(["observed", "median", "lower", "upper"], [own.correlations, *band], strict=True)
+    )
+    misfits = _misfit_of_memory(correlations)
+    if own.peak > max(each.peak for each in copies) and own.share > _TRIFLE / 4:
+        misfits.append(
+            f"|u| has a cycle of about {own.period:.4g} samples. Remove it with period=."
+        )
+    return Check(columns, misfits)
+
+
+def _misfit_of_memory(correlations: np.ndarray) -> list[str]:
+    """The first row is the series. Lags are pooled by octave, as long memory is weak and wide."""
+    starts = 2 ** np.arange(int(np.log2(correlations.shape[1])) + 1) - 1
+    widths = np.diff(starts, append=correlations.shape[1])
+    octaves = np.add.reduceat(correlations, starts, axis=1) / widths
+    low, middle, high = np.quantile(octaves, [0.1, 0.5, 0.9], axis=0)
+    misses = octaves - middle
+    scores = abs(misses) / np.maximum(np.where(misses > 0, high - middle, middle - low), 1e-12)
+    failing = (scores[0] > scores[1:].max()) & (abs(misses[0]) > _TRIFLE)
+    if not failing.any():
+        return []
+    worst = np.argmax(scores[0] * failing)
+    first, last = starts[worst] + 1, starts[worst] + widths[worst]
+    lags = f"lags {first} to {last}" if last > first else f"lag {first}"
+    cause = (
+        "β has more than one time scale, or there is a trend or a cycle (see trend= and period=)."
+        if misses[0, worst] > 0 or middle[worst] < _TRIFLE
+        else "β may change smoothly, or the values have dynamics that the local law lacks."
+    )
+    return [
+        f"At {lags}, |u| has the autocorrelation {octaves[0, worst]:.3f}, where the model gives "
+        f"{middle[worst]:.3f}. {cause}"
+    ]

@@ -1,0 +1,380 @@
+"""`fit_series`: the hidden β(t) of a series, and its time scale."""
+
+import math
+import time
+import warnings
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from scipy import special
+
+from superstat.arguments import require_count
+from superstat.data.codes import marked
+from superstat.data.columns import as_column, name_of
+from superstat.data.labelled import Labelled, split
+from superstat.data.missing import Missing, MissingArgument
+from superstat.data.parts import Rows
+from superstat.data.timeline import on_even_steps
+from superstat.errors import ConvergenceWarning, InputError
+from superstat.fitting.families import MIXTURES, Family, choose_families
+from superstat.fitting.influence import Influence, compared, headline
+from superstat.fitting.many import fit_each
+from superstat.laws.mixing_parts import check_mixing, levels_of, members, range_of
+from superstat.machine import cores
+from superstat.posterior import independence
+from superstat.posterior.proposal import LearntProposal
+from superstat.progress import Report, progress_bar
+from superstat.sampling.draws import Draws
+from superstat.series import forecast
+from superstat.series.check import check_memory
+from superstat.series.impostors import find_impostor, wild_places
+from superstat.series.model import BATCH, Model
+from superstat.series.observations import LOCAL_LAWS, Observations, name_of_local, observe
+from superstat.series.refinement import (
+    LANES,
+    Pair,
+    Refinement,
+    compile_usual_sizes,
+    first_phi,
+)
+from superstat.series.result import CONVINCING, Series
+from superstat.series.track import track_beta
+
+_DECISIVE = 50.0  # Nats of lead, beyond which the Laplace fit of T = 1 is good enough.
+_CLEAR = 2.0  # Nats, and errors.
+_FEWEST_IN_FIRST_CELL = 20
+_MOST_THREADS = 8
+# With more memory than this, rounding is only handled down to changes of so many steps.
+_STRONG_PHI, _SMALLEST_CHANGE = 0.5, 0.3
+
+
+class Posterior(NamedTuple):
+    draws: Draws
+    points: np.ndarray  # Unconstrained, with the chains in turn.
+    log_evidence: float
+    error: float
+
+    def spread_out(self, count: int) -> np.ndarray:
+        return self.points[np.linspace(len(self.points) - 1, 0, count, endpoint=False).astype(int)]
+
+
+def fit_series(
+    x: Any,
+    local: Any = "gaussian",
+    families: Any = None,
+    seed: int = 0,
+    *,
+    trend: Any = None,
+    period: Any = None,
+    resolution: Any = "auto",
+    rounding: str = "auto",
+    drop_stuck: bool = True,
+    progress: bool | None = None,
+    by: Any = None,
+    client: Any = None,
+    workers: int | None = None,
+    missing: MissingArgument = None,
+) -> Any:
+    """Fit a β that stays with the probability 1 − 1/T at each step, and else is redrawn from f(β).
+
+    Args:
+        x: Values at equal steps of time, with NaN for a gap. The index of a pandas column sets
+            their order, and shows absent steps.
+        local: "gaussian", which has a mean and AR(1) dynamics; "exponential"; or "poisson".
+        families: Some of "chi2", "inverse_chi2" and "lognormal", or `Family` records. The default
+            is all three.
+        seed: The same seed gives the same result on the same machine.
+        trend: "linear", or the degree of a polynomial, to take out first.
+        period: The length of a cycle in samples, or a list of them, to take out first.
+        resolution: The step that the values were rounded to, or 0 for continuous ones.
+        rounding: "nearest", "down" or "up". By default the data choose, where they can.
+        drop_stuck: Treat values as gaps where they repeat more than rounding can explain.
+        progress: Show a progress bar. The default shows one on long runs.
+        by: A label for each value. Each label's values are a series, and the result is `Groups`.
+            So it is where `x` is a dict of series.
+        client, workers: For many series, as in `fit_groups`.
+        missing: Numbers that mean a gap, or "none", as in `fit`.
+
+    Raises:
+        InputError: For bad arguments, and for values that the local law cannot give.
+    """
+    name = name_of_local(local, LOCAL_LAWS, "fit_series")
+    chosen = choose_families(families, MIXTURES)
+    require_count("seed", seed, least=0, most=2**63 - 1)
+    recording = {"resolution": resolution, "rounding": rounding, "drop_stuck": drop_stuck}
+    Missing.of(missing)  # A mistake in it is no fault of any one series.
+    options = recording | {"trend": trend, "period": period, "missing": missing}
+    # Between the rows of one label lie those of the others, which are no gaps.
+    fit_one = partial(_fit, name, chosen, options, by is None)
+    if by is not None or isinstance(x, Mapping | Labelled):
+        labelled = split(x, by)
+        return fit_each(fit_one, labelled, int(seed), client, workers, progress)
+    if client is not None:
+        raise InputError("client= shares out many series. Give by=, or a dict of series as x.")
+    with progress_bar("fit_series", progress) as report:
+        series = fit_one(Rows(x), int(seed), report)
+    if series.problems:
+        listed = "".join(f"\n- {problem}" for problem in series.problems)
+        warnings.warn(f"This fit cannot be trusted:{listed}", ConvergenceWarning, stacklevel=2)
+    return series
+
+
+def _fit(
+    name: str,
+    chosen: list[Family],
+    options: dict,
+    has_row_numbers: bool,
+    rows: Rows,
+    seed: int,
+    report: Report,
+) -> Series:
+    import pandas as pd
+
+    x, rounding, rng = rows.values, options["rounding"], np.random.default_rng(seed)
+    x, on_index = on_even_steps(x, has_row_numbers) if isinstance(x, pd.Series) else (x, None)
+    observations = observe(x, name, **options)
+    with jax.enable_x64(True):
+        for family in chosen:
+            _require_smooth(observations, family)
+        refinement = _begin(
+            observations, rounding, partial(Refinement, families=chosen, rng=rng, report=report)
+        )
+        observations = refinement.observations
+        posteriors = _posteriors(refinement, seed)
+        log_bayes_factor = _against_independence(refinement, posteriors)
+        ranking = pd.DataFrame(_ranking(refinement, posteriors), [each.name for each in chosen])
+        order = np.argsort(-ranking["log_evidence"].to_numpy(), kind="stable")
+        outlooks = {
+            chosen[i].name: forecast.outlook_of(
+                refinement, refinement.pairs[i].slow, posteriors[i].spread_out(forecast.DRAWS)
+            )
+            for i in order
+            if ranking["plausible"].iloc[i]
+        }
+        best = order[0]
+        beta = track_beta(refinement, refinement.pairs[best].slow, refinement.surveys[best])
+        report("checking the fit", 0, 0)
+        check = check_memory(observations, outlooks[chosen[best].name], rng)
+        draws = {chosen[i].name: posteriors[i].draws for i in order}
+        influence = _influence(refinement, draws, log_bayes_factor > CONVINCING, seed)
+
+    impostor, is_all = (
+        find_impostor(observations) if log_bayes_factor > CONVINCING else (None, False)
+    )
+    lags = pd.RangeIndex(1, len(check.columns["observed"]) + 1, name="lag")
+    series = Series(
+        local=name,
+        count=int(observations.seen.sum()),
+        draws=draws,
+        ranking=ranking.iloc[order].rename_axis("family"),
+        log_bayes_factor=log_bayes_factor,
+        beta=pd.DataFrame(beta, x.index if isinstance(x, pd.Series) else None),
+        autocorrelation=pd.DataFrame(check.columns, lags),
+        misfits=[*filter(None, [impostor]), *observations.misfits, *check.misfits],
+        explained_away=is_all,
+        notes=[
+            *filter(None, [on_index]),
+            *observations.notes,
+            f"The grid in log β has {refinement.grid.size} nodes.",
+        ],
+        baseline=observations.baseline,
+        resolution=observations.step,
+        origin=observations.origin,
+        rounding=observations.rounding,
+        outlooks=outlooks,
+        seed=int(seed),
+        recorded=marked(as_column(x, "x"), Missing.of(options["missing"]).codes).copy(),
+        name=name_of(x),
+        influence=influence,
+    )
+    _refuse_if_too_coarse(series)
+    return replace(series, notes=[*_cautions(series), *series.notes])
+
+
+def _influence(
+    refinement: Refinement, draws: dict[str, Draws], has_time_scale: bool, seed: int
+) -> Influence | None:
+    """One family is fitted again without the wild values, if there are any."""
+    observations, quoted = refinement.observations, headline(draws)
+    places = wild_places(observations, first_phi(observations) if observations.signed else 0.0)
+    if not len(places):
+        return None
+    name, parameter = quoted or (next(iter(draws)), "T")
+    values = observations.values.copy()
+    values[places] = np.nan
+    family = [each for each in refinement.families if each.name == name]
+    rest = Refinement(
+        replace(observations, values=values), family, refinement.rng, refinement.report
+    )
+    [posterior] = _posteriors(rest, seed)
+    found = (
+        compared(observations.values[places], name, each, draws[name], posterior.draws)
+        for each in (parameter, "T")
+        if each != "T" or has_time_scale
+    )
+    return next(filter(None, found), None)
+
+
+def _require_smooth(observations: Observations, family: Family) -> None:
+    """A sum over a grid cannot follow an edge or a single level."""
+    if family.name in MIXTURES:
+        return
+    start = Model(observations, family, True).guess
+    try:
+        law = family.mixing(**start)
+    except TypeError as error:
+        raise InputError(f"The priors of {family.name!r} do not suit its law: {error}") from error
+    check_mixing(law)
+    low, high = range_of(law)
+    if any(map(levels_of, members(law))) or low or (high is not None and high < math.inf):
+        raise InputError(
+            f"fit_series needs a density that is smooth for all β > 0, and that of {family.name!r} "
+            "has edges or levels. For levels, see ss.markov.hidden_states."
+        )
+    if taken := {"T", "loc", "phi", "tau", "T_over_tau"} & set(start):
+        raise InputError(
+            f"Rename the parameters {sorted(taken)} of {family.name!r}: they are taken."
+        )
+
+
+def _begin(
+    observations: Observations, rounding: str, refine: Callable[[Observations], Refinement]
+) -> Refinement:
+    """Only the first cell of an exponential law shows which way its values were rounded."""
+    refinement = refine(observations)
+    compile_usual_sizes(refinement)
+    values, step = observations.values, observations.step
+    if rounding != "auto" or observations.local != "exponential" or not step or observations.origin:
+        return refinement
+    if np.count_nonzero(values <= 1.5 * step) < _FEWEST_IN_FIRST_CELL:
+        return refinement
+    rule = "down" if (values == 0).any() else "up"
+    notes = (*observations.notes, f"They fit best as rounded {rule}.")
+    other = refine(replace(observations, rounding=rule, notes=notes))
+    own, rival = (max(pair.slow_mode.height for pair in each.pairs) for each in (refinement, other))
+    return other if rival > own + _CLEAR else refinement
+
+
+def _posteriors(refinement: Refinement, seed: int) -> list[Posterior]:
+    """The grid is settled about the modes, and then tested at the draws themselves."""
+    refinement.settle()
+    for is_last in (False, False, True):
+        posteriors = [sample_family(refinement, pair, seed) for pair in refinement.pairs]
+        points = [
+            np.vstack([pair.slow_mode.mode, posterior.spread_out(LANES - 2)])
+            for pair, posterior in zip(refinement.pairs, posteriors, strict=True)
+        ]
+        was_settled = refinement.error <= 1
+        if refinement.holds_at(points):
+            return posteriors
+        if is_last or not was_settled:
+            break
+        refinement.settle(points)
+    problem = (
+        f"The likelihood still moves when the grid of {refinement.grid.size} nodes is refined. "
+        "Look for wild values or long runs of one value. Very large counts do this too."
+    )
+    return [
+        each._replace(draws=replace(each.draws, sampler_problems=(problem,))) for each in posteriors
+    ]
+
+
+def sample_family(refinement: Refinement, pair: Pair, seed: int) -> Posterior:
+    started, model = time.perf_counter(), pair.slow
+
+    def of_batch(points: np.ndarray) -> np.ndarray:
+        with jax.enable_x64(True):  # The setting belongs to a thread.
+            return model.log_density(points, refinement.grid)
+
+    def density(points: np.ndarray) -> np.ndarray:
+        """The proposals do not depend on each other, and a filter uses only one core."""
+        parts: list[np.ndarray] = []
+        with ThreadPoolExecutor(min(cores(), _MOST_THREADS)) as pool:
+            for part in pool.map(of_batch, np.split(points, range(BATCH, len(points), BATCH))):
+                parts.append(part)
+                refinement.report(f"sampling {model.family.name}", len(parts) * BATCH, len(points))
+        return np.concatenate(parts)
+
+    def as_draws(chains: independence.IndependenceRun) -> Draws:
+        points = chains.points.reshape(-1, chains.points.shape[2])
+        sites = {k: v.reshape(chains.points.shape[:2]) for k, v in model.sites(points).items()}
+        return Draws(
+            sites=sites,
+            stats=chains.stats,
+            sampler="metropolis",
+            settings=independence.SETTINGS,
+            seed=int(seed),
+            warmup=chains.warmup,
+            gradients=chains.evaluations,
+            compile_seconds=0.0,
+            run_seconds=time.perf_counter() - started,
+            inverse_mass=np.cov(points.T),
+            unjudged=("q_mixing",),
+        )
+
+    first = LearntProposal(*pair.slow_mode[:2])
+    for chains in independence.growing_runs(density, first, refinement.rng, independence.Effort()):
+        if (draws := as_draws(chains)).converged:
+            break
+    points = chains.points.swapaxes(0, 1).reshape(-1, chains.points.shape[2])
+    return Posterior(draws, points, *chains.sample.evidence())
+
+
+def _against_independence(refinement: Refinement, posteriors: list[Posterior]) -> float:
+    slow, fast = special.logsumexp([each.log_evidence for each in posteriors]), []
+    for pair in refinement.pairs:
+        log_evidence = pair.fast_mode.log_evidence
+        if log_evidence > slow - _DECISIVE:
+            refinement.report("comparing with T = 1", 0, 0)
+            density = partial(pair.fast.log_density, grid=refinement.grid)
+            first = LearntProposal(*pair.fast_mode[:2])
+            log_evidence = independence.log_evidence(density, first, refinement.rng)
+        fast.append(log_evidence)
+    return float(slow - special.logsumexp(fast))
+
+
+def _ranking(refinement: Refinement, posteriors: list[Posterior]) -> dict[str, np.ndarray]:
+    """The error of a lead is from its scatter over stretches of the series, and Monte Carlo."""
+    evidence, noise = np.transpose([(each.log_evidence, each.error) for each in posteriors])
+    best = np.argmax(evidence)
+    scores = np.array([survey.scores for survey in refinement.surveys])
+    scatter = np.var(scores - scores[best], axis=1, ddof=1) * scores.shape[1]
+    error = np.sqrt(scatter + noise**2 + noise[best] ** 2) * (np.arange(len(scores)) != best)
+    lag = evidence[best] - evidence
+    plausible = lag <= np.maximum(_CLEAR * error, _CLEAR)
+    return {"log_evidence": 0.0 - lag, "error": error, "plausible": plausible}
+
+
+def _refuse_if_too_coarse(series: Series) -> None:
+    """A slow value then flickers at a cell's edge and rests inside it, as if β had changed."""
+    if series.local != "gaussian" or not series.resolution:
+        return
+    phi = np.median(series[series.best]["phi"])
+    change = math.sqrt((1 - phi**2) / series.beta["median"].median()) / series.resolution
+    if abs(phi) >= _STRONG_PHI and change <= _SMALLEST_CHANGE:
+        lag = max(math.ceil(-1 / math.log(abs(phi))), 2)
+        raise InputError(
+            f"The values move by only {change:.2g} of their rounding step at a time, which would "
+            f"fake a changing β. Fit fewer of them, as in x[::{lag}]."
+        )
+
+
+def _cautions(series: Series) -> list[str]:
+    if not series.has_time_scale:
+        return []
+    draws, cautions = series[series.best], []
+    T = np.median(draws["T"])
+    short = max(np.median(draws["tau"]), 1) if "tau" in draws else 1
+    if T / short < 3:
+        cautions.append(
+            "β changes about as fast as the values relax, so the two time scales are not apart as "
+            "superstatistics assumes."
+        )
+    if len(series.beta) < 20 * T:
+        cautions.append("The series holds fewer than 20 time scales, so the priors matter.")
+    return cautions
