@@ -18,7 +18,7 @@ from numpyro import distributions as dist
 from scipy import stats
 
 import superstat as ss
-from superstat.cli import SAMPLERS
+from superstat.cli.models import SAMPLERS
 
 
 def law(local, n, beta0):

@@ -179,3 +179,12 @@ def test_no_difference_is_taken_from_a_stretch_that_was_filled_in(read, lag):
     # Up to one in ten of the runs that are marked may be chance ones, each of a single value.
     by_chance = stats.poisson(0.1 * 9).isf(FALSE_ALARM_RATE)
     assert len(expected) - len(found) <= (lag + 1) * by_chance
+
+
+def test_advice_on_held_readings_names_the_differences_and_works(run, tmp_path):
+    rng = np.random.default_rng(0)
+    changes = np.where(rng.random(8000) < 0.2, 0, rng.standard_t(7, 8000))
+    np.save(path := tmp_path / "levels.npy", changes.cumsum())
+    options = [*GAUSSIAN, "--diff", 1, "--missing", "none"]
+    assert "--missing-diff 0;" in run("fit", path, *options).stderr
+    assert_holds(q_of(run, path, *options, "--missing-diff", 0), 1.25)

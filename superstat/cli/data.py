@@ -1,263 +1,264 @@
 """The commands that fit data files."""
 
-import re
 import signal
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import fields, replace
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
 import superstat as ss
+from superstat.cli.advice import in_terms_of_options, with_options
 from superstat.cli.options import (
-    FILES,
-    By,
-    Ceiling,
-    Censored,
-    Cluster,
-    Column,
-    CrossCheck,
-    Decimal,
-    Diff,
-    Encoding,
-    Families,
-    Floor,
-    Levels,
-    Limit,
-    Local,
-    LogReturns,
-    Missing,
-    Periods,
-    Quote,
-    Resolution,
-    Rounding,
-    Scheduler,
-    Separator,
-    Sheet,
-    Side,
-    Skip,
-    Step,
-    Time,
-    TimeFormat,
-    Unit,
-    Waits,
-    Where,
-    Workers,
+    FileOptions,
+    GroupOptions,
+    ModelOptions,
+    RiskOptions,
+    ValueOptions,
+    of_fit,
+    of_risk,
+    of_values,
+    with_groups,
 )
-from superstat.cli.outputs import Out, Outputs, Plot, Report, Tables
+from superstat.cli.outputs import Outputs
 from superstat.cli.shared import Json, Seed, plain_errors, print_json, show, tell
 from superstat.errors import ConvergenceWarning, InputError
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from superstat.data.files.selection import Selected
 
 _SECONDS_TO_CONNECT = 10
+_FILES = "Text (plain or .gz), .parquet, .xlsx, .json, .nc, .h5 or .npy; or - for standard input."
+_LIMIT = "Keep only the values within this, and condition on it."
+
+One = TypeVar("One", "ss.Fit", "ss.Series")
 
 
+@with_groups
 def fit(
     context: typer.Context,
-    files: Annotated[list[Path], typer.Argument(help=FILES)],
-    local: Local,
-    column: Column = None,
-    missing: Missing = None,
-    where: Where = None,
-    diff: Diff = None,
-    log_returns: LogReturns = False,
-    waiting_times: Waits = False,
-    unit: Unit = "hours",
-    time: Time = None,
-    step: Step = None,
-    xmin: Limit = None,
-    xmax: Limit = None,
-    floor: Floor = None,
-    ceiling: Ceiling = None,
-    censored: Censored = None,
-    resolution: Resolution = None,
-    rounding: Rounding = "auto",
-    cluster: Cluster = None,
-    families: Families = None,
-    exceedance: Levels = None,
-    return_level: Periods = None,
-    side: Side = "upper",
-    cross_check: CrossCheck = False,
-    by: By = None,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
-    report: Report = None,
-    plot: Plot = None,
-    tables: Tables = None,
-    out: Out = None,
-    separator: Separator = None,
-    decimal: Decimal = None,
-    quote: Quote = '"',
-    encoding: Encoding = "utf-8",
-    sheet: Sheet = None,
-    skip: Skip = 0,
-    time_format: TimeFormat = None,
+    files: Annotated[list[Path], typer.Argument(help=_FILES)],
+    *,
+    local: Annotated[str, of_fit("exponential, gaussian, maxwell or poisson.")],
+    values: ValueOptions,
+    xmin: Annotated[float | None, of_fit(_LIMIT)] = None,
+    xmax: Annotated[float | None, of_fit(_LIMIT)] = None,
+    model: ModelOptions,
+    censored: Annotated[
+        str | None, of_fit("A column with 1 where the truth is at least the value, and -1 at most.")
+    ] = None,
+    cluster: Annotated[
+        str | None, of_fit("A column of labels. Only different ones are independent.")
+    ] = None,
+    cross_check: Annotated[
+        bool, of_fit("Sample the same posterior with HMC and NUTS, and compare.", "--cross-check")
+    ] = False,
+    risk: RiskOptions,
+    return_level: Annotated[
+        list[float] | None, of_risk("Give what one in so many passes. Repeatable.")
+    ] = None,
+    groups: GroupOptions,
+    outputs: Outputs,
+    form: FileOptions,
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
     """Find q, the family and the risk of extremes for a column of a file."""
+    job = _Job(context, files, values, form, model, groups, risk, outputs, seed, as_json)
+    with _running():
+        if not all(1 < m < float("inf") for m in return_level or ()):
+            raise InputError("--return-level counts values, so it is above 1. For 1%, give 100.")
+        job.check({"--return-level": return_level, "--cross-check": cross_check})
+        cuts = {name: x for name, x in [("xmin", xmin), ("xmax", xmax)] if x is not None}
+        data = job.read(cluster=cluster, censored=censored, **cuts)
+        entry = ss.fit_groups if groups.by else ss.fit
+        given: dict[str, Any] = {
+            "local": local,
+            "censored": data.censored,
+            "cluster": data.cluster,
+        } | cuts
+        result = job.fitted(partial(entry, **given), data)
+        risks = (
+            {"return_level": result.return_level(return_level, risk.side)} if return_level else {}
+        )
+        # That of the family whose q is quoted, unless it is ruled out.
+        family = "chi2" if cross_check and "chi2" in result.plausible else None
+        job.finish(result, data, risks, result.cross_check(family) if cross_check else None)
 
-    def analyse(data: "Selected", **shared: Any) -> Any:
-        rule = "difference" if rounding == "auto" and data.are_rounded_differences else rounding
-        if rule != rounding:
-            data.notes.append("Differences of rounded values are fitted with triangular cells.")
-        shared |= {"local": local, "xmin": xmin, "xmax": xmax, "rounding": rule}
-        shared |= {"censored": data.censored, "cluster": data.cluster}
-        shared |= {"floor": _limit(floor), "ceiling": _limit(ceiling)}
-        return (ss.fit_groups if by else ss.fit)(data.values, **shared)
 
-    _run(files, locals(), analyse)
-
-
+@with_groups
 def series(
     context: typer.Context,
-    file: Annotated[Path, typer.Argument(help=FILES)],
-    local: Local = "gaussian",
-    column: Column = None,
-    missing: Missing = None,
-    where: Where = None,
-    diff: Diff = None,
-    log_returns: LogReturns = False,
-    waiting_times: Waits = False,
-    unit: Unit = "hours",
-    time: Time = None,
-    step: Step = None,
-    resolution: Resolution = None,
-    rounding: Rounding = "auto",
-    families: Families = None,
-    every: Annotated[int, typer.Option(help="Keep one step in so many.", min=1)] = 1,
-    trend: Annotated[int | None, typer.Option(help="The degree of a trend to take out.")] = None,
-    period: Annotated[list[float] | None, typer.Option(help="Of a cycle to take out.")] = None,
-    exceedance: Levels = None,
-    side: Side = "upper",
-    by: By = None,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
-    report: Report = None,
-    plot: Plot = None,
-    tables: Tables = None,
-    out: Out = None,
-    separator: Separator = None,
-    decimal: Decimal = None,
-    quote: Quote = '"',
-    encoding: Encoding = "utf-8",
-    sheet: Sheet = None,
-    skip: Skip = 0,
-    time_format: TimeFormat = None,
+    file: Annotated[Path, typer.Argument(help=_FILES)],
+    *,
+    local: Annotated[str, of_fit("gaussian, exponential or poisson.")] = "gaussian",
+    values: ValueOptions,
+    every: Annotated[int, of_values("Keep one step in so many.", least=1)] = 1,
+    model: ModelOptions,
+    trend: Annotated[int | None, of_fit("The degree of a trend to take out.")] = None,
+    period: Annotated[list[float] | None, of_fit("Of a cycle to take out.")] = None,
+    risk: RiskOptions,
+    groups: GroupOptions,
+    outputs: Outputs,
+    form: FileOptions,
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
     """Find the hidden β of a column of a file, and its time scale."""
+    job = _Job(context, [file], values, form, model, groups, risk, outputs, seed, as_json)
+    with _running():
+        job.check({})
+        data = job.read(keep_gaps=True, every=every)
+        entry = partial(ss.fit_series, local=local, trend=trend, period=period or None)
+        result = job.fitted(entry, data)
+        if data.dates is not None:
+            result = replace(result, beta=result.beta.set_axis(data.dates).rename_axis("time"))
+        job.finish(result, data, {}, None)
 
-    def analyse(data: "Selected", **shared: Any) -> Any:
-        shared |= {"trend": trend, "period": period or None, "rounding": rounding}
-        result = ss.fit_series(data.values, local, **shared)
-        if data.dates is None:
-            return result
-        return replace(result, beta=result.beta.set_axis(data.dates).rename_axis("time"))
 
-    _run([file], locals() | {"keep_gaps": True}, analyse)
+@dataclass(frozen=True)
+class _Job:
+    """What the two commands do alike."""
 
+    context: typer.Context
+    files: Sequence[Path]
+    values: ValueOptions
+    form: FileOptions
+    model: ModelOptions
+    groups: GroupOptions
+    risk: RiskOptions
+    outputs: Outputs
+    seed: int
+    as_json: bool
 
-def _run(files: list[Path], options: dict[str, Any], analyse: Callable) -> None:
-    from superstat.data.files.cells import Format
-    from superstat.data.files.choice import Selection
-    from superstat.data.files.selection import select
+    @property
+    def _takes_differences(self) -> bool:
+        return bool(self.values.diff or self.values.log_returns or self.values.waiting_times)
 
-    def given(kind: Any) -> dict[str, Any]:
-        return {f.name: options[f.name] for f in fields(kind) if options.get(f.name) is not None}
+    def check(self, for_one_fit: dict[str, object]) -> None:
+        self.outputs.check(self.files)
+        self.risk.check()
+        for name, value in (for_one_fit | {"--exceedance": self.risk.exceedance}).items():
+            if value and self.groups.by:
+                raise InputError(f"{name} is for one fit. Pick a group with --where, not --by.")
 
-    options["quote"] = "" if options["quote"] == "none" else options["quote"]
-    names, step, by = options["families"], options["resolution"], options["by"]
-    outputs = Outputs(*(options[name] for name in Outputs._fields))
-    quietly = warnings.catch_warnings(action="ignore", category=ConvergenceWarning)
-    with plain_errors(), quietly, _ending_tidily():
-        outputs.check(files)
-        _check_risk(options)
-        limits = [_limit(options.get(name)) for name in ("floor", "ceiling")]
+    def read(self, **own: Any) -> "Selected":
+        from superstat.data.files.cells import Format
+        from superstat.data.files.choice import Selection
+        from superstat.data.files.selection import select
+
+        given = {name: x for name, x in asdict(self.values).items() if x is not None}
+        given.pop("missing_diff", None)
+        form = replace(self.form, quote="" if self.form.quote == "none" else self.form.quote)
+        limits = [limit for limit in self.model.limits.values() if isinstance(limit, float)]
         choice = Selection(
-            **given(Selection),
-            limits=[limit for limit in limits if isinstance(limit, float)],
-            form=Format(**given(Format)),
+            **given, **own, by=self.groups.by, limits=limits, form=Format(**asdict(form))
         )
-        data = select(files, choice)
-        # The reader has looked for codes in the whole column, but one may show only in its group.
-        looks_again = by and not (choice.trusts_values or choice.lag or choice.waiting_times)
-        with _cluster(options["scheduler"] if by else None) as client, _in_terms_of_options():
-            result = analyse(
-                data,
-                families=names and [name.strip() for name in names.split(",")],
-                resolution="auto" if step is None else step,
-                seed=options["seed"],
-                missing=None if looks_again else "none",
-                drop_stuck=not choice.trusts_values,
-                **{"client": client, "workers": options["workers"]} if by else {},
-            )
-        if options["scheduler"] and not by:
+        return select(self.files, choice)
+
+    def fitted(self, entry: Callable[..., Any], data: "Selected") -> Any:
+        model, groups, rounding = self.model, self.groups, self.model.rounding
+        if rounding == "auto" and data.are_rounded_differences:
+            rounding = "difference"
+            data.notes.append("Differences of rounded values are fitted with triangular cells.")
+        if groups.scheduler and not groups.by:
             data.notes.append("The scheduler is not used: it shares out the groups of --by.")
-        result = _as_read(result, data)
-        risks = {
-            question: getattr(result, question)(options[question], side=options["side"])
-            for question in _QUESTIONS
-            if options.get(question)
-        }
-        check = _cross_checked(result) if options.get("cross_check") else None
+        trusts_values = "none" in map(str.lower, self.values.missing or ())
+        # The reader has looked for codes in the whole column, but one may show only in its group.
+        looks_again = groups.by and not (trusts_values or self._takes_differences)
+        with (
+            _cluster(groups.scheduler if groups.by else None) as client,
+            in_terms_of_options(self._takes_differences),
+        ):
+            result = entry(
+                data.values,
+                families=model.families and [name.strip() for name in model.families.split(",")],
+                resolution="auto" if model.resolution is None else model.resolution,
+                rounding=rounding,
+                missing=[*(self.values.missing_diff or ()), *([] if looks_again else ["none"])],
+                drop_stuck=not trusts_values,
+                seed=self.seed,
+                **model.limits,
+                **{"client": client, "workers": groups.workers} if groups.by else {},
+            )
+        reworded = partial(with_options, are_differences=self._takes_differences)
+        if not isinstance(result, ss.Groups):
+            return _as_read(result, data.name, data.notes, reworded)
+        return replace(
+            result,
+            results={
+                label: _as_read(one, data.name, [], reworded) for label, one in result.items()
+            },
+            table=result.table.assign(reason=result.table["reason"].map(reworded)),
+            notes=[*data.notes, *result.notes],
+        )
+
+    def finish(
+        self,
+        result: Any,
+        data: "Selected",
+        risks: "dict[str, pd.DataFrame]",
+        check: "ss.Comparison | None",
+    ) -> None:
+        if self.risk.exceedance:
+            risks = {
+                "exceedance": result.exceedance(self.risk.exceedance, side=self.risk.side)
+            } | risks
         try:
-            _show(result, risks, check, data.rows, options["as_json"])
+            if self.as_json:
+                asked = {
+                    name: table.reset_index().to_dict("records") for name, table in risks.items()
+                }
+                checked = {"cross_check": check.to_dict()} if check else {}
+                print_json(result.to_dict() | {"rows": data.rows} | asked | checked)
+            else:
+                _show(result, risks, check)
         finally:
-            outputs.write(result, options["context"])
+            self.outputs.write(result, self.context)
         if not len(result):
             raise InputError("No group could be fitted.")
-    raise typer.Exit(0 if result.converged and (check is None or check.agree) else 1)
+        raise typer.Exit(0 if result.converged and (check is None or check.agree) else 1)
 
 
-def _cross_checked(fit: "ss.Fit") -> "ss.Comparison":
-    """Of the family whose q is quoted, or else of the best."""
-    family = "chi2" if "chi2" in fit.plausible else fit.best
-    return fit.cross_check(family)
+def _as_read(one: One, name: str | None, notes: list[str], reworded: Callable[[str], str]) -> One:
+    """With the file's name for the values, and the reader's count of the missing ones."""
+    own: list[str] = [reworded(note) for note in one.notes if not (notes and "(NaN)" in note)]
+    texts: dict[str, Any] = {"notes": [*notes, *own]}
+    if hasattr(one, "misfits"):
+        texts["misfits"] = list(map(reworded, one.misfits))
+    return replace(one, name=name, **texts)
+
+
+def _show(result: object, risks: "dict[str, pd.DataFrame]", check: "ss.Comparison | None") -> None:
+    show(result)
+    for name, table in risks.items():
+        from superstat.report.tables import as_text
+
+        show(f"\n{name.replace('_', ' ').capitalize()}:\n{as_text(table)}")
+    if check:
+        show(f"\nCross-check, before any widening for dependence:\n{check}")
 
 
 @contextmanager
-def _ending_tidily() -> Iterator[None]:
-    """By default, SIGTERM would leave the temporary copies of the user's files behind."""
+def _running() -> Iterator[None]:
+    # By default, SIGTERM would leave the temporary copies of the user's files behind.
     before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        yield
+        with plain_errors(), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            yield
     finally:
         signal.signal(signal.SIGTERM, before)
 
 
-_QUESTIONS = ("exceedance", "return_level")
-
-
-def _limit(text: str | None) -> float | str | None:
-    try:
-        return text if text in (None, "none") else float(str(text))
-    except ValueError:
-        raise InputError(f"--floor and --ceiling take a number or none, not {text!r}.") from None
-
-
-def _check_risk(options: dict[str, Any]) -> None:
-    if options["side"] not in ("upper", "lower", "both"):
-        raise InputError(f"--side must be upper, lower or both, not {options['side']!r}.")
-    if options["by"] and any(map(options.get, _QUESTIONS)):
-        raise InputError("Risks are for one fit. Pick a group with --where, in place of --by.")
-    if options["by"] and options.get("cross_check"):
-        raise InputError("--cross-check is for one fit. Pick a group with --where, not --by.")
-    if not all(abs(level) < float("inf") for level in options["exceedance"] or ()):
-        raise InputError("--exceedance needs a finite number.")
-    if not all(1 < m < float("inf") for m in options.get("return_level") or ()):
-        raise InputError("--return-level counts values, so it is above 1. For 1%, give 100.")
-
-
 @contextmanager
-def _cluster(address: str | None) -> Iterator[Any]:
+def _cluster(address: str | None) -> Iterator[object]:
     if address is None:
         yield None
         return
@@ -273,62 +274,3 @@ def _cluster(address: str | None) -> Iterator[Any]:
         if not client.nthreads():
             tell("The scheduler has no workers yet. Waiting for one.")
         yield client
-
-
-def _as_read(result: Any, data: "Selected") -> Any:
-    """With the file's name for the values, and the reader's count of the missing ones."""
-
-    def named(one: Any, notes: list[str]) -> Any:
-        own = [_with_options(note) for note in one.notes if not (notes and "(NaN)" in note)]
-        one = replace(one, notes=[*notes, *own], name=data.name)
-        has_misfits = hasattr(one, "misfits")
-        return replace(one, misfits=list(map(_with_options, one.misfits))) if has_misfits else one
-
-    if not hasattr(result, "failures"):
-        return named(result, data.notes)
-    table = result.table.assign(reason=result.table["reason"].map(_with_options))
-    results = {label: named(one, []) for label, one in result.items()}
-    return replace(result, results=results, table=table, notes=[*data.notes, *result.notes])
-
-
-def _show(
-    result: Any,
-    risks: dict[str, Any],
-    check: "ss.Comparison | None",
-    rows: dict[str, int],
-    as_json: bool,
-) -> None:
-    if as_json:
-        asked = {name: table.reset_index().to_dict("records") for name, table in risks.items()}
-        checked = {"cross_check": check.to_dict()} if check else {}
-        print_json(result.to_dict() | {"rows": rows} | asked | checked)
-        return
-    show(result)
-    for name, table in risks.items():
-        from superstat.report.tables import as_text
-
-        show(f"\n{name.replace('_', ' ').capitalize()}:\n{as_text(table)}")
-    if check:
-        show(f"\nCross-check, before any widening for dependence:\n{check}")
-
-
-@contextmanager
-def _in_terms_of_options() -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(_with_options(str(error))) from error
-
-
-def _with_options(text: str) -> str:
-    """The library's advice names keywords, which here are options."""
-    keywords = "local|xmin|xmax|resolution|rounding|cluster|families|trend|period|floor|ceiling"
-    text = re.sub(rf'\b({keywords}|missing)="?([-\w.+]*\w)"?', r"--\1 \2", text)
-    text = re.sub(rf"\b({keywords}|censored)=(?![\w\[])", r"--\1", text)
-    text = re.sub(r"x\[::(\w+)\]", r"--every \1", text)
-    text = re.sub(r"missing=\[(.*?)\]", _repeated_missing, text)
-    return text.replace("set xm", "set --xm").replace("drop_stuck=False", "--missing none")
-
-
-def _repeated_missing(found: re.Match[str]) -> str:
-    return " ".join(f"--missing {word}" for word in found[1].replace('"', "").split(", "))

@@ -4,39 +4,39 @@ import os
 import shlex
 import traceback
 from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import typer
+from typer.models import OptionInfo
 
 import superstat as ss
 from superstat.cli.shared import message_of, tell
 from superstat.errors import InputError
 
 
-def _output(text: str) -> Any:
-    return Annotated[Path | None, typer.Option(help=text, rich_help_panel="Files to write")]
+def _output(text: str) -> OptionInfo:
+    return typer.Option(help=text, rich_help_panel="Files to write")
 
-
-Out: Any = _output("The result, for ss.load (.nc).")
-Report: Any = _output("One page with the conclusion, plots and tables (.html).")
-Plot: Any = _output("The main figure (.pdf, .png or .svg).")
-Tables: Any = _output("A folder for the tables, as CSV and LaTeX.")
 
 _SUFFIXES = {"out": (".nc",), "report": (".html", ".htm"), "plot": (".png", ".pdf", ".svg")}
 # They do not change the result, and may name a user's folders or hosts.
 _NOT_REPEATED = ("out", "report", "plot", "tables", "scheduler", "workers", "as_json")
 
 
-class Outputs(NamedTuple):
-    out: Path | None = None
-    report: Path | None = None
-    plot: Path | None = None
-    tables: Path | None = None
+@dataclass(frozen=True)
+class Outputs:
+    report: Annotated[
+        Path | None, _output("One page with the conclusion, plots and tables (.html).")
+    ] = None
+    plot: Annotated[Path | None, _output("The main figure (.pdf, .png or .svg).")] = None
+    tables: Annotated[Path | None, _output("A folder for the tables, as CSV and LaTeX.")] = None
+    out: Annotated[Path | None, _output("The result, for ss.load (.nc).")] = None
 
     def check(self, inputs: Sequence[Path] = ()) -> None:
         """Find out before a long run that its result could not be kept."""
-        for option, path in self._asdict().items():
+        for option, path in asdict(self).items():
             if path is None:
                 continue
             suffixes = _SUFFIXES.get(option)
