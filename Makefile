@@ -31,6 +31,7 @@ format: $(VENV)/installed-dev
 	$(BIN)/ruff check --fix .
 
 benchmark: $(VENV)/installed
+	$(BIN)/python benchmarks/calls.py
 	$(BIN)/python benchmarks/command_line.py
 	$(BIN)/python benchmarks/fit_speed.py
 	$(BIN)/python benchmarks/groups.py

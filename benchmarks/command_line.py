@@ -25,7 +25,7 @@ def measured(words: list, cache: Path) -> tuple[float, float, str]:
     started = time.perf_counter()
     process = subprocess.Popen(
         [sys.executable, *map(str, words)],
-        env=environment | {"XDG_CACHE_HOME": str(cache)},
+        env=environment | {"SUPERSTAT_CACHE": str(cache / "cache")},
         stdout=subprocess.PIPE,
         text=True,
     )
