@@ -14,7 +14,7 @@ from superstat.sampling.model import Layout, Sites
 
 # Under a power law, the draws that lie this near an edge rival the weight that is lost beyond it.
 _NEAR, _LEAST_MARGIN = 0.1, 2.0
-_MOST_SHARE = 0.002
+MOST_SHARE = 0.002
 
 
 def _log_gap(bound: Any, width: Any = 1.0) -> np.ndarray:
@@ -54,6 +54,10 @@ def edges_of(layout: Layout, sites: Sites) -> np.ndarray:
     return edges + margins * [[1], [-1]]
 
 
+def unlimited(layout: Layout) -> np.ndarray:
+    return np.outer([-np.inf, np.inf], np.ones(layout.size))
+
+
 def joins(edges: np.ndarray) -> np.ndarray:
     """About halfway to the edges, where a model can still square a value or subtract it from 1."""
     return np.where(np.isfinite(edges), np.clip(0.55 * edges, -100, 100), edges)
@@ -68,5 +72,5 @@ def problems(layout: Layout, shares: np.ndarray) -> list[str]:
         "weight there, or write the model in "
         "the site's logarithm or logit."
         for name, share in worst.items()
-        if share > _MOST_SHARE
+        if share > MOST_SHARE
     ]

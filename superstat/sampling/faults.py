@@ -23,6 +23,7 @@ from superstat.sampling.model import (
     position_of,
     run_at,
     runnable,
+    runs_models,
     survey,
     wrappers,
 )
@@ -44,6 +45,7 @@ def _first(name: str, values: np.ndarray, bad: np.ndarray) -> str:
     return f"{np.count_nonzero(bad)} of {bad.size}; the first is {where} = {values[index]}"
 
 
+@runs_models
 def checked_layout(model: Model) -> Layout:
     """The model's layout, after the checks that need no sampling and no compiling."""
     found = []
@@ -142,6 +144,7 @@ def prior_position(model: Model, key: jax.Array, layout: Layout) -> jax.Array:
     return jnp.where(jnp.isfinite(position), position, 0.0)
 
 
+@runs_models
 def prior_guesses(
     model: Model, layout: Layout, key: jax.Array, chains: int
 ) -> tuple[np.ndarray, np.ndarray | None]:
@@ -156,6 +159,7 @@ def prior_guesses(
     return guesses, finite[np.arange(chains) % len(finite)].T if len(finite) else None
 
 
+@runs_models
 def no_finite_density(model: Model, layout: Layout, positions: np.ndarray) -> ModelError:
     """The error for a model whose density or gradient failed everywhere, as at `positions`."""
     names: list[str] = []

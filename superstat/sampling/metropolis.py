@@ -11,7 +11,7 @@ from numpyro.distributions import Distribution
 
 from superstat.errors import InputError
 from superstat.mcmc import metropolis
-from superstat.sampling import memory, reach, walk
+from superstat.sampling import edges, memory, reach, walk
 from superstat.sampling.arguments import require_between, require_count
 from superstat.sampling.collecting import collect
 from superstat.sampling.proposal import FORMS, trace_proposal
@@ -86,7 +86,14 @@ class Metropolis:
         memory.require_room(job.target, job.chains, max(job.draws or _BATCH, job.warmup or 0), held)
         most = memory.most_draws(job.target, job.chains, memory.DEFAULT_BYTES, held)
         job = replace(job, max_draws=max(_BATCH, most))
-        return collect(job, self._walk(job) if self.proposal is None else self._propose(job))
+        if self.proposal is None:
+            return collect(job, self._walk(job))
+        run = self._propose(job)
+        if run.stats.accept_prob.mean() > 1 - edges.MOST_SHARE:
+            # The proposal is the target, so it rounds the right weight onto each bound.
+            layout = replace(job.target.layout, edges=edges.unlimited(job.target.layout))
+            job = replace(job, target=replace(job.target, layout=layout))
+        return collect(job, run)
 
     def _walk(self, job: Job) -> Run:
         thin, chains = (self.thin or _default_thin(job)) * job.thin, walk.Chains(job.target.density)

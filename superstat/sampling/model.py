@@ -1,9 +1,11 @@
 """A NumPyro model as a function of one unconstrained vector."""
 
 import math
+import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +21,22 @@ Model = Callable[[], Any]
 """A model with its arguments already bound."""
 
 Sites = Mapping[str, dict[str, Any]]
+
+
+P = ParamSpec("P")
+T = TypeVar("T")
+_HANDLERS = threading.RLock()
+
+
+def runs_models(function: Callable[P, T]) -> Callable[P, T]:
+    """One thread at a time: NumPyro has one stack of handlers, where their sites would mix."""
+
+    @wraps(function)
+    def locked(*arguments: P.args, **named: P.kwargs) -> T:
+        with _HANDLERS:
+            return function(*arguments, **named)
+
+    return locked
 
 
 def is_latent(site: dict[str, Any]) -> bool:

@@ -60,7 +60,7 @@ def continued_target(job: Job, reach: Reach) -> Target | None:
     for axis in np.flatnonzero(reach.beyond_joins > _LEAST_SHARE).tolist():
         for side in range(2):
             slopes[side, axis] = _slope(job, others, axis, joins[side, axis], bounds[side, axis])
-    straight, nowhere = np.isfinite(slopes), np.array([[-np.inf], [np.inf]])
+    straight, nowhere = np.isfinite(slopes), edges.unlimited(target.layout)
     if not straight.any():
         return None
     lines = np.array([np.where(straight, joins, nowhere), np.nan_to_num(slopes)], target.dtype)

@@ -20,7 +20,7 @@ from superstat.mcmc.driver import Compiled
 from superstat.mcmc.rewriting import computed_by, rewritten
 from superstat.program import Program
 from superstat.sampling.faults import prior_position
-from superstat.sampling.model import Model
+from superstat.sampling.model import Model, runs_models
 from superstat.sampling.run import Job
 from superstat.sampling.target import trace_with_data
 
@@ -76,6 +76,7 @@ def _draw(program: Program, constants: list[Array], words: Array) -> Array:
 class PriorDraws:
     """Making one begins to compile its program."""
 
+    @runs_models
     def __init__(self, job: Job, count: int) -> None:
         target = job.target
         self._words = job.rng.integers(2**32, size=(count, 1), dtype=np.uint32)

@@ -174,6 +174,7 @@ class _Law:
         )
 
 
+@models.runs_models
 def trace_proposal(proposal: Any, target: Target) -> Proposer:
     """Traced anew on each call, as the model is, so that a changed global is never missed."""
     layout = target.layout

@@ -17,7 +17,7 @@ from superstat.sampling import memory
 from superstat.sampling.arguments import require_count
 from superstat.sampling.draws import Draws, held_fixed
 from superstat.sampling.hmc import HMC, SHORT_DRAWS
-from superstat.sampling.model import position_of
+from superstat.sampling.model import position_of, runs_models
 from superstat.sampling.power_tails import continued_target
 from superstat.sampling.progress import progress_bar
 from superstat.sampling.run import Job, Outcome, Sampler
@@ -193,6 +193,7 @@ def _choose_superchains(sampler: Sampler, chains: int, draws: int | None) -> int
     return min(equal, key=lambda count: abs(count - 16), default=None)
 
 
+@runs_models
 def _initial_position(target: Target, init: Mapping[str, Any]) -> np.ndarray:
     latent = [name for name, _ in target.layout.shapes]
     if not isinstance(init, Mapping) or not set(init) <= set(latent):

@@ -52,6 +52,7 @@ def log_density(density: Program, constants: list[Array]) -> Callable[[Array], A
     return models.through_while_loops(at) if density.has_while_loop else at
 
 
+@models.runs_models
 def trace_model(
     model: Callable, data: Mapping[str, Any] | None, dtype: np.dtype, keep: Any = None
 ) -> Target:
