@@ -50,6 +50,13 @@ def blocks(marks):
         ("wait\n" + lines("{x}") + "Copyright 2020 Met Office\n", {"keep_gaps": True}),
         ("id wait\n" + lines("{i} {x}") + "Copyright 2020 Met Office\n", {}),
         (blocks("Subtotal"), {}),
+        (NAMED + f"Total,{TOTAL}\nNumber of stations,40\n", {}),
+        (NAMED + "Mean,4.4\nSD,2.1\n", {}),
+        *(
+            (NAMED.replace("S39,", f"{label},"), {})
+            for label in ("Flood: Ahr", "SD", "*Aston", "Max")
+        ),
+        ("id,wait\n" + lines("#{i},{x}"), {}),
         (blocks("Region {} total") + f"Grand total,{TOTAL}\n", {}),
         (f"station,wait\nTotal,{TOTAL}\n" + lines("S{i},{x}"), {}),
         (
@@ -161,6 +168,14 @@ DITTO = "station,wait\nA,1.37\n" + lines('",{x}', WAITS[1:])
             "--missing none",
             {"missing": ["none"]},
             [3, *WAITS],
+        ),
+        (NAMED + f",{TOTAL}\n,4.4\n", {}, "line 42 is the sum", {"missing": ["none"]}, WAITS),
+        (
+            "".join(blocks("North").splitlines(True)[:0:-1]),
+            {"column": None},
+            "is the sum",
+            {"missing": ["none"]},
+            WAITS[30:].sum(keepdims=True),
         ),
         (blocks(""), {}, "line 12 is the sum", {"missing": ["none"]}, WAITS[:10]),
         (
@@ -358,3 +373,10 @@ def test_hdf5_datasets_are_columns(read, tmp_path):
 def test_a_file_of_another_kind_is_named(read, content, name, message):
     with pytest.raises(InputError, match=message):
         read(content, name)
+
+
+def test_times_in_a_models_calendar_stay_numbers(read, tmp_path):
+    calendar = {"units": "days since 1850-01-01", "calendar": "noleap"}
+    dataset = xr.Dataset({"wait": ("time", WAITS)}, {"time": ("time", np.arange(40), calendar)})
+    dataset.to_netcdf(tmp_path / "a.nc", engine="h5netcdf")
+    np.testing.assert_array_equal(read(None, "a.nc", keep_gaps=True).values, WAITS)

@@ -138,11 +138,11 @@ def test_two_stations_with_staggered_times_are_not_one_series(read, labels, is_s
         index=False
     )
     for options in ({"diff": 1}, {"keep_gaps": True}):
-        with pytest.raises(InputError, match=r"--by site.*--step row"):
+        with pytest.raises(InputError, match=r"--by site.*--step 1800s"):
             read(content, **options)
     first, _ = read(content, diff=1, by="site", **TRUE).values.members
     np.testing.assert_allclose(first.values, np.diff(frame["wait"][::2]))
-    assert len(read(content, diff=1, step="row", **TRUE).values) == 79
+    assert len(read(content, diff=1, step="1800s", **TRUE).values) == 79
 
 
 def test_flags_and_weekdays_are_no_stations(read):
@@ -211,3 +211,78 @@ def test_the_earthquakes_since_june_2009_are_those_that_pandas_finds(read):
     times = pd.read_csv(QUAKES, parse_dates=["time"])["time"]
     found = read(None, QUAKES, "mag", where="time >= '2009-6-1'")
     assert len(found.values) == (times >= "2009-06-01").sum()
+
+
+@pytest.mark.parametrize(
+    ("header", "times"),
+    [
+        ("date", pd.period_range("1980", periods=400, freq="M").strftime("%Y%m")),
+        ("date", pd.period_range("1980", periods=400, freq="M").strftime("%m/%Y")),
+        ("date", pd.period_range("1980", periods=400, freq="M").strftime("%YM%m")),
+        ("date", pd.period_range("1980", periods=400, freq="M").strftime("%Y %b")),
+        ("date", pd.period_range("1920", periods=400, freq="Q").astype(str)),
+        ("date", pd.date_range("2010-01-04", periods=400, freq="7D").strftime("%G-W%V")),
+        ("time", pd.to_timedelta(np.arange(400), "h").astype(str)),
+        ("time", np.array([f"{hour}:00:00" for hour in range(400)])),
+        ("time_ms", 1012 + 500 * np.arange(400)),
+        ("time", (np.arange(400) / 64).round(2)),
+        ("time", pd.date_range("2020", periods=400, freq="10min").strftime("%H%M")),
+        ("MESS_DATUM", pd.date_range("2020", periods=400, freq="h").strftime("%Y%m%d%H:%M")),
+        (
+            "t,tz",
+            pd.date_range("2020-10-25", periods=400, freq="h", tz="US/Eastern").strftime(
+                "%F %H:%M,%Z"
+            ),
+        ),
+    ],
+    ids=lambda x: x if isinstance(x, str) else str(x[1]),
+)
+def test_periods_and_elapsed_times_show_their_gaps(read, header, times):
+    found = read(table(header, times[HOURS], direction=-1), diff=1, **TRUE)
+    assert found.values.tolist() == [1] * STEPS
+
+
+def test_times_that_cannot_be_read_are_not_passed_over(read):
+    content = table("time", [f"shift {hour:02}" for hour in HOURS])
+    with pytest.raises(InputError, match=r"cannot be read as a time.*--time none"):
+        read(content, diff=1, **TRUE)
+    assert len(read(content, diff=1, time="none", **TRUE).values) == len(HOURS) - 1
+
+
+@pytest.mark.parametrize(
+    "minutes", [[60] * 450 + [10] * 150, [10] * 300 + [15] * 300, RNG.integers(40, 81, 600)]
+)
+def test_a_change_of_rate_is_no_jitter_and_no_gap(read, minutes):
+    with pytest.raises(InputError, match="uneven"):
+        read(table("time", UNIX[0] + 60 * np.cumsum(minutes), range(600)), diff=1, **TRUE)
+
+
+@pytest.mark.parametrize(
+    ("header", "style", "column"),
+    [
+        ("date,time,mag", "%F,%H%M,5", "time"),
+        ("date,time,half", "%F,%I:%M,%p", None),
+        ("date,time", "%F,%H.%M", None),
+        ("BEGIN_DATE,TYPE,BEGIN_TIME", "%m/%d/%Y,Hail,%H%M", "BEGIN_DATE"),
+        ("Year,Mo,Da,Ho,Mi,Se", "%Y,%m,%d,%H,%M,%S", None),
+    ],
+)
+def test_waits_use_every_part_of_the_time(read, header, style, column):
+    minutes = 1 + np.random.default_rng(0).exponential(450, 200).astype(int)
+    events = STAMPS[0] + pd.to_timedelta(np.cumsum(minutes), "min")
+    content = f"{header}\n" + lines("{x}", events.strftime(style))
+    found = read(content, column=column, waiting_times=True, unit="minutes")
+    np.testing.assert_array_equal(found.values, minutes[1:])
+
+
+def test_a_unit_that_cannot_apply_is_refused(read):
+    with pytest.raises(InputError, match="keep their own"):
+        read(table("t", HOURS), column="t", waiting_times=True, unit="hours")
+
+
+def test_counters_and_correlated_columns_are_no_stations(read):
+    walk = np.random.default_rng(0).gamma(3, 10, 400)
+    days = np.resize("Mo Di Mi Do Fr Sa So".split(), 400)  # noqa: SIM905
+    columns = {"HE": np.arange(400) % 24 + 1, "Tag": days, "class": walk // 10, "wait": walk}
+    frame = pd.DataFrame({"t": pd.date_range("2020", periods=400)} | columns)
+    assert len(read(frame.to_csv(index=False), diff=1).values) == 399

@@ -187,8 +187,9 @@ def test_waits_keep_the_nanoseconds_of_a_clock(read, tmp_path, suffix, form):
     table, path = pd.DataFrame({"t": column})[::-1], tmp_path / f"data{suffix}"
     table.to_csv(path, index=False) if suffix == ".csv" else table.to_parquet(path, index=False)
     found = read(None, path.name, "t", waiting_times=True, unit="seconds").values
-    np.testing.assert_allclose(found, waits * (1 if form == "integer" else 1e-9), rtol=1e-6)
+    np.testing.assert_allclose(found, waits * 1e-9, rtol=1e-6)
     if form == "integer":
+        np.testing.assert_array_equal(read(None, path.name, "t", waiting_times=True).values, waits)
         with pytest.raises(InputError, match="digits that a float cannot hold"):
             read(None, path.name, "t", diff=1)
 

@@ -19,6 +19,8 @@ HOURS = pd.date_range("2020-03-20", periods=400, freq="h")
         HOURS.tz_localize("UTC").tz_convert("Europe/Berlin"),
         HOURS - HOURS[0],
         HOURS.astype(str),
+        pd.Index(HOURS, dtype="timestamp[us][pyarrow]"),
+        pd.MultiIndex.from_product([["Aston"], HOURS]),
         pd.period_range("1980-01", periods=400, freq="M"),
         pd.Index(VALUES / 20),
         pd.Index(np.arange(1600, 2000), name="year"),
@@ -50,3 +52,10 @@ def test_trading_days_are_steps():
 def test_a_repeated_time_is_refused():
     with pytest.raises(ss.InputError, match=r"twice.*by=.*to_numpy"):
         ss.fit_series(pd.Series(VALUES, HOURS[:200].repeat(2)))
+
+
+def test_other_kinds_of_times_are_used_or_refused():
+    x = pd.Series(VALUES, HOURS)[::-1]
+    np.testing.assert_array_equal(on_even_steps(x.to_xarray(), True)[0], VALUES)
+    with pytest.raises(ss.InputError, match="to_datetime"):
+        on_even_steps(x.set_axis(x.index.strftime("%m/%d/%Y %H:%M")), True)

@@ -72,7 +72,9 @@ class ValueOptions:
     missing_diff: Annotated[
         list[float] | None, of_values("A difference, return or wait that means no value.")
     ] = None
-    unit: Annotated[str, of_values("Of waiting times: seconds, minutes, hours or days.")] = "hours"
+    unit: Annotated[
+        str | None, of_values("Of waits: seconds, minutes, hours (by default) or days.")
+    ] = None
     time: Annotated[
         list[str] | None,
         of_values("The columns that show order and gaps, as in year,month,day; or 'none'."),

@@ -56,7 +56,7 @@ def likely_codes(
         *_apart(tally.mirrored(), -1),
         *_apart(tally, 1),
         *_heaps(tally),
-        *_minus_one(tally),
+        *_lone_negative(tally),
         *suspects,
     ]
     codes = marked(np.array(list(dict.fromkeys(found))), true)
@@ -220,11 +220,14 @@ def _heaps(tally: Tally) -> list[float]:
     return [value for value in commonest if _appeal(value) >= _TYPICAL and value not in (-1, -9)]
 
 
-def _minus_one(tally: Tally) -> list[float]:
-    """Among whole numbers that start at 0 it leaves no gap, but is the only one with its sign."""
+def _lone_negative(tally: Tally) -> list[float]:
+    """The only value with its sign. Among whole numbers that start at 0, −1 leaves no gap."""
     values, counts = tally
-    if values[0] != -1 or values[1] < 0:
+    if values[0] >= 0 or values[1] < 0:
         return []
+    if values[0] != -1:
+        is_apart = -values[0] > 3 * (values[3] - values[1]) / 2 and values[0] == round(values[0])
+        return [float(values[0])] if is_apart and counts[0] >= 2 * _HEAP else []
     count, zeros = int(counts[0]), int(counts[1]) if values[1] == 0 else 0
     is_heap = count >= _HEAP and count > 2 * zeros + zeros**0.5
     # A law that merely reaches −1 would fade there, or be as short on its other side.

@@ -1,5 +1,6 @@
 """Times as a count of even steps, which shows the gaps."""
 
+import re
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,7 +15,8 @@ DAY = 86_400 * 10**6  # Microseconds.
 MOST_STEPS = 50_000_000
 _MONTH = DAY * 365.25 / 12
 _REGULAR = 0.9  # The share of intervals that must suit a step.
-_SHORT, _EXACT, _GIVEN_JITTER = 0.6, 0.1, 0.25  # In steps.
+_SHORT, _EXACT, _SLIGHT_JITTER, _GIVEN_JITTER = 0.6, 0.1, 0.17, 0.25  # In steps.
+_RUN = 16
 # Markets close for up to 6 weekdays on end, and for up to 8% of them.
 _LONGEST_HOLIDAY, _HOLIDAYS = 6, 0.08
 
@@ -23,11 +25,44 @@ def usual_step(intervals: np.ndarray) -> float | None:
     """Of positive intervals; None if they are uneven. Jitter and absent steps are allowed for."""
     step = np.quantile(intervals, 0.5, method="lower")
     if np.mean(intervals > _SHORT * step) >= _REGULAR:
-        return float(np.median(intervals[abs(intervals / step - 1) < 0.5], overwrite_input=True))
-    # Where most steps are absent, the usual interval spans several.
+        single = intervals[intervals < 1.75 * step]
+        step = float(np.median(single[abs(single / step - 1) < 0.5]))
+        # Errors in the stamps cancel over several steps. Steps that truly differ do not.
+        misses = [np.quantile(abs(x / step - 1), 0.75) for x in (single, _running_means(single))]
+        return step if misses[0] < _SLIGHT_JITTER or misses[1] < 0.14 * misses[0] else None
+    # Where most steps are absent, the usual interval spans several, but one is the commonest.
     step = np.quantile(intervals, 0.03, method="lower")
-    misses = abs(intervals / step - np.rint(intervals / step))
-    return float(step) if np.mean(misses < _EXACT) >= _REGULAR else None
+    steps = np.rint(intervals / step)
+    counts = np.bincount(np.minimum(steps, 1000).astype(int))
+    is_commonest = counts[1] + 3 * counts.max() ** 0.5 > counts.max()
+    is_regular = np.mean(abs(intervals / step - steps) < _EXACT) >= _REGULAR
+    return float(step) if is_commonest and is_regular else None
+
+
+def _running_means(intervals: np.ndarray) -> np.ndarray:
+    length = min(_RUN, len(intervals))
+    return np.convolve(intervals, np.ones(length) / length, "valid")
+
+
+def _without_rounding(intervals: np.ndarray, one: float) -> np.ndarray:
+    """At 64 Hz, times to 0.01 s lie 0.01 and 0.02 s apart in turn. `one` is a whole unit."""
+    if len(intervals) < 4 * _RUN:
+        return intervals
+    short, long = np.quantile(intervals, [0.1, 0.8], method="lower")
+    if not long > short * (1 + 1e-3):
+        return intervals
+    digit = 10.0 ** np.rint(np.log10(long - short))
+    is_single = intervals < long + digit / 2
+    # Steps of one and two whole units are those of a series with absent rows.
+    if abs((long - short) / digit - 1) > 1e-3 or (digit >= one and short < 1.5 * digit):
+        return intervals
+    step, means = intervals[is_single].mean(), _running_means(intervals[is_single])
+    is_steady = np.mean(abs(means - step) * _RUN < 1.01 * digit) > _REGULAR
+    return (
+        np.maximum(np.where(is_single, 1, np.rint(intervals / step)), 1 + ~is_single) * step
+        if is_steady
+        else intervals
+    )
 
 
 def step_numbers(
@@ -40,7 +75,10 @@ def step_numbers(
     """
     if len(times) < 3 and step is None:
         return np.arange(len(times))
-    intervals, is_given = np.diff(times), step is not None
+    intervals, is_given = (
+        _without_rounding(np.diff(times), 1e6 if are_dates else 1.0),
+        step is not None,
+    )
     if are_dates and not is_given:
         intervals = _in_equal_months(intervals)
     if (step := step or usual_step(intervals)) is None:
@@ -89,16 +127,20 @@ def _without_closed_days(times: np.ndarray, steps: np.ndarray, are_dates: bool) 
     return np.where(is_holiday & are_few, 1, steps)
 
 
-def on_even_steps(x: "pd.Series", has_row_numbers: bool) -> "tuple[pd.Series, str | None]":
-    """In the order of its index, with NaN at the steps that are absent; and a note on that.
+def on_even_steps(x: object, has_row_numbers: bool) -> tuple[object, str | None]:
+    """A column in the order of its index, with NaN at absent steps; and a note on that.
 
     An index of whole numbers with no name is taken to number the rows of a table. Its order is
     the user's, and it shows gaps only with `has_row_numbers`.
     """
     import pandas as pd
 
+    if hasattr(x, "indexes") and getattr(x, "ndim", None) == 1 and hasattr(x, "to_series"):
+        x = x.to_series()  # From xarray.
+    if not isinstance(x, pd.Series) or len(x) < 3:
+        return x, None
     times, are_dates = _times_of(x.index)
-    if times is None or len(x) < 3:
+    if times is None:
         return x, None
     is_numbering = x.index.dtype.kind in "iu" and x.index.name is None and times.max() < 1e8
     changes = np.diff(times)
@@ -144,12 +186,22 @@ def _times_of(index: "pd.Index") -> tuple[np.ndarray | None, bool]:
 def _as_dates(index: "pd.Index") -> "pd.Index":
     import pandas as pd
 
+    if isinstance(index, pd.MultiIndex):
+        levels = map(_as_dates, map(index.get_level_values, range(index.nlevels)))
+        return next((level for level in levels if level.dtype.kind in "mM"), index)
     if isinstance(index, pd.PeriodIndex):
         return index.to_timestamp()
-    if index.inferred_type in ("date", "datetime", "string"):
-        dates = pd.to_datetime(index, format="ISO8601", errors="coerce", utc=True)
-        return index if dates.hasnans else dates
-    return index
+    if index.dtype.kind in "mM":  # It may be Arrow's.
+        return pd.TimedeltaIndex(index) if index.dtype.kind == "m" else pd.DatetimeIndex(index)
+    if index.inferred_type not in ("date", "datetime", "string"):
+        return index
+    dates = pd.to_datetime(index, format="ISO8601", errors="coerce", utc=True)
+    if dates.hasnans and re.match(r"\d\d?([-/.])\w+\1\d\d", str(index[0])):
+        raise InputError(
+            f"The index of x holds dates as text, such as {index[0]!r}. Read them with "
+            "pandas.to_datetime, so that they set the order and the gaps; or pass x.to_numpy()."
+        )
+    return index if dates.hasnans else dates
 
 
 def _filled_index(index: "pd.Index", steps: np.ndarray) -> "pd.Index":

@@ -20,12 +20,13 @@ EFFECTIVE_DRAWS = 1000
 _EFFORT = independence.Effort(draws=420, efficiency=0.6)
 # In the coordinates, the posterior is nearly normal. The proposal's tails are a little heavier.
 _FIRST_PROPOSAL = SphericalStudent(12.0, 1.0)
-# A proposal this far above the mean weight shows a region that the others hardly reach.
-_HEAVIEST = 12.0
+# A proposal with this share of all the weight shows a region that the others hardly reach.
+_HEAVIEST = 0.007
 # Below this, theory gives any chain enough effective draws, and ArviZ need not be asked at once.
 _EVEN = 2.0
 _CHECKS, _GUIDES = 3, 16
-_MOST_RUNS_IF_RULED_OUT = 6
+_MOST_RUNS_IF_RULED_OUT, _MOST_STEPS = 6, 12
+_WORTH_MORE = 200  # Effective draws of a short run of HMC, above which a longer one may do.
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,8 @@ def sample_posterior(
         likelihood = refined(np.vstack([tried, evenly(posterior.plain_positions, 8 * _GUIDES)]))
     if not (posterior.is_sound or ruled_out):
         guides = np.vstack([seen, spread_over(posterior.plain_positions, 8 * _GUIDES)])
-        posterior = _by_hmc(compress(model, guides, record, tolerance, prune=False), scores, seed)
+        wider = compress(model, guides, record, tolerance, prune=False)
+        posterior = _by_hmc(wider, mode, scores, seed)
         error = _error(
             posterior.likelihood, spread_over(posterior.plain_positions, _GUIDES), record
         )
@@ -163,25 +165,30 @@ def _by_proposals(
         heaviest, draws = run.sample.heaviest, posterior.draws
         if ruled_out and heaviest < _EVEN:
             return posterior
-        if heaviest < _HEAVIEST and draws.converged and draws.effective_draws >= EFFECTIVE_DRAWS:
+        is_sound = heaviest < _HEAVIEST * len(normals) and draws.converged
+        if is_sound and draws.effective_draws >= EFFECTIVE_DRAWS:
             return posterior
         if ruled_out and count == _MOST_RUNS_IF_RULED_OUT:
             break
-    return replace(posterior, is_sound=ruled_out and draws.converged)
+    return replace(posterior, is_sound=is_sound)
 
 
-def _by_hmc(likelihood: Likelihood, scores: Variation, seed: int) -> FamilyPosterior:
+def _by_hmc(likelihood: Likelihood, mode: Mode, scores: Variation, seed: int) -> FamilyPosterior:
     """For a posterior that no proposal follows. Only then is its compiling paid for."""
     from superstat.fitting.numpyro_model import as_numpyro
     from superstat.sampling.hmc import HMC
     from superstat.sampling.sample import sample
 
     model = likelihood.model
-    run = partial(sample, *as_numpyro(likelihood), seed=seed, check=False, device="cpu")
-    for target_accept, count in [(0.85, 1000), (0.97, 4000)]:
-        draws = run(HMC(target_accept=target_accept), chains=8, draws=count, progress=False)
-        if draws.converged and draws.effective_draws >= EFFECTIVE_DRAWS:
-            break
+    # Only near the mode is the likelihood known to be right. Short paths bound the time.
+    start = {name: value[0] for name, value in model.parameters(mode.position[None]).items()}
+    run = partial(sample, *as_numpyro(likelihood), seed=seed, check=False, device="cpu", init=start)
+    sampler = HMC(target_accept=0.9, metric="dense", max_steps=_MOST_STEPS)
+    draws = run(sampler, chains=8, warmup=200, draws=400, progress=False)
+    if _WORTH_MORE < draws.effective_draws and (
+        draws.too_short or draws.effective_draws < EFFECTIVE_DRAWS
+    ):
+        draws = run(sampler, chains=8, warmup=400, draws=1600, progress=False)
     positions = model.positions_of(draws).reshape(-1, model.size)
     logs = likelihood(positions).reshape(draws.num_chains, -1)
     bare = replace(draws, stats=draws.stats | {"log_likelihood": logs})

@@ -123,11 +123,19 @@ class FamilyModel:
             units.append(scales.spread if has_unit else 1.0)
         return jnp.array(origins), jnp.array(units)
 
+    def _sheared(self, free: Array, sign: int) -> Array:
+        if self.family.name != "stretched":
+            return free
+        k = jnp.exp(free[1])
+        signed = isinstance(self.local, Gaussian)
+        shift = jax.scipy.special.digamma(1 / k if signed else 1.0) / k + np.euler_gamma
+        return free.at[0].add(-sign * shift)
+
     def positions_of(self, parameters: Mapping[str, np.ndarray]) -> np.ndarray:
         """With the parameters on a last axis."""
         priors, (origins, units) = self.priors(self.scales), self._origins(self.scales)
         free = [biject_to(prior.support).inv(parameters[name]) for name, prior in priors.items()]
-        return np.asarray((jnp.stack(free, axis=-1) - origins) / units)
+        return np.asarray((self._sheared(jnp.stack(free), -1).T - origins).swapaxes(0, -2) / units)
 
     def log_density(self, parameters: Mapping[str, ArrayLike], peak: Peak, u: Array) -> Array:
         local, own = self.split(parameters)
@@ -137,7 +145,7 @@ class FamilyModel:
     def _at(self, facts: Array, position: Array, points: Array) -> list[Array]:
         scales, peak = Scales(*facts[: len(Scales._fields)]), Peak(*facts[len(Scales._fields) :])
         priors, (origins, units) = self.priors(scales), self._origins(scales)
-        parameters, log_prior = constrained(priors, origins + units * position)
+        parameters, log_prior = constrained(priors, self._sheared(origins + units * position, 1))
         if self.direct:
             parameters, log_prior = dict(zip(priors, position, strict=True)), jnp.zeros(())
         values = jnp.stack(list(parameters.values()))
@@ -253,6 +261,11 @@ class FamilyModel:
         if self.free_loc:
             return self.parameters(positions)["loc"]
         return np.full(len(positions), self.peak.place)
+
+    @property
+    def has_q(self) -> bool:
+        examples = dict.fromkeys(self.names, np.ones(1))
+        return self.family.derived is not None and "q" in self.derived(examples)
 
     def derived(self, parameters: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         if self.family.derived:

@@ -47,9 +47,9 @@ def _family_model(
 ) -> None:
     priors = model.priors(Scales(**scales))
     parameters = {name: numpyro.sample(name, prior) for name, prior in priors.items()}
-    if model.family.derived:
-        derived = model.family.derived(model.local.power, **model.split(parameters)[1])
-        for name in ("q", "b") if "q" in derived else ():
+    if model.has_q:
+        derived = model.derived(parameters)
+        for name in ("q", "b"):
             numpyro.deterministic(name, derived[name])
     points = Points._make(jnp.asarray(quadrature[name]) for name in Points._fields)
     total = log_likelihood(

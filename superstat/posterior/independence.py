@@ -25,6 +25,7 @@ _PILOT, _MOST_ROUNDS, _MOST_RUNS = 192, 7, 5
 _FAIR_TRIAL = 4  # Samples, before a polynomial is given up.
 _GOOD_FIT, _POOR_FIT = 0.22, 0.3  # Nats.
 _HOPELESS = 0.003
+_NOWHERE = -1e300  # Also the log density of a point so far out that it overflows.
 
 
 class Effort(NamedTuple):
@@ -79,7 +80,7 @@ def _take(
     density: LogDensity, proposal: LearntProposal | Mixture, rng: np.random.Generator, count: int
 ) -> Sample:
     points = proposal.draw(rng, count)
-    heights = np.fmax(density(points), -1e300)
+    heights = np.nan_to_num(density(points), nan=_NOWHERE, posinf=_NOWHERE, neginf=_NOWHERE)
     return Sample(proposal, points, heights, heights - proposal.log_prob(points))
 
 

@@ -4,8 +4,9 @@ import math
 import warnings
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -78,12 +79,13 @@ def load_netcdf(cells: Cells, path: Path, form: Format, wanted: str | None) -> N
     """Fill values, scales and times are decoded. Each dimension's coordinate is a column."""
     import xarray as xr
 
+    options: dict[str, Any] = {"decode_times": False, "decode_timedelta": False}
     try:
         with (
             warnings.catch_warnings(action="ignore"),
-            xr.open_datatree(path, decode_timedelta=False)
+            xr.open_datatree(path, **options)
             if _is_hdf5(path)
-            else xr.DataTree(xr.open_dataset(path, decode_timedelta=False)) as tree,
+            else xr.DataTree(xr.open_dataset(path, **options)) as tree,
         ):
             cells.store_frame(_variables(tree, form, wanted))
     except (InputError, MemoryError):
@@ -100,6 +102,8 @@ def _is_hdf5(path: Path) -> bool:
 
 def _variables(tree: "xr.DataTree", form: Format, wanted: str | None) -> "pd.DataFrame":
     """A table is the variables of a group that share their dimensions."""
+    import xarray as xr
+
     tables = {}
     for node in tree.subtree:
         group = node.to_dataset()
@@ -116,7 +120,12 @@ def _variables(tree: "xr.DataTree", form: Format, wanted: str | None) -> "pd.Dat
     group, dimensions, _ = tables[pick_table(names, form.sheet, wanted, "tables")]
     _require_few(math.prod(group.sizes[name] for name in dimensions))
     others = [k for k, v in group.variables.items() if not set() < set(v.dims) <= set(dimensions)]
-    frame = group.drop_vars(others).to_dataframe(dimensions)
+    group = group.drop_vars(others)
+    with suppress(ValueError, OverflowError):  # Times in a model's own calendar stay numbers.
+        group = xr.decode_cf(
+            group, decode_times=xr.coders.CFDatetimeCoder(use_cftime=False), decode_timedelta=False
+        )
+    frame = group.to_dataframe(dimensions)
     # A lone dimension without a coordinate only numbers the rows.
     frame = frame.reset_index(drop=len(dimensions) == 1 and dimensions[0] not in group.coords)
     return _frame([(str(name), _plain(frame[name].to_numpy())) for name in frame])

@@ -23,7 +23,7 @@ class Selection:
     diff: int | None = None
     log_returns: bool = False
     waiting_times: bool = False
-    unit: str = "hours"
+    unit: str | None = None
     time: str | Sequence[str] = ()
     step: str | None = None
     time_format: str | None = None
@@ -40,7 +40,7 @@ class Selection:
     def __post_init__(self) -> None:
         if (self.diff is not None) + self.log_returns + self.waiting_times > 1:
             raise InputError("Give only one of --diff, --log-returns and --waiting-times.")
-        if self.unit not in UNITS:
+        if self.unit not in (None, *UNITS):
             raise InputError(f"--unit must be one of {', '.join(UNITS)}.")
         if self.form.decimal not in (None, ".", ","):
             raise InputError("--decimal must be a point or a comma.")

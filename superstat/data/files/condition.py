@@ -11,6 +11,8 @@ from superstat.data.files.dates import DateReader
 from superstat.data.files.naming import places_of
 from superstat.data.files.patterns import is_number
 from superstat.data.files.table import ColumnKind, FileTable
+from superstat.data.files.timing import with_companions
+from superstat.data.timeline import DAY
 from superstat.errors import InputError
 
 # A letter for each token, so that a regular expression can find what is compared with what.
@@ -167,6 +169,16 @@ class Condition:
                 raise InputError(
                     f"In --where, {text!r} is no time like those of {self.table.label(index)}. "
                     f"Write it as {example}."
+                )
+            lacks_clock = not is_clock and not np.any(np.nan_to_num(times.local.real) % DAY)
+            if (
+                lacks_clock
+                and given.local.real % DAY
+                and len(with_companions(self.table, index)) > 1
+            ):
+                raise InputError(
+                    f"The column {self.table.label(index)} has no time of day to compare with "
+                    f"{text!r}. In --where, test the date and the time each by its own column."
                 )
             is_zoned |= np.ndim(given.offsets) > 0
             spelt[place] = f"make_timestamp({int(given.utc[0].real)})::{kind}"

@@ -6,6 +6,8 @@ file, and pandas reads those.
 
 import re
 from collections.abc import Sequence
+from functools import partial
+from itertools import takewhile
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -23,6 +25,7 @@ _RESPELLINGS = [
     (r"^(\d{6,14})\.0$", r"\1"),
     (r"^(\d{8})[T _]?(\d\d)(\d\d)(\d\d)", r"\1 \2:\3:\4"),
     (r"^(\d{8})[T _]?(\d\d)(\d\d)($|[Z+-])", r"\1 \2:\3\4"),
+    (r"^(\d{8})(\d\d:)", r"\1 \2"),
     (r"^(\d{8})[T _]?(\d\d)($|[Z+-])", r"\1 \2:00\3"),
     (r"(\d[ T_]+\d\d?)[.-](\d\d)[.-](\d\d)($|\D)", r"\1:\2:\3\4"),
     (r"(\d[ T_]+\d\d?)\.(\d\d)($|[ Z+-])", r"\1:\2\3"),
@@ -33,7 +36,7 @@ _RESPELLINGS_OF_CLOCK = [
     (r"^(\d\d?)\.(\d\d)$", r"\1:\2"),
 ]
 _ISO = r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d{1,6})?Z?)?)?"
-_PARTS = r"^(?:(.*?)[ T_,:]+)??(\d\d?):(\d\d)(?::(\d\d)(?:[.,:](\d+))?)?(.*)$"
+_PARTS = r"^(?:(.*?)[ T_,:]+)??(\d{1,6}):(\d\d)(?::(\d\d)(?:[.,:](\d+))?)?(.*)$"
 _AFTER_CLOCK = re.compile(
     r" ?(?:(?P<half>[AP])\.?M\b\.?)? ?(?P<zone>[A-Z]{1,4}\b)? ?"
     r"(?:(?P<sign>[-+])(?P<hours>\d\d?):?(?P<minutes>\d\d)?\b)?(?P<date>.*)"
@@ -46,7 +49,7 @@ _ZONES |= dict.fromkeys(["", "Z", "UTC", "GMT", "WET"], 0)
 _ORDERS = (
     *("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %b %Y", "%b %d %Y", "%Y %b %d", "%Y%m%d"),
     *("%d %m %y", "%m %d %y", "%y %m %d", "%d %b %y", "%b %d %y"),
-    *("%Y %m", "%b %Y", "%Y %b", "%b %y", "%Y%m", "%Y"),
+    *("%Y %m", "%m %Y", "%G W %V %u", "%b %Y", "%Y %b", "%b %y", "%Y%m", "%Y"),
 )
 _WORD = re.compile(r"(?<!\d)(MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*|(?<=\d)(ST|ND|RD|TH)\b")
 _OF_CLOCK = "%[HIMSTXRcsfpz]"
@@ -86,9 +89,16 @@ class DateReader:
             return times
         return self._read_parts(index, start, is_clock)
 
+    def _qualifiers(self, index: int) -> list[int]:
+        """The columns after this one that say AM or PM, or the zone."""
+        later = range(index + 1, len(self.table.names))
+        return list(takewhile(partial(is_qualifier, self.table), later))
+
     def _read_iso(self, index: int) -> Times | None:
         """The commonest form, which DuckDB casts five times as fast. None for any other."""
-        if not all(re.fullmatch(_ISO, cell) for cell in self.table.samples[index]):
+        if self._qualifiers(index) or not all(
+            re.fullmatch(_ISO, cell) for cell in self.table.samples[index]
+        ):
             return None
         cast = f"epoch_us(TRY_CAST(c{index} AS TIMESTAMP))::DOUBLE"
         found = self.table.fetch(
@@ -118,6 +128,8 @@ class DateReader:
         for pattern, spelt in _RESPELLINGS_OF_CLOCK if is_clock else _RESPELLINGS:
             if any(re.search(pattern, cell.upper()) for cell in sample):
                 text = f"regexp_replace({text}, '{pattern}', '{spelt}')"
+        for beside in self._qualifiers(index):
+            text = f"({text} || ' ' || upper(c{beside}))"
         query = f"""
             SELECT CASE WHEN p.h = '' THEN text ELSE p.day || chr(31) || p.rest END AS rest,
                 ('0' || p.h)::INT AS hour, ('0' || p.m)::INT AS minute, ('0' || p.s)::INT AS second,
@@ -135,13 +147,15 @@ class DateReader:
         if np.isnan(offsets[distinct != ""]).all():
             offsets[:] = 0  # One zone throughout, of an unknown name.
         if is_clock:
-            days = np.where([text.startswith("\x1f") for text in distinct], 0.0, np.nan)
+            counts = (re.match(r"(?:(\d+) DAYS?)?\x1f", text) for text in distinct)
+            days = DAY * np.array([float(found[1] or 0) if found else np.nan for found in counts])
         else:
             days = self._days(index, dates, codes[~is_missing])
         hour = np.where(halves[codes] < 0, hour, hour % 12 + 12 * halves[codes])
         clock = ((hour * 60.0 + minute) * 60 + second) * 1e6 + nanosecond // 1000
         found = days[codes] + clock + 1e-3j * (nanosecond % 1000)
-        is_odd = (clock > DAY + 1e6) | (minute > 59) | (second > 60) | np.isnan(offsets[codes])
+        is_odd = (minute > 59) | (second > 60) | np.isnan(offsets[codes])
+        is_odd |= (clock > DAY + 1e6) & (not is_clock)
         self._refuse((np.isnan(found) | is_odd) & ~is_missing, index, start)
         return Times(np.where(is_missing, np.nan, found), offsets[codes] if offsets.any() else 0.0)
 
@@ -177,7 +191,8 @@ class DateReader:
             row = start + int(is_bad.argmax())
             raise InputError(
                 f"{self.table.cell(row, index)!r:.80} in {self.table.where_is(row)} cannot be read "
-                "as a time. Mend it, or give the form, as in --time-format '%d/%m/%Y %H:%M'."
+                "as a time. Mend it, or give the form, as in --time-format '%d/%m/%Y %H:%M'. To "
+                "take the rows as they come, pass --time none."
             )
 
 
@@ -191,10 +206,17 @@ def _cut(text: str) -> tuple[str, int, float]:
     return f"{before} {part['date'].strip()}".strip(), "AP".find(part["half"] or "?"), offset
 
 
+def is_qualifier(table: FileTable, index: int) -> bool:
+    """Whether a column holds AM and PM, or the names of zones."""
+    words = {cell.upper() for cell in table.samples[index]}
+    return bool(words) and (words <= {"AM", "PM"} or words <= _ZONES.keys() - {"Z"})
+
+
 def _plain(date: str) -> str:
-    return " ".join(
-        x if x.isdigit() else x[:3] for x in re.findall(r"\d+|[A-Z]+", _WORD.sub("", date))
-    )
+    """A quarter, a month or a week stands for its first day."""
+    date = re.sub(r"Q([1-4])", lambda found: f" {3 * int(found[1]) - 2} ", _WORD.sub("", date))
+    date = re.sub(r"(W\d\d?)$", r"\1 1", re.sub(r"(?<=\d)M(?=\d)", " ", date))
+    return " ".join(x if x.isdigit() else x[:3] for x in re.findall(r"\d+|[A-Z]+", date))
 
 
 def _parsed(texts: np.ndarray, style: str) -> np.ndarray:

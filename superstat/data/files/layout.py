@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from superstat.data.files.patterns import SPREADSHEET_ERROR, is_number, is_value, is_word
+from superstat.data.files.patterns import NO_COMMENT, is_number, is_value, is_word
 
 HEAD = 2000  # Rows, from which the layout is judged.
 MOST_COLUMNS = 10_000
 _LOOK_AHEAD = 100
 _JUDGED_CELLS = 2000
-_YEAR = re.compile(r"19\d\d|20\d\d|2100")
+YEAR = re.compile(r"19\d\d|20\d\d|2100")
 _UNIT = re.compile(
     r"[\[(].*[\])]|.*[/°%^].*|-*|[kcmµun]?(s|m|g|l|pa|v|a|w|hz|t)|h|hr|d|min|sec|yr|deg\w?|pp[mb]",
     re.IGNORECASE,
@@ -31,7 +31,7 @@ class TableLayout(NamedTuple):
 
 
 def is_comment(row: Row) -> bool:
-    return row[0].startswith("#") and not re.fullmatch(SPREADSHEET_ERROR, row[0])
+    return row[0].startswith("#") and not re.fullmatch(NO_COMMENT, row[0])
 
 
 def filled(row: Sequence[str]) -> int:
@@ -151,8 +151,8 @@ def _lacks_name_of_row_names(rows: list[Row]) -> bool:
 def _are_years(row: Row, bulk: list[Row], valued: list[int]) -> bool:
     """Whether a row has years over columns that hold other numbers."""
     below = [other[i] for other in bulk for i in valued]
-    are_rare = 5 * sum(bool(_YEAR.fullmatch(cell)) for cell in below) < len(below)
-    return are_rare and all(_YEAR.fullmatch(row[i]) for i in valued)
+    are_rare = 5 * sum(bool(YEAR.fullmatch(cell)) for cell in below) < len(below)
+    return are_rare and all(YEAR.fullmatch(row[i]) for i in valued)
 
 
 def _stands_out(row: Row, later: list[Row], valued: list[int]) -> bool:

@@ -3,7 +3,7 @@
 import re
 
 MISSING = ("", "na", "n/a", "n.a.", "nan", "null", "none", "#n/a", "<na>", "-", "--", "–", "—", ".")
-SPREADSHEET_ERROR = "#(N/A|[A-Z/0]+[!?])"
+NO_COMMENT = "#(N/A|[A-Z/0]+[!?]|[0-9]+)"  # A spreadsheet's error, or an item's number.
 TOTAL = (
     "(grand |sub[- ]?)?totals?|sum|summe|zwischensumme|gesamt|insgesamt|totaal|totale|totalt|"
     "suma|somme|итого|合计|合計"
@@ -29,6 +29,7 @@ _TIME_OF_DAY = r"\d\d?[:.]\d\d([:.]\d\d([.,:]\d+)?)?( ?[AP]\.?M\.?)?"
 _ZONE = r"( ?[A-Z]{1,4})?( ?[-+]\d\d?(:?\d\d)?)?"
 _DAY = (
     r"\d{4}(?P<a>[-/.])\d\d?(?P=a)\d\d?|\d\d?(?P<b>[-/.])\d\d?(?P=b)(\d\d){1,2}|\d{4}[-/]\d\d"
+    rf"|\d\d?/\d{{4}}|\d{{4}}[- ]?(Q[1-4]|[MW]\d\d?|{_MONTH})|Q[1-4][- ]\d{{4}}"
     rf"|(\d{{1,4}}(st|nd|rd|th)?[-/. ]{{0,2}})?{_MONTH}[-/., ]{{0,2}}\d{{1,4}}"
     r"((st|nd|rd|th)?[-/, ]{1,2}\d{2,4})?"
 )
@@ -41,13 +42,17 @@ PACKED_DATE = re.compile(
     r"(18|19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
     r"([T _]?([01]\d|2[0-4])(:?[0-5]\d){0,2}(\.\d+)?(Z|[-+]\d\d(:?\d\d)?)?)?"
 )
-CLOCK = re.compile(rf"(?!\d+\.\d+$)(?=[01]?\d\D|2[0-4]){_TIME_OF_DAY}{_ZONE}", re.IGNORECASE)
-_DURATION = re.compile(r"\d+(:\d\d){1,2}(\.\d+)?")
+# Also as a time since the start, which may pass 24 hours.
+CLOCK = re.compile(
+    rf"(?!\d+\.\d+$)(?=[01]?\d\D|2[0-4]){_TIME_OF_DAY}{_ZONE}"
+    r"|(\d+ days?,? )?\d+(:\d\d){1,2}(\.\d+)?",
+    re.IGNORECASE,
+)
 
 
 _ANY_NUMBER = re.compile("|".join(pattern.pattern for pattern in NUMBER.values()))
 _ANY_VALUE = re.compile(
-    "|".join(x.pattern for x in (_ANY_NUMBER, DATE, PACKED_DATE, CLOCK, _DURATION)), re.IGNORECASE
+    "|".join(x.pattern for x in (_ANY_NUMBER, DATE, PACKED_DATE, CLOCK)), re.IGNORECASE
 )
 
 

@@ -169,7 +169,7 @@ def _rows(stretch: KeptRows) -> Rows:
 def _name(source: Source) -> str | None:
     choice, name = source.choice, source.table.names[source.index]
     if choice.waiting_times:
-        return f"wait ({choice.unit})" if source.are_events else "wait"
+        return f"wait ({source.unit_name})" if source.unit_name else "wait"
     if choice.lag:
         kind = "log return" if choice.log_returns else "difference"
         what = f"{kind} of {name}" if name else kind

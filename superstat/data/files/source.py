@@ -55,7 +55,9 @@ class Source:
         """`folder` is for copies of the file, and must outlast the source."""
         self.choice, self.totals = choice, 0
         cells = load(path, choice.form, choice.column, folder)
-        self.table = table = FileTable(cells, choice.form.decimal, choice.missing)
+        self.table = table = FileTable(
+            cells, choice.form.decimal, choice.missing, choice.trusts_values
+        )
         if cells.layout and cells.layout.may_be_header and not choice.trusts_values:
             raise InputError(
                 f"The first row, {table.where_is(0)}, holds a year. If it is the header, name that "
@@ -69,17 +71,28 @@ class Source:
         )
         self.taken = {i for i in (self.cluster, self.by, self.censored) if i is not None}
         self.timing: Timing | None = None
+        self.unit_name: str | None = None
         self.index = self._events() if choice.waiting_times else self._values()
         self.taken |= {self.index, *(self.timing.columns if self.timing else ())}
         self.are_events = choice.waiting_times and self.timing is not None
-        self.unit = 1e6 * UNITS[choice.unit] if self.are_events else 1.0
-        if self.timing and self.are_events:
-            table.notes.append(
-                f"The times are those of {self.timing.label}; waits are in {choice.unit}."
-            )
+        self.unit = self._unit() if choice.waiting_times else 1.0
         if cells.kinds[self.index] == "INTERVAL":
             table.notes.append(f"The durations in {table.label(self.index)} are read as seconds.")
         self.condition = choice.where and Condition(table, choice.where, choice.codes, self.dates)
+
+    def _unit(self) -> float:
+        table, choice = self.table, self.choice
+        label = self.timing.label if self.timing else table.label(self.index)
+        each = 1.0 if self.timing else choice.unit and timing.unix_unit(table, self.index)
+        if not each and choice.unit:
+            raise InputError(
+                f"--unit is for dates and Unix times. The numbers in {label} keep their own."
+            )
+        self.unit_name = (choice.unit or "hours") if each else None
+        table.notes.append(
+            f"The times are those of {label}; waits are in {self.unit_name or 'its unit'}."
+        )
+        return 1e6 * UNITS[self.unit_name] / each if each and self.unit_name else 1.0
 
     def _values(self) -> int:
         table, choice = self.table, self.choice

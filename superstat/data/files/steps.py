@@ -12,10 +12,11 @@ from superstat.data.files.source import KeptRows, Source
 from superstat.data.files.timing import Timing
 from superstat.data.filled import filled_in
 from superstat.data.lattice import find_rounding_grid
-from superstat.data.timeline import step_numbers
+from superstat.data.timeline import step_numbers, usual_step
 from superstat.errors import InputError
 
 ROW = "row"
+_MOST_SEARCHED = 3  # Groups, in which rows that take turns are looked for.
 _EVEN = "To take the rows as evenly spaced, pass --time none."
 
 
@@ -103,15 +104,19 @@ class Stepper:
 
     def _refuse_turns(self, stretch: KeptRows) -> None:
         source, table = self.source, self.source.table
-        if self.choice.step or self.choice.ignores_times:
+        self.tally["series"] += 1
+        if self.choice.step or self.choice.ignores_times or self.tally["series"] > _MOST_SEARCHED:
             return
         times = np.arange(len(stretch.rows)) if stretch.times is None else stretch.times
         index = column_of_turns(table, stretch.rows, times, stretch.values, source.taken)
         if index is not None:
+            step, name = ROW, shlex.quote(table.names[index] or str(index + 1))
+            if source.timing and (usual := usual_step(np.diff(times))):
+                step = f"{usual / 1e6:.12g}s" if source.timing.are_dates else f"{usual:.12g}"
             raise InputError(
                 f"The rows take turns among the labels of {table.label(index)}, so they seem to be "
-                f"several series. Fit each with --by {shlex.quote(table.names[index])}, or pick "
-                f"one with --where. If they are one series, pass --step {ROW}."
+                f"several series. Fit each with --by {name}, "
+                f"or pick one with --where. If they are one series, pass --step {step}."
             )
 
     def _steps(self, stretch: KeptRows) -> np.ndarray:

@@ -27,12 +27,14 @@ class ColumnKind(Enum):
 
 
 class FileTable:
-    def __init__(self, cells: Cells, decimal: str | None, missing: Sequence[str]) -> None:
-        """`missing` holds words and numbers that mean no value."""
+    def __init__(
+        self, cells: Cells, decimal: str | None, missing: Sequence[str], trusts_values: bool
+    ) -> None:
+        """`missing` holds what means no value. `trusts_values` keeps every whole row."""
         self.cells, self.decimal, self.sql = cells, decimal, cells.sql
         self.missing = [*MISSING, *(word.strip().lower() for word in missing)]
         if cells.layout:
-            tidy(cells, cells.layout)
+            tidy(cells, cells.layout, trusts_values)
         self.names, self.notes, self.length = cells.names, cells.notes, cells.count()
         if not self.length:
             raise InputError("It has no rows.")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from superstat.data.files.dates import HOUR, DateReader
+from superstat.data.files.dates import HOUR, DateReader, is_qualifier
 from superstat.data.files.naming import places_of
 from superstat.data.files.table import ColumnKind, FileTable
 from superstat.data.timeline import DAY
@@ -15,10 +15,10 @@ from superstat.errors import InputError
 _PARTS = {
     "year": "years?|yr|yy|yyyy|jahr",
     "month": "months?|mon?|mm|monat",
-    "day": "days?|dy|dd|tag|doy|day.?of.?year|jday|julian.?day",
-    "hour": "hours?|hr|hh|hhmm|hhmmss|h|time|stunde",
+    "day": "days?|da|dy|dd|tag|doy|day.?of.?year|jday|julian.?day",
+    "hour": "hours?|hr|ho|hh|hhmm|hhmmss|h|(.*[ _.])?time([ _.(].*)?|stunde|uhrzeit",
     "minute": "minutes?|min|mi|mn|mm",
-    "second": "seconds?|secs?|ss|s",
+    "second": "seconds?|secs?|se|ss|s",
 }
 _LENGTHS = {"day": DAY, "hour": HOUR, "minute": HOUR // 60, "second": 10**6}
 _NAME_OF_TIME = re.compile(
@@ -27,7 +27,11 @@ _NAME_OF_TIME = re.compile(
     re.IGNORECASE,
 )
 _NAME_OF_DATE = re.compile("date|datum|(year.?)?month|yyyymm", re.IGNORECASE)
-_NAME_OF_DURATION = re.compile("duration|length|dauer|delay|wait|elapsed", re.IGNORECASE)
+_NAME_OF_STAMP = re.compile("date|time|date.?time|time.?stamp", re.IGNORECASE)
+_NAME_OF_DURATION = re.compile(
+    "duration|length|dauer|delay|wait|elapsed|air|travel|run|lead|response|service|down|up",
+    re.IGNORECASE,
+)
 _YEAR_AND_MONTH = re.compile(r"(18|19|20)\d\d(0[1-9]|1[0-2])")
 _UNIX_SECONDS = 3e8, 4e9  # From 1979 to 2096.
 _SERIAL_DAYS = 2e4, 6e4  # As spreadsheets count them, from 1954 to 2064.
@@ -43,15 +47,15 @@ class Timing:
 
     def __init__(self, table: FileTable, reader: DateReader, columns: Sequence[int]) -> None:
         self.table, self.reader = table, reader
+        columns = [index for index in columns if not is_qualifier(table, index)] or columns
         self.columns = sorted(columns, key=lambda i: table.kinds[i] != ColumnKind.DATE)
         first, *others = self.columns
-        self.is_clock = not others and _is_clock(table, first)
-        self.is_calendar = table.kinds[first] == ColumnKind.DATE or _is_month(table, first)
-        self.is_calendar |= bool(reader.style) and not (
-            others and table.kinds[first] == ColumnKind.NUMBER
-        )
-        self.is_calendar &= not self.is_clock
-        self.unix_unit = None if others or self.is_calendar else _unix_unit(table, first)
+        kind = table.kinds[first]
+        has_style = bool(reader.style) and kind != ColumnKind.CLOCK
+        self.is_calendar = kind in (ColumnKind.DATE, ColumnKind.LABEL) or _is_month(table, first)
+        self.is_calendar |= has_style and not (others and kind == ColumnKind.NUMBER)
+        self.is_clock = not (others or self.is_calendar) and _is_clock(table, first)
+        self.unix_unit = None if others or self.is_calendar else unix_unit(table, first)
         self.is_serial = not self.is_calendar and is_serial(table, first)
         self.are_dates = any(
             (others, self.is_calendar, self.is_serial, self.unix_unit, self.is_clock)
@@ -131,17 +135,30 @@ class Timing:
 
     def _time_of_day(self, index: int, start: int) -> np.ndarray:
         table = self.table
-        is_dotted = all(re.fullmatch(r"\d\d\.[0-5]\d", cell) for cell in table.samples[index])
-        is_dotted &= any(cell.startswith("0") for cell in table.samples[index])
-        if table.kinds[index] != ColumnKind.NUMBER or is_dotted:
+        if table.kinds[index] != ColumnKind.NUMBER or _is_dotted(table, index):
             return self.reader.read(index, start, is_clock=True).utc
         numbers = table.numbers(index)
         largest = np.max(numbers, where=~np.isnan(numbers), initial=0)
         if largest <= 24:
             is_share_of_day = 0 < largest <= 1 and np.any(numbers % 1 > 0)
             return np.rint(numbers * (86_400_000 if is_share_of_day else 3_600_000)) * 1000 + 0j
-        packed = numbers * (100 if largest <= 2400 else 1)  # hhmmss
-        return (packed // 10_000 * 3600 + packed // 100 % 100 * 60 + packed % 100) * 1e6 + 0j
+        return _unpacked_seconds(numbers, largest) * 1e6 + 0j
+
+
+def _unpacked_seconds(numbers: np.ndarray, largest: float) -> np.ndarray:
+    """Of times of day such as 2350 or 235000."""
+    packed = numbers * (100 if largest <= 2400 else 1)
+    return packed // 10_000 * 3600 + packed // 100 % 100 * 60 + packed % 100
+
+
+def _is_dotted(table: FileTable, index: int) -> bool:
+    """As 18.30 is. Decimal hours would pass .59 now and then."""
+    sample = table.samples[index]
+    return (
+        bool(sample)
+        and all(re.fullmatch(r"\d\d?\.[0-5]\d", x) for x in sample)
+        and any(x[-2:] not in ("00", "50") for x in sample)
+    )
 
 
 def _is_named(part: str, name: str) -> bool:
@@ -170,15 +187,16 @@ def _is_month(table: FileTable, index: int) -> bool:
 
 
 def _is_clock(table: FileTable, index: int) -> bool:
-    """Also as numbers such as 2350, whose last two digits never pass 59."""
+    """Also as numbers such as 2350, where they are steadier as times of day than as they stand."""
     numbers = _sample(table, index)
-    is_packed = len(numbers) and numbers.min() >= 0 and 100 < numbers.max() <= 240_000
-    is_packed = is_packed and not np.any((numbers % 1 > 0) | (numbers % 100 > 59))
-    is_packed = is_packed and np.ptp(numbers) > 100 and np.any(numbers % 50 > 0)
-    return table.kinds[index] == ColumnKind.CLOCK or bool(is_packed)
+    if len(numbers) < 3 or not _could_be("hour", table, index) or numbers.max() <= 100:
+        return table.kinds[index] == ColumnKind.CLOCK
+    as_clock = np.diff(_unpacked_seconds(numbers, numbers.max())) % 86_400
+    steady = [np.unique(x, return_counts=True)[1].max() for x in (as_clock, np.diff(numbers))]
+    return bool(steady[0] > steady[1])
 
 
-def _unix_unit(table: FileTable, index: int) -> float | None:
+def unix_unit(table: FileTable, index: int) -> float | None:
     """In microseconds."""
     numbers, (low, high) = _sample(table, index), _UNIX_SECONDS
     units = (unit for unit in (1e6, 1e3, 1.0, 1e-3) if len(numbers))
@@ -214,7 +232,7 @@ def named_columns(table: FileTable, names: Sequence[str]) -> list[int]:
 
 def with_companions(table: FileTable, index: int) -> list[int]:
     """A column of dates with that of the times of day, or the reverse."""
-    if table.kinds[index] == ColumnKind.CLOCK:
+    if table.kinds[index] != ColumnKind.DATE:
         pairs = (with_companions(table, date) for date in table.of_kind(ColumnKind.DATE))
         return next((pair for pair in pairs if index in pair), [index])
     timed = r".*(\d:\d|[ T_]\d\d?\.\d|\d{9}|\dT\d).*"
@@ -222,29 +240,32 @@ def with_companions(table: FileTable, index: int) -> list[int]:
     has_clock = any(
         re.fullmatch(timed, x) and not re.fullmatch(midnight, x) for x in table.samples[index]
     )
-    if table.kinds[index] != ColumnKind.DATE or has_clock:
+    if has_clock:
         return [index]
     clocks = [
         i for i in table.of_kind(ColumnKind.CLOCK) if not _NAME_OF_DURATION.search(table.names[i])
     ]
     beside = [i for i in (index + 1, index - 1) if i in clocks]
     named = [i for i in clocks if _NAME_OF_TIME.fullmatch(table.names[i])]
-    return [index, *((beside or named)[:1] or _split_parts(table, list(_PARTS)[3:]))]
+    return [index, *((beside or named)[:1] or _split_parts(table, list(_PARTS)[3:], index))]
 
 
-def _split_parts(table: FileTable, parts: Sequence[str]) -> list[int]:
-    """The columns that bear the names of the first of these parts."""
+def _split_parts(table: FileTable, parts: Sequence[str], date: int = -1) -> list[int]:
+    """The columns that bear the names of the first of these parts, soonest after a `date`."""
     found: list[int] = []
     for part in parts:
         candidates = [
             i
             for i in table.of_kind(ColumnKind.NUMBER, *[ColumnKind.CLOCK] * (part == "hour"))
-            if _is_named(part, table.names[i]) and i not in found
+            if _is_named(part, table.names[i])
+            and i not in found
+            and not _NAME_OF_DURATION.search(table.names[i])
         ]
         # Such names also stand for other things, as mm does for rain, but not beside the others.
         if found:
             candidates = [i for i in candidates if min(abs(i - other) for other in found) == 1]
         candidates = [i for i in candidates if _could_be(part, table, i)]
+        candidates.sort(key=lambda i: (i < date, abs(i - date)))
         if not candidates and part != "month":
             break
         found += candidates[:1]
@@ -254,7 +275,7 @@ def _split_parts(table: FileTable, parts: Sequence[str]) -> list[int]:
 
 
 def _could_be(part: str, table: FileTable, index: int) -> bool:
-    if table.kinds[index] == ColumnKind.CLOCK:
+    if table.kinds[index] == ColumnKind.CLOCK or (part == "hour" and _is_dotted(table, index)):
         return True
     numbers = _sample(table, index)
     most = {"year": 2200, "month": 12, "day": 366, "hour": 240_000, "minute": 59, "second": 61}[
@@ -276,17 +297,20 @@ def find_columns(table: FileTable, taken: Sequence[int]) -> list[int]:
     for index in table.of_kind(ColumnKind.NUMBER, ColumnKind.CLOCK):
         if index not in taken and _looks_like_time(table, index):
             return [index]
-    return []
+    # These cannot be read, and will say so. Passing over them would bridge their gaps.
+    labels = table.of_kind(ColumnKind.LABEL)
+    unread = (i for i in labels if _NAME_OF_STAMP.fullmatch(table.names[i]) and i not in taken)
+    return [i for i in unread if any(map(re.compile(r"\d\d").search, table.samples[i]))][:1]
 
 
 def _looks_like_time(table: FileTable, index: int) -> bool:
     name, numbers = table.names[index], _sample(table, index)
     is_named = _NAME_OF_TIME.fullmatch(name) is not None
     if table.kinds[index] == ColumnKind.CLOCK:
-        digits = [re.findall(r"\d+", cell)[:3] for cell in table.samples[index]]
-        order = np.array([sum(int(x) / 60**k for k, x in enumerate(own)) for own in digits])
+        digits = [re.findall(r"\d+", cell)[:4] for cell in table.samples[index]]
+        order = np.array([sum(int(x) / 100**k for k, x in enumerate(own)) for own in digits])
         return (is_named or not name) and _runs_one_way(order)
-    if _unix_unit(table, index):
+    if unix_unit(table, index):
         is_steady = _runs_one_way(numbers) and len(set(np.diff(numbers))) < len(numbers) / 2
         return is_named or bool(re.search("time|date", name, re.IGNORECASE)) or is_steady
     if _NAME_OF_DATE.fullmatch(name):

@@ -12,7 +12,7 @@ from superstat.errors import InputError
 
 IF_TRUE = "if it is a true value, pass --missing none."
 _MOST_LABELS = 5  # Columns that are searched for the word "total".
-_FEWEST = 10
+_FEWEST, _CLOSING_ROWS = 10, 6
 _MOST_SCANNED = 100_000
 
 
@@ -31,6 +31,11 @@ def find_totals(
             continue
         if _are_sums(values[left], is_marked[left]):
             found |= is_marked
+            last = np.flatnonzero(is_marked)[-1]
+            if len(values) - last <= _CLOSING_ROWS and _is_near(
+                values[last], np.nansum(values[left & ~is_marked & (np.arange(len(values)) < last)])
+            ):
+                found[last:] = kept[last:]  # What follows the grand total is no observation either.
             continue
         is_bare = table.fetch(f"regexp_full_match(c{index}, '(?i)({TOTAL}):?')")
         for row in np.flatnonzero(is_bare & is_marked)[:1]:
@@ -74,15 +79,24 @@ def _are_sums(values: np.ndarray, is_marked: np.ndarray) -> bool:
 
 
 def _unmarked_total(values: np.ndarray) -> int | None:
-    """The place of the first value that is the sum of its block, if all blocks end in theirs."""
+    """The place of a value that is the sum of the others, or of its block."""
     places = np.flatnonzero(np.isfinite(values))
     present = values[places]
     if len(present) <= _FEWEST:
         return None
-    for at, others in [(-1, present[:-1]), (0, present[1:])]:
+    for at in (0, *range(max(len(present) - _CLOSING_ROWS, _FEWEST), len(present))):
+        others = present[:at] if at else present[1:]
         is_apart = abs(present[at]) > 2 * abs(others).max()
         if is_apart and np.isclose(present[at], others.sum(), rtol=1e-4, atol=0):
             return int(places[at])
+    for order in (slice(None), slice(None, None, -1)):
+        if (at := _first_of_subtotals(present[order])) is not None:
+            return int(places[order][at])
+    return None
+
+
+def _first_of_subtotals(present: np.ndarray) -> int | None:
+    """Its place, if all the values come in blocks that end in their sums."""
     ends, total, size, largest = [], 0.0, 0, abs(present).max()
     for at, value in enumerate(present[:_MOST_SCANNED].tolist()):
         if size > 2 and total and _is_near(value, total):
@@ -94,4 +108,4 @@ def _unmarked_total(values: np.ndarray) -> int | None:
             size += value != 0
     # A grand total may follow the last block.
     is_whole = len(ends) > 1 and ends[-1] >= len(present) - 2
-    return int(places[ends[0]]) if is_whole and (present >= 0).mean() > 0.9 else None
+    return ends[0] if is_whole and (present >= 0).mean() > 0.9 else None
