@@ -1,9 +1,11 @@
 """The layout's rules, and the examples in the docs."""
 
 import ast
+import graphlib
 import re
 import subprocess
 import sys
+from functools import cache
 
 import pytest
 from support import ROOT
@@ -13,13 +15,59 @@ import superstat as ss
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
+MODULES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in (ROOT / "superstat").rglob("*.py")
+}
+# The base of results reaches up into report/ when it is asked for a plot, a table or a page.
+BASE_OF_RESULTS = {"superstat.presentable", "superstat.result"}
+
+
+def names_in(node, for_types=False):
+    """The full names of all that is imported, in functions too."""
+    if isinstance(node, ast.Import):
+        yield from (alias.name for alias in node.names)
+    elif isinstance(node, ast.ImportFrom):
+        assert not node.level, "A relative import would escape these tests."
+        yield from (f"{node.module}.{alias.name}" for alias in node.names)
+    only_types = isinstance(node, ast.If) and ast.unparse(node.test).endswith("TYPE_CHECKING")
+    for child in node.orelse if only_types and not for_types else ast.iter_child_nodes(node):
+        yield from names_in(child, for_types)
+
+
+@cache
+def imports_of(module, for_types=False):
+    return set(names_in(ast.parse(MODULES[module].read_text(encoding="utf-8")), for_types))
+
+
 def imported_by(package):
-    for path in (ROOT / "superstat" / package).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.Import):
-                yield from (alias.name for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                yield from (f"{node.module}.{alias.name}" for alias in node.names)
+    inside = (module for module in MODULES if f"{module}.".startswith(f"superstat.{package}."))
+    return {name for module in inside for name in imports_of(module, for_types=True)}
+
+
+def home_of(name):
+    """The module that defines it, past a package's `__init__` that only hands it on."""
+    if name in MODULES:
+        return name
+    module, _, last = name.rpartition(".")
+    if MODULES[module].stem == "__init__":
+        for source in imports_of(module):
+            if source.startswith("superstat.") and source.endswith(f".{last}"):
+                return home_of(source)
+    return module
+
+
+def modules_used_by(module):
+    used = {home_of(name) for name in imports_of(module) if name.startswith("superstat.")}
+    if module in BASE_OF_RESULTS:
+        return {other for other in used if not other.startswith("superstat.report.")}
+    return used
+
+
+def test_no_modules_import_each_other_in_a_cycle():
+    graph = {module: modules_used_by(module) for module in MODULES}
+    assert "superstat.mcmc.xla" in graph["superstat.mcmc.devices"]
+    graphlib.TopologicalSorter(graph).prepare()  # Its error lists a cycle.
 
 
 def test_the_sampler_uses_only_jax_numpy_and_optax():
@@ -42,6 +90,14 @@ def test_every_package_imports_only_from_those_below_it():
         assert not used & set(LAYERS[level + 1 :]), package
 
 
+def test_modules_at_the_top_level_import_no_package():
+    for path in (ROOT / "superstat").glob("[!_]*.py"):
+        used = {
+            name.split(".")[1] for name in modules_used_by(f"superstat.{path.stem}") - {"superstat"}
+        }
+        assert not used & set(LAYERS), path.name
+
+
 def test_help_does_not_import_jax():
     command = [sys.executable, "-X", "importtime", "-m", "superstat", "--help"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
@@ -51,6 +107,7 @@ def test_help_does_not_import_jax():
 
 
 def test_every_public_name_loads():
+    assert {"fit", "local", "markov", "sample"} <= set(ss.__all__)
     assert all(getattr(ss, name) is not None for name in ss.__all__)
 
 

@@ -16,10 +16,11 @@ from numpyro import distributions as dist
 from superstat.laws import counts, q_gaussian
 from superstat.laws.forms import Ends, Form, count_quantile
 from superstat.laws.kernel import Energy, Kernel
-from superstat.laws.local import Poisson, Uniform
 from superstat.laws.local.base import Integrand, Tails
 from superstat.laws.local.normal import PrecisionLaw
+from superstat.laws.local.poisson import Poisson
 from superstat.laws.local.rates import RateLaw
+from superstat.laws.local.uniform import Uniform
 from superstat.laws.mixing import ChiSquare
 from superstat.laws.mixing_parts import gamma_parameters, is_family, unexpanded
 from superstat.laws.numerics import gamma_ratio

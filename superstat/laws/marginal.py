@@ -15,8 +15,10 @@ from superstat.compiling import compiled
 from superstat.errors import InputError
 from superstat.laws import beta_law, forms
 from superstat.laws.closed_forms import closed_form
-from superstat.laws.local import Gaussian, LocalLaw, Maxwell, Uniform
-from superstat.laws.local.base import Integrand
+from superstat.laws.local.base import Integrand, LocalLaw
+from superstat.laws.local.normal import Gaussian
+from superstat.laws.local.rates import Maxwell
+from superstat.laws.local.uniform import Uniform
 from superstat.laws.measure import Measure
 from superstat.laws.mixing import Levels, TwoLevel
 from superstat.laws.mixing_parts import (

@@ -2,11 +2,12 @@
 
 import itertools
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from superstat.mcmc import groups, hmc, metric, start, stragglers
 from superstat.mcmc.noise import Noise
@@ -17,10 +18,9 @@ from superstat.sampling.run import Job
 from superstat.sampling.starting import Explorer
 from superstat.sampling.target import log_density
 
-if TYPE_CHECKING:
-    from superstat.sampling.hmc import HMC
-
 LEAST_GROUP = 4  # Fewer chains would tune too noisily between the ends of windows.
+
+Mass = float | tuple[float, ...] | tuple[tuple[float, ...], ...]  # A fixed M, which can be hashed.
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,26 @@ class _Chains:
         return state.point.position, state.stats
 
 
-def _begin(static: tuple["HMC", int], search: start.Search, warmup: Array) -> list[hmc.State]:
-    sampler, count = static
-    return groups.split(sampler.begin(search, warmup), count)
+def begin(
+    settings: hmc.Settings, mass: Mass | None, search: start.Search, warmup: Array
+) -> hmc.State:
+    """Chains that set out from where `search` ended."""
+    position, scales = search.point.position, start.scales(search)
+    if mass is None:
+        factor: ArrayLike = scales
+    elif np.ndim(mass) == 2:
+        factor = np.linalg.cholesky(np.linalg.inv(np.array(mass)))
+    else:
+        factor = np.broadcast_to(mass, len(position)) ** -0.5
+    factor = jax.numpy.asarray(factor, position.dtype)
+    return hmc.begin(settings, search.point, scales, factor, warmup)
+
+
+def _begin_in_groups(
+    static: tuple[hmc.Settings, Mass | None, int], search: start.Search, warmup: Array
+) -> list[hmc.State]:
+    settings, mass, count = static
+    return groups.split(begin(settings, mass, search, warmup), count)
 
 
 def _joined(*parts: Array) -> np.ndarray:
@@ -55,19 +72,21 @@ def _judged(job: Job, length: int) -> int:
 class Ensemble:
     """Making one compiles its programs and finds a start, for a first warm-up of this `length`."""
 
-    def __init__(self, job: Job, sampler: "HMC", length: int) -> None:
+    def __init__(self, job: Job, settings: hmc.Settings, mass: Mass | None, length: int) -> None:
         memory.require_room_to_tune(job.target, job.chains, _judged(job, length))
         driver, count = job.driver, job.driver.placement.groups(LEAST_GROUP)
         self._job = job
-        self._settings = replace(sampler.settings(job.target.layout.size), groups=count)
+        self._settings = replace(settings, groups=count)
         self._explorer = explorer = Explorer(job)
-        begin = driver.compile(_begin, (sampler, count), explorer.blank, np.int32(length))
-        example, chains = begin.outputs[0], _Chains(job.target.density, self._settings)
+        first = driver.compile(
+            _begin_in_groups, (settings, mass, count), explorer.blank, np.int32(length)
+        )
+        example, chains = first.outputs[0], _Chains(job.target.density, self._settings)
         rows = collecting.most_rows(job, count)
         self._course = driver.prepare(chains, example, job.thin > 1, rows)
-        self._regroup = driver.compile(groups.regroup, self._settings, begin.outputs)
+        self._regroup = driver.compile(groups.regroup, self._settings, first.outputs)
         collecting.prepare(job, example.whitening, self._course.blank)
-        self._states = begin(explorer.find_start(), np.int32(length))
+        self._states = first(explorer.find_start(), np.int32(length))
 
     @property
     def gradients(self) -> int:

@@ -2,19 +2,18 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar, cast
 
-import jax
 import numpy as np
-from jax import Array
+from numpy.typing import ArrayLike
 
 from superstat.arguments import require_between, require_count
 from superstat.errors import InputError
-from superstat.mcmc import hmc, start
+from superstat.mcmc import hmc
 from superstat.mcmc.devices import available_cores
 from superstat.sampling import memory
 from superstat.sampling.diagnostics import MAX_DIVERGENCES_PER_ESS, rough_autocorrelation_time
-from superstat.sampling.ensemble import LEAST_GROUP, Ensemble
+from superstat.sampling.ensemble import LEAST_GROUP, Ensemble, Mass
 from superstat.sampling.run import Job, Outcome
 from superstat.sampling.target import Target
 
@@ -46,7 +45,7 @@ class HMC:
     name: ClassVar[str] = "hmc"
     step_size: float | None = None
     num_steps: int | None = None
-    metric: Any = "auto"
+    metric: str | ArrayLike = "auto"
     target_accept: float = 0.8
     max_steps: int = 1024
 
@@ -67,9 +66,9 @@ class HMC:
                 f"A dense metric is limited to {_MAX_DENSE} dimensions, and this model has {size}. "
                 'Use metric="diagonal".'
             )
-        if not learn_metric and np.ndim(self.metric) and len(self.metric) != size:
+        if isinstance(self.mass, tuple) and len(self.mass) != size:
             raise InputError(
-                f"The metric has size {len(self.metric)}, but the model has {size} unconstrained "
+                f"The metric has size {len(self.mass)}, but the model has {size} unconstrained "
                 "coordinates."
             )
         return hmc.Settings(
@@ -81,17 +80,10 @@ class HMC:
             max_steps=self.max_steps,
         )
 
-    def begin(self, search: start.Search, warmup: Array) -> hmc.State:
-        """Chains that set out from where `search` ended."""
-        position, scales = search.point.position, start.scales(search)
-        if isinstance(self.metric, str):
-            factor: Any = scales
-        elif np.ndim(self.metric) == 2:
-            factor = np.linalg.cholesky(np.linalg.inv(self.metric))
-        else:
-            factor = np.broadcast_to(self.metric, len(position)) ** -0.5
-        factor = jax.numpy.asarray(factor, position.dtype)
-        return hmc.begin(self.settings(len(position)), search.point, scales, factor, warmup)
+    @property
+    def mass(self) -> Mass | None:
+        """The fixed mass, or None where it is learnt."""
+        return None if isinstance(self.metric, str) else cast(Mass, self.metric)
 
     def default_chains(self, target: Target, on_cpu: bool = True) -> int:
         """Many where overhead outweighs a gradient; else few, as each needs its own warm-up."""
@@ -108,7 +100,7 @@ class HMC:
 
     def run(self, job: Job) -> Outcome:
         length = max(100, 1200 // job.chains) if job.warmup is None else job.warmup
-        ensemble = Ensemble(job, self, length)
+        ensemble = Ensemble(job, self.settings(job.target.layout.size), self.mass, length)
 
         # Left to choose, warm-up goes on in rounds: longer ones while the chains mix badly, and
         # more cautious ones while they diverge. Draws that diverged count as warm-up too.
@@ -145,7 +137,7 @@ def _default_draws(job: Job, lag: float) -> int:
     return max(500 if job.chains > 64 else 1000, 4000 // job.chains) * halves // 2
 
 
-def _frozen_mass(metric: Any) -> Any:
+def _frozen_mass(metric: object) -> Mass:
     """A checked mass as a float or nested tuples, which can be hashed and cannot change."""
     advice = (
         'metric must be "auto", "diagonal", "dense", or a mass: a positive number, a vector of '

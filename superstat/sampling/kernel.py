@@ -17,6 +17,7 @@ from superstat.mcmc import hmc, start, stragglers
 from superstat.mcmc.hamiltonian import LogDensity
 from superstat.mcmc.noise import Noise
 from superstat.mcmc.xla.unbatching import safe_on_default_device
+from superstat.sampling import ensemble
 from superstat.sampling import model as models
 from superstat.sampling.faults import checked_layout, no_finite_density, prior_guesses
 from superstat.sampling.hmc import HMC
@@ -93,7 +94,9 @@ class HMCKernel(MCMCKernel):
                 search.point, behind, (search.point, search.log_step)
             )
             search = search._replace(point=point, log_step=log_step)
-            return self.sampler.begin(search, jnp.int32(num_warmup))
+            return ensemble.begin(
+                self.sampler.settings(size), self.sampler.mass, search, jnp.int32(num_warmup)
+            )
 
         inner = begin(guess)
         if _is_lost(inner):

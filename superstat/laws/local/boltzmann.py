@@ -19,6 +19,7 @@ from superstat.laws import partition
 from superstat.laws.landscape import Landscape, Span, survey
 from superstat.laws.local.base import LocalLaw
 from superstat.laws.local.surveyed import Surveyed
+from superstat.laws.marginal import Superstatistics
 from superstat.laws.mixing_parts import levels_of, members, range_of
 from superstat.laws.numerics.logs import as_default, epsilon
 from superstat.laws.numerics.table import Table
@@ -188,8 +189,6 @@ class Boltzmann(LocalLaw):
         return _evaluate(law.log_z, jnp.log(beta)) - beta * law.log_z.landscape.floor
 
     def given(self, beta: ArrayLike) -> dist.Distribution:
-        from superstat.laws.marginal import Superstatistics  # It imports this module.
-
         return Superstatistics(self, dist.Delta(beta))
 
     def standard(self) -> dist.Distribution:
