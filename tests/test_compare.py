@@ -16,7 +16,7 @@ from support import (
 )
 
 import superstat as ss
-from superstat.mcmc import driver
+from superstat import compiling
 
 
 @pytest.fixture(scope="module")
@@ -58,11 +58,11 @@ def test_type_a_in_place_of_type_b_is_rejected(delays):
 def test_a_coarse_hmc_is_rejected_only_without_its_metropolis_step(monkeypatch):
     def verdict():
         coarse = ss.HMC(step_size=0.8, num_steps=2, metric=1.0)
-        driver._compile.cache_clear()
+        compiling.forget_all()
         try:
             return ss.compare_samplers(normal_model, None, [coarse], {"x": stats.norm()}).verdict
         finally:
-            driver._compile.cache_clear()
+            compiling.forget_all()
 
     assert verdict() == "agree"
     monkeypatch.setattr(

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from superstat.arguments import require_seed, whole_number
 from superstat.errors import InputError
 from superstat.markov import checks, elimination, graph, labels, paths, relaxation
 
@@ -156,8 +157,9 @@ class Chain:
     def simulate(self, start: ArrayLike, steps: int, seed: int = 0) -> np.ndarray:
         """The states at the times 0 to `steps`, on the last axis, of a path from each `start`."""
         starts = checks.states("start", start, self.num_states)
-        steps, seed = checks.count("steps", steps), checks.count("seed", seed)
-        checks.count("The number of starts", starts.size, least=1)
+        require_seed(seed)
+        steps = whole_number("steps", steps)
+        whole_number("The number of starts", starts.size, least=1)
         checks.require_room("These paths", starts.size * (steps + 1))
         return paths.simulate(self.matrix, starts.ravel(), steps, seed).reshape(*starts.shape, -1)
 
@@ -196,7 +198,7 @@ class Chain:
             return least, np.log(np.maximum(self.matrix, floor))
 
     def _steps(self, n: Any) -> int:
-        n = checks.count("n", n)
+        n = whole_number("n", n)
         if n > 10**280 and (self.matrix[self._possible] < np.finfo(float).tiny).any():
             raise InputError(
                 "Some steps of this chain are too rare for floating point, and would matter after "

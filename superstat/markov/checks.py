@@ -155,16 +155,6 @@ def relative_log_weights(
     return logs - logs.max()
 
 
-def count(name: str, value: Any, least: int = 0) -> int:
-    """A whole number of any size. 1e12 counts as one."""
-    if hasattr(value, "dtype") and np.ndim(value) == 0:
-        value = value.item()
-    whole = type(value) is int or (type(value) is float and value.is_integer())
-    if not whole or value < least:
-        raise InputError(f"{name} must be a whole number, {least} or more, not {value!r}.")
-    return int(value)
-
-
 def states(name: str, values: Any, size: int) -> np.ndarray:
     array = real_array(name, values)
     rule = f"States are whole numbers from 0 to {size - 1}"

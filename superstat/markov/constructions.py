@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from superstat.arguments import whole_number
 from superstat.errors import InputError
 from superstat.markov import checks, elimination, graph, labels
 from superstat.markov.chain import Chain
@@ -19,7 +20,7 @@ class CumulativeMaximum(Chain):
 
     def law(self, n: int) -> np.ndarray:
         """The law Fₘⁿ − Fₘ₋₁ⁿ of the largest of n values, where F is the cumulative sum of q."""
-        n, q = checks.count("n", n), self._q
+        n, q = whole_number("n", n), self._q
         if n == 0:
             return self._distribution(0)
         below = np.cumsum(q)

@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array
 from numpyro.distributions import Distribution
 
+from superstat.arguments import whole_number
 from superstat.errors import InputError
-from superstat.markov import checks
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,8 @@ def _with_entry(state: Array, index: Array, value: Array) -> Array:
 
 def step_one(low: int, high: int, reach: int = 1) -> Move:
     """Move one random entry up or down by 1 to `reach`, within `low` to `high`, ends included."""
-    low = checks.count("low", low, least=-(2**62))
-    high, reach = checks.count("high", high, low + 1), checks.count("reach", reach, 1)
+    low = whole_number("low", low, least=-(2**62))
+    high, reach = whole_number("high", high, low + 1), whole_number("reach", reach, 1)
     if high > 2**62 or reach > 2**40:
         raise InputError(f"high is limited to 2⁶² and reach to 2⁴⁰, but they are {high}, {reach}.")
 

@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -11,10 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from superstat import compiling
+from superstat.arguments import require_seed, whole_number
 from superstat.errors import InputError
 from superstat.markov import checks
 from superstat.markov.moves import Move, as_move
 from superstat.markov.walk import Walk
+from superstat.program import Program
 
 # Entries of states that a compiled call updates before the host can hear Ctrl-C.
 _CHUNK_WORK = 2**24
@@ -22,7 +24,7 @@ _CHUNK_NUMBERS = 2**16
 _LEAST_THIN = 15  # A sweep of a small state is too short to forget anything.
 
 
-class _Chains(NamedTuple):
+class _Walkers(NamedTuple):
     keys: Array
     states: Array
     log_weights: Array
@@ -58,8 +60,9 @@ def sample_states(
         keep: A JAX function of the state, whose value is stored in its place to save memory.
         seed: The same seed gives the same walk on the same machine.
     """
-    chains, draws = checks.count("chains", chains, 1), checks.count("draws", draws, 1)
-    warmup, seed = checks.count("warmup", warmup), checks.count("seed", seed)
+    chains, draws = whole_number("chains", chains, 1), whole_number("draws", draws, 1)
+    warmup = whole_number("warmup", warmup)
+    require_seed(seed)
     checks.require_room("These chains", chains * draws)
     if not callable(log_weight) or not isinstance(data, Mapping | None):
         raise InputError(
@@ -83,14 +86,14 @@ def sample_states(
         first = _starts(start, words[0])
         size = first[0].size
         # Where every flip is accepted, an even number of them would keep to half of the states.
-        thin = max(size, _LEAST_THIN) | 1 if thin is None else checks.count("thin", thin, 1)
+        thin = max(size, _LEAST_THIN) | 1 if thin is None else whole_number("thin", thin, 1)
         record = jax.eval_shape(kept, first[0])
         checks.require_room("These draws (see keep=)", chains * draws * math.prod(record.shape))
         state = _begin(partial(weigh, jax.device_put(arrays)), move, first, words[1])
 
         capacity = int(np.clip(_CHUNK_NUMBERS // (chains * math.prod(record.shape)), 1, 256))
         length = int(np.clip(_CHUNK_WORK // (thin * chains * (size + 64)), 1, capacity))
-        advance = _compiled(partial(_chunk, weigh, move, kept, capacity), arrays, state, thin, 0)
+        advance = _compiled(partial(_chunk, weigh, move, kept, capacity), arrays, state)
         for done in range(0, warmup, length):
             state, _ = jax.block_until_ready(advance(state, thin, min(length, warmup - done)))
         before = np.sum(np.asarray(state.accepted))
@@ -137,7 +140,7 @@ def _starts(start: Any, words: np.ndarray) -> np.ndarray:
     return states.astype(np.int64)
 
 
-def _begin(weigh: Callable, move: Move, states: np.ndarray, words: np.ndarray) -> _Chains:
+def _begin(weigh: Callable, move: Move, states: np.ndarray, words: np.ndarray) -> _Walkers:
     on_device = jax.device_put(states)
     log_weights = np.asarray(jax.vmap(weigh)(on_device))
     if not np.isfinite(log_weights).all():
@@ -148,10 +151,10 @@ def _begin(weigh: Callable, move: Move, states: np.ndarray, words: np.ndarray) -
     if move.allows is not None and not np.all(jax.vmap(move.allows)(on_device)):
         raise InputError("The start has a value that the proposal can never return to.")
     zeros = np.zeros(len(states), np.int64)
-    return jax.device_put(_Chains(words, on_device, log_weights, zeros, zeros > 0))  # type: ignore[arg-type]
+    return jax.device_put(_Walkers(words, on_device, log_weights, zeros, zeros > 0))  # type: ignore[arg-type]
 
 
-def _step(weigh: Callable, move: Move, chain: _Chains) -> _Chains:
+def _step(weigh: Callable, move: Move, chain: _Walkers) -> _Walkers:
     """One proposal to one chain."""
     next_key, move_key, accept_key = jax.random.split(_key(chain.keys), 3)
     proposed = move.propose(move_key, chain.states)
@@ -167,7 +170,7 @@ def _step(weigh: Callable, move: Move, chain: _Chains) -> _Chains:
     barred = (log_ratio == -jnp.inf) | (log_weight == -jnp.inf)
     log_accept = jnp.where(barred, -jnp.inf, log_weight - chain.log_weights + log_ratio)
     accepted = jax.random.uniform(accept_key) < jnp.exp(log_accept)
-    return _Chains(
+    return _Walkers(
         jax.random.key_data(next_key),
         jnp.where(accepted, trial, chain.states),
         jnp.where(accepted, log_weight, chain.log_weights),
@@ -182,14 +185,14 @@ def _chunk(
     kept: Callable,
     capacity: int,
     arrays: dict[str, Array],
-    state: _Chains,
+    state: _Walkers,
     thin: Array,
     count: Array,
-) -> tuple[_Chains, Array]:
+) -> tuple[_Walkers, Array]:
     """`count` draws of all chains, at the front of a record that has room for `capacity`."""
     step = jax.vmap(partial(_step, partial(weigh, arrays), move))
 
-    def draw(index: Array, carry: tuple[_Chains, Array]) -> tuple[_Chains, Array]:
+    def draw(index: Array, carry: tuple[_Walkers, Array]) -> tuple[_Walkers, Array]:
         state = lax.fori_loop(0, thin, lambda _, state: step(state), carry[0])
         return state, carry[1].at[:, index].set(jax.vmap(kept)(state.states))
 
@@ -197,29 +200,19 @@ def _chunk(
     return lax.fori_loop(0, count, draw, (state, blank))
 
 
-@dataclass(frozen=True)
-class _Code:
-    """Equal where the code is, so that a function which reads a changed global is never stale."""
+def _compiled(function: Callable, arrays: dict[str, np.ndarray], state: _Walkers) -> Callable:
+    """`function(arrays, state, thin, count)`, with the arrays that it closes over as arguments too.
 
-    text: str
-    lowered: Any = field(compare=False)
-
-
-@lru_cache(maxsize=32)
-def _compile(code: _Code, device: Any) -> Callable:
-    return code.lowered.compile()
-
-
-def _compiled(function: Callable, arrays: Any, *examples: Any) -> Callable:
-    """`function(arrays, ...)`, with the arrays that it closes over made into arguments too."""
-    traced, shapes = jax.make_jaxpr(function, return_shape=True)(arrays, *examples)
-    jaxpr, tree = traced.jaxpr, jax.tree.structure(shapes)
-    opened = jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars])
-
-    def run(*arguments: Any) -> list[Array]:
-        return jax.core.eval_jaxpr(opened, [], *arguments)
-
+    It is traced on every call, so that a function which reads a changed global is never stale.
+    """
+    traced, shapes = jax.make_jaxpr(function, return_shape=True)(arrays, state, 0, 0)
+    tree, (device,) = jax.tree.structure(shapes), state.states.devices()
+    program = Program(traced, [True] * len(traced.out_avals), rules=False)
     fixed = jax.device_put([*traced.consts, *jax.tree.leaves(arrays)])
-    lowered = jax.jit(run, keep_unused=True).lower(*fixed, *jax.tree.leaves(examples))
-    program = _compile(_Code(lowered.as_text(), lowered), examples[0].states.sharding)
-    return lambda *rest: jax.tree.unflatten(tree, program(*fixed, *jax.tree.leaves(rest)))
+
+    def make() -> compiling.Executable:
+        lowered = jax.jit(partial(program), keep_unused=True).lower(*fixed, *state, 0, 0)
+        return compiling.executable(compiling.Lowering(lowered, None), device)
+
+    run = compiling.remembered((_chunk, program, device), make).program.result()
+    return lambda *rest: jax.tree.unflatten(tree, run(*fixed, *jax.tree.leaves(rest)))

@@ -3,17 +3,15 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import numpy as np
 
 from superstat.errors import ConvergenceWarning, InputError
 from superstat.markov import checks
+from superstat.sampling import diagnostics
+from superstat.sampling.diagnostics import MAX_R_HAT, MIN_DRAWS, MIN_ESS
 
-_MAX_R_HAT = 1.01
-_MIN_ESS = 400
-_MIN_DRAWS = 8
 _BLOCK_NUMBERS = 2**21
 _PRINTED_ROWS = 12
 
@@ -27,10 +25,10 @@ class Average:
         problems: Why the estimate cannot be trusted, and what to try. Empty for a good one.
     """
 
-    mean: Any
-    error: Any
-    effective_draws: Any
-    r_hat: Any
+    mean: float | np.ndarray
+    error: float | np.ndarray
+    effective_draws: float | np.ndarray
+    r_hat: float | np.ndarray
     problems: tuple[str, ...]
 
     @property
@@ -65,8 +63,8 @@ class Walk:
 
         It gives a `ConvergenceWarning` if the estimate cannot be trusted.
         """
-        if self.states.shape[1] < _MIN_DRAWS:
-            raise InputError(f"An average needs {_MIN_DRAWS} draws a chain or more, for its error.")
+        if self.states.shape[1] < MIN_DRAWS:
+            raise InputError(f"An average needs {MIN_DRAWS} draws a chain or more, for its error.")
         if not (f is None or callable(f)):
             raise InputError(
                 "f must be a function of the state. For a table of values, use "
@@ -96,30 +94,20 @@ def _map(f: Callable, states: np.ndarray) -> np.ndarray:
     return np.concatenate(parts).reshape(*states.shape[:2], *parts[0].shape[1:])
 
 
-def _measure(series: np.ndarray) -> tuple[float, float, float, float]:
-    """The mean, its error, the ESS and R-hat of one quantity (chain, draw)."""
-    from arviz_stats.base import array_stats  # Slow to import.
-
-    if not np.isfinite(series).all():
-        return np.nan, np.nan, np.nan, np.nan
-    if (series == series[0, 0]).all():
-        return series[0, 0], np.nan, np.nan, np.nan
-    mean, spread = series.mean(), series.std()
-    standard = (series - mean) / spread
-    # ArviZ wants two chains, so a single one is compared with itself by halves.
-    pair = standard[0, : series.size // 2 * 2].reshape(2, -1) if len(series) == 1 else standard
-    with np.errstate(divide="ignore", invalid="ignore"):
-        ess, r_hat = (
-            array_stats.ess(standard, method="mean"),
-            array_stats.rhat(pair, method="split"),
-        )
-    return mean, spread / np.sqrt(ess), ess, r_hat
+def _measure(series: np.ndarray) -> np.ndarray:
+    """Rows of the mean, its error, the ESS and R-hat, of series (component, chain, draw)."""
+    with np.errstate(all="ignore"):
+        # Taking the first value out keeps the mean of a constant exact.
+        shifted = series - series[:, :1, :1]
+        mean, spread = series[:, 0, 0] + shifted.mean(axis=(1, 2)), shifted.std(axis=(1, 2))
+        standard = (series - mean[:, None, None]) / spread[:, None, None]
+    ess, r_hat = diagnostics.ess_of_mean(standard), diagnostics.r_hat_of_mean(standard)
+    return np.array([np.where(np.isfinite(mean), mean, np.nan), spread / np.sqrt(ess), ess, r_hat])
 
 
 def _average(values: np.ndarray) -> Average:
-    columns = np.moveaxis(values.reshape(*values.shape[:2], -1), 2, 0)
-    table = np.array([_measure(np.array(column, float)) for column in columns])
-    mean, error, ess, r_hat = (column.reshape(values.shape[2:])[()] for column in table.T)
+    table = np.hstack([*map(_measure, diagnostics.blocks(diagnostics.components(values)))])
+    mean, error, ess, r_hat = (row.reshape(values.shape[2:])[()] for row in table)
     problems = []
     if np.isnan(mean).any():
         problems.append("Some values are not finite.")
@@ -128,14 +116,14 @@ def _average(values: np.ndarray) -> Average:
             "A value never changed, so its error is unknown: it is constant, or changes too rarely "
             "for this run, or the chains are stuck."
         )
-    if np.any(r_hat > _MAX_R_HAT):
+    if np.any(r_hat > MAX_R_HAT):
         problems.append(
-            f"The chains disagree: R-hat is {np.nanmax(r_hat):.3f}, above {_MAX_R_HAT}. Raise "
+            f"The chains disagree: R-hat is {np.nanmax(r_hat):.3f}, above {MAX_R_HAT}. Raise "
             "thin, or use a proposal that crosses barriers."
         )
-    if np.any(ess < _MIN_ESS):
+    if np.any(ess < MIN_ESS):
         problems.append(
-            f"There are only {np.nanmin(ess):.0f} effective draws, and {_MIN_ESS} are needed. "
+            f"There are only {np.nanmin(ess):.0f} effective draws, and {MIN_ESS} are needed. "
             "Raise thin or draws."
         )
     return Average(mean, error, ess, r_hat, tuple(problems))

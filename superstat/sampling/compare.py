@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from superstat.arguments import require_count
+from superstat.arguments import require_seed
 from superstat.errors import InputError
 from superstat.sampling.comparison import Comparison, needed_draws
 from superstat.sampling.draws import Draws
@@ -51,7 +51,7 @@ def compare_samplers(
         )
     for sampler in samplers:
         require_sampler(sampler)
-    require_count("seed", seed, least=0, most=2**63 - 1)
+    require_seed(seed)
     exact = {} if exact is None else exact
     with jax.enable_x64(True):
         target = trace_model(model, data, np.dtype(float))

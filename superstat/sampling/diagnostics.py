@@ -5,7 +5,7 @@ Arrays here have the shape (component, chain, draw).
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,15 +14,9 @@ MIN_ESS = 400
 # A divergence marks an attempt to enter a region that the chains cannot explore. Attempts for
 # each effective draw are of the order of the probability that is missed there.
 MAX_DIVERGENCES_PER_ESS = 0.002
-_MIN_DRAWS = 8
+MIN_DRAWS = 8
 _MAX_EXAMINED = 64
 _BLOCK_NUMBERS = 2**21
-
-
-def _arviz() -> Any:
-    from arviz_stats.base import array_stats  # Slow to import.
-
-    return array_stats
 
 
 def labels(name: str, shape: tuple[int, ...]) -> list[str]:
@@ -41,23 +35,30 @@ def blocks(series: np.ndarray) -> Iterator[np.ndarray]:
         yield np.ascontiguousarray(series[first : first + length], float)
 
 
-def _measure(function: str, series: np.ndarray, **options: Any) -> np.ndarray:
+def _measure(function: str, series: np.ndarray, **options: object) -> np.ndarray:
     """An ArviZ statistic, and NaN where it means nothing. ArviZ gives a constant full marks."""
+    from arviz_stats.base import array_stats  # Slow to import.
+
     result = np.full(len(series), np.nan)
     usable = np.isfinite(series).all(axis=(1, 2)) & (series != series[:, :1, :1]).any(axis=(1, 2))
-    if series.shape[2] >= _MIN_DRAWS and usable.any():
+    if series.shape[2] >= MIN_DRAWS and usable.any():
         series = series[usable]
         if function == "rhat" and series.shape[1] == 1:
             # ArviZ wants two chains, so a single one is compared with itself by halves.
             series = series[..., : series.shape[2] // 2 * 2].reshape(len(series), 2, -1)
         with np.errstate(all="ignore"):
-            result[usable] = getattr(_arviz(), function)(series, **options)
+            result[usable] = getattr(array_stats, function)(series, **options)
     return result
 
 
 def ess_of_mean(series: np.ndarray) -> np.ndarray:
     """For series of about unit size: ArviZ takes tiny ones for constants."""
     return _measure("ess", series, method="mean")
+
+
+def r_hat_of_mean(series: np.ndarray) -> np.ndarray:
+    """The split form without ranks, for quantities that take few values."""
+    return _measure("rhat", series, method="split")
 
 
 def _r_hat(series: np.ndarray, superchains: int | None) -> np.ndarray:
@@ -118,7 +119,7 @@ def broken_chains(sites: Mapping[str, np.ndarray], stats: Mapping[str, np.ndarra
     """Faults that ESS and R-hat cannot be relied on to show."""
     moved = stats["moved"]
     chains, draws = moved.shape
-    if draws < _MIN_DRAWS:
+    if draws < MIN_DRAWS:
         return [f"{draws} draws a chain are too few to judge. Ask for more draws."]
     problems = []
     stalls = [np.diff(np.flatnonzero(chain), append=draws).max() for chain in moved]
@@ -200,8 +201,9 @@ def examine(
 
     worst, least = np.argmax(np.nan_to_num(r_hat)), np.nanargmin(ess)
     if r_hat[worst] > MAX_R_HAT:
+        kind = "nested R-hat" if superchains else "R-hat"
         problems.append(
-            f"The chains disagree: {'nested ' * bool(superchains)}R-hat is {r_hat[worst]:.3f} for "
+            f"The chains disagree: {kind} is {r_hat[worst]:.3f} for "
             f"{names[chosen[worst]]}, above {MAX_R_HAT}. Ask for more draws and warmup. If it "
             "stays high, look for several modes, or for a parameter that neither data nor prior "
             "pins down."

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from numpyro import handlers, validation_enabled
 
-from superstat.arguments import require_count
+from superstat.arguments import require_count, require_seed
 from superstat.errors import ConvergenceWarning, InputError
 from superstat.mcmc.devices import Placement
 from superstat.mcmc.driver import Driver
@@ -67,7 +67,7 @@ def sample(
     """
     started = time.perf_counter()
     require_sampler(sampler)
-    require_count("seed", seed, least=0, most=2**63 - 1)
+    require_seed(seed)
     for name, count, least in [("chains", chains, 1), ("warmup", warmup, 0), ("draws", draws, 1)]:
         if count is not None:
             require_count(name, count, least)
