@@ -29,6 +29,7 @@ _lock = threading.Lock()
 
 def remembered(key: Hashable, make: Callable[[], Kept]) -> Kept:
     """What was last made for this key. What was used longest ago is dropped."""
+    key = key, is_tuned()
     with _lock:
         if key in _kept:
             _kept.move_to_end(key)
@@ -48,6 +49,11 @@ def forget_all() -> None:
 
 def is_x64() -> bool:
     return bool(jax.dtypes.canonicalize_dtype(float) == np.float64)
+
+
+def is_tuned() -> bool:
+    """Whether `mcmc.xla.lower` may rewrite programs for speed."""
+    return os.environ.get("SUPERSTAT_XLA_TUNING", "").strip().lower() != "off"
 
 
 def compiled(function: Callable[..., Kept]) -> Callable[..., Kept]:
@@ -182,7 +188,15 @@ def _load(name: str, device: jax.Device, lowered: jax.stages.Lowered | None) -> 
 
 def _digest(*parts: object, device: jax.Device) -> str:
     settings = jax.config.jax_default_matmul_precision, jax.config.jax_default_prng_impl  # type: ignore[attr-defined]
-    described = (*parts, _libraries(), settings, device, device.device_kind, _processor())
+    described = (
+        *parts,
+        is_tuned(),
+        _libraries(),
+        settings,
+        device,
+        device.device_kind,
+        _processor(),
+    )
     return hashlib.sha256("\0".join(map(str, described)).encode()).hexdigest()
 
 

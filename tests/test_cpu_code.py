@@ -7,6 +7,8 @@ import pytest
 from jax import lax
 
 from superstat import compiling
+from superstat.mcmc.devices import Placement
+from superstat.mcmc.driver import Driver
 from superstat.mcmc.xla import logarithms, lowering
 from superstat.mcmc.xla.rewriting import hoist_invariants, rewritten
 
@@ -92,3 +94,18 @@ def test_a_kernel_may_have_an_operand_that_xla_finds_it_does_not_need():
     text, result = compiled(function, x, np.arange(3), np.int32(2))
     assert "xla_cpu_small_call" in text
     np.testing.assert_allclose(result, np.sin(np.sin(x)), rtol=1e-14)
+
+
+def test_turning_the_tuning_off_gives_other_code_and_the_same_numbers(monkeypatch):
+    def function(_, data, start, count):
+        return jnp.log1p((start + nested_loops(data, start[:3], count).sum()) ** 2)
+
+    arrays = np.arange(5.0), np.linspace(0, 1, 300), np.int32(3)
+    driver = Driver(Placement((jax.devices("cpu")[0],), chains=4), (), 1.0, lambda *_: None)
+    programs = {}
+    for setting in ("on", "off"):  # Through the cache, which must keep the two apart.
+        monkeypatch.setenv("SUPERSTAT_XLA_TUNING", setting)
+        programs[setting] = driver.compile(function, None, *arrays).ready()
+    assert "log-plus-one" not in programs["on"].as_text()
+    assert "log-plus-one" in programs["off"].as_text()
+    np.testing.assert_allclose(programs["on"](*arrays), programs["off"](*arrays), rtol=1e-13)

@@ -60,15 +60,20 @@ def over_batch(function, matrices):
     return jax.vmap(jax.vmap(function))(matrices)
 
 
-@pytest.mark.parametrize(
-    ("function", "chains"), [(factorisations, None), (derivatives_in_control_flow, 4)]
-)
-def test_programs_take_one_matrix_at_a_time_and_compute_the_same(function, chains):
-    driver = Driver(Placement((jax.devices("cpu")[0],), chains), (), 1.0, lambda *_: None)
+@pytest.mark.parametrize("function", [factorisations, derivatives_in_control_flow])
+def test_programs_take_one_matrix_at_a_time_and_compute_the_same(function):
+    driver = Driver(Placement((jax.devices("cpu")[0],), 4), (), 1.0, lambda *_: None)
     program = driver.compile(over_batch, function, MATRICES)
     assert not batched_calls(program.ready().as_text())
     for found, expected in zip(program(MATRICES), jax.jit(function)(MATRICES[3, 2]), strict=True):
         np.testing.assert_allclose(found[3, 2], expected, rtol=1e-9, atol=1e-12)
+
+
+def test_that_holds_with_the_tuning_off(monkeypatch):
+    monkeypatch.setenv("SUPERSTAT_XLA_TUNING", "off")
+    driver = Driver(Placement((jax.devices("cpu")[0],), 4), (), 1.0, lambda *_: None)
+    program = driver.compile(over_batch, jnp.linalg.cholesky, MATRICES)
+    assert not batched_calls(program.ready().as_text())
 
 
 def test_that_check_sees_a_batch():

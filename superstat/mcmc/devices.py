@@ -25,7 +25,7 @@ class Placement:
     """Devices of one platform, and how many chains they share."""
 
     devices: tuple[Any, ...]
-    chains: int | None = None  # None for programs that run no chains.
+    chains: int = 1
 
     @property
     def is_cpu(self) -> bool:
@@ -37,7 +37,7 @@ class Placement:
 
     def groups(self, least: int) -> int:
         """Into how many equal groups of `least` chains or more to split them, one for each core."""
-        if self.chains is None or self.is_sharded or not self.is_cpu:
+        if self.is_sharded or not self.is_cpu:
             return 1
         most = max(1, min(available_cores(), self.chains // least))
         return max(count for count in range(1, most + 1) if self.chains % count == 0)
@@ -57,7 +57,7 @@ class Placement:
             lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=self.sharding(x.shape)),
             examples,
         )
-        if self.chains is None or not self.is_cpu:
+        if not self.is_cpu:
             return Lowering(jax.jit(placed, keep_unused=True).lower(*shapes), None)
         return xla.lower(placed, shapes, heavily_used, self.is_sharded)
 

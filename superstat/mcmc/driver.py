@@ -20,6 +20,7 @@ from superstat import compiling
 from superstat.compiling import is_x64
 from superstat.mcmc.chunk import Chains, Recorder, advance_chunk, blank_block, span_of
 from superstat.mcmc.devices import Placement
+from superstat.progress import Report
 
 _CHUNK_SECONDS = 0.2
 # Array operations, as `cost` counts them, that a slow core gets through in one chunk.
@@ -62,13 +63,9 @@ class Course(NamedTuple):
 class Driver:
     """Runs programs on its devices, and keeps count of the time spent compiling."""
 
-    def __init__(
-        self, device: Any, constants: Any, cost: float, report: Callable[[str, int, int], None]
-    ) -> None:
-        """`device` may be a `Placement`. `cost` is that of one gradient of all chains, and
-        `report` takes (phase, done, total).
-        """
-        self.placement = device if isinstance(device, Placement) else Placement((device,))
+    def __init__(self, placement: Placement, constants: Any, cost: float, report: Report) -> None:
+        """`cost` is that of one gradient of all chains."""
+        self.placement = placement
         self.constants = self.placement.put(constants)
         self.report = report
         self.compile_seconds = 0.0

@@ -11,7 +11,7 @@ from jax.extend import core
 from jax.interpreters import mlir
 from jax.lax import optimization_barrier
 
-from superstat.compiling import Lowering, is_x64
+from superstat.compiling import Lowering, is_tuned, is_x64
 from superstat.mcmc.xla.logarithms import vectorise_logarithms
 from superstat.mcmc.xla.rewriting import hoist_invariants, rewritten
 from superstat.mcmc.xla.unbatching import loop_over_matrices
@@ -114,20 +114,24 @@ def lower(function: Callable, examples: Any, heavily_used: bool, sharded: bool =
 
     XLA runs each small loop of a program as a task of its own, which for a small model costs more
     than the arithmetic. So a plain program is marked to become one kernel, as XLA itself does with
-    the very smallest loops.
+    the very smallest loops. SUPERSTAT_XLA_TUNING=off leaves out all that is only for speed.
     """
     traced, outputs = jax.make_jaxpr(function, return_shape=True)(*examples)
+    tree = jax.tree.structure(outputs)
+    if not is_tuned():  # The loop over matrices stays, since it rules out a deadlock in LAPACK.
+        traced = rewritten(traced, loop_over_matrices)
+        return Lowering(_lowered(traced, tree, examples, one_kernel=False), None)
     for rule in (vectorise_logarithms, hoist_invariants, loop_over_matrices):
         traced = rewritten(traced, rule)
     plain = not sharded and all(map(_suits_one_kernel, _equations(traced.jaxpr)))
     traced = traced if sharded else rewritten(traced, _separate_concatenations)
-    lowering = partial(_lowered, traced, jax.tree.structure(outputs), examples)
+    lowering = partial(_lowered, traced, tree, examples)
     usual = _known(_WIDE_VECTORS) if heavily_used else _known(_WIDE_VECTORS, _OLDER_GENERATOR)
     if not (plain and _has_option(*_NO_LIBRARY_CALLS)):
         return Lowering(lowering(one_kernel=False), None, usual)
 
     x64 = is_x64()
-    skipped = "xla_disable_hlo_passes", ",".join([_THREAD_PASS] + [_TREE_PASS] * x64)
+    skipped = "xla_disable_hlo_passes", f"{_THREAD_PASS},{_TREE_PASS}" if x64 else _THREAD_PASS
     options = _known(_WIDE_VECTORS, _OLDER_GENERATOR, _NO_LIBRARY_CALLS, skipped)
     lowered = lowering(one_kernel=True)
 
