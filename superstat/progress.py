@@ -1,9 +1,9 @@
 """A progress bar, which appears once a run has lasted a while."""
 
-import time
+import sys
+import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any
+from contextlib import contextmanager
 
 QUIET_SECONDS = 2.0
 
@@ -16,53 +16,24 @@ def progress_bar(label: str, show: bool | None) -> Iterator[Report]:
 
     With `show=None` the bar appears late, and only in a terminal or a notebook.
     """
-    begins = time.monotonic() + (0 if show else QUIET_SECONDS)
-    draw: Report | None = None
+    watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    if not (watched if show is None else show):
+        yield lambda phase, done, total: None
+        return
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "IProgress not found")  # The bar is then plain text.
+        from tqdm.auto import tqdm
 
-    def report(phase: str, done: int, total: int) -> None:
-        nonlocal draw
-        if show is False or time.monotonic() < begins:
-            return
-        if draw is None:
-            from rich.console import Console
+    # Phases differ in speed, so no rate or time left is shown.
+    form, delay = "{l_bar}{bar}| {elapsed}", 0 if show else QUIET_SECONDS
+    with tqdm(desc=label, total=1, bar_format=form, delay=delay, leave=False, miniters=0) as bar:
 
-            console = Console(stderr=True, force_terminal=show or None)
-            draw = bars.enter_context(_in_cell() if console.is_jupyter else _in_terminal(console))
-        draw(f"{label}: {phase}", done, total or 1)
+        def report(phase: str, done: int, total: int) -> None:
+            text = f"{label}: {phase}"
+            # A new phase is drawn at once, since its first step may be long.
+            bar.mininterval = 0.1 if text == bar.desc else 0
+            bar.desc, bar.n = text, min(done / (total or 1), 1)
+            bar.update(0)
 
-    with ExitStack() as bars:
         yield report
-
-
-@contextmanager
-def _in_terminal(console: Any) -> Iterator[Report]:
-    from rich.progress import Progress
-
-    with Progress(
-        console=console,
-        transient=True,
-        auto_refresh=False,
-        redirect_stdout=False,
-        disable=not console.is_terminal,
-    ) as bar:
-        task = bar.add_task("")
-        yield lambda text, done, total: bar.update(
-            task, description=text, completed=done, total=total, refresh=True
-        )
-
-
-@contextmanager
-def _in_cell() -> Iterator[Report]:
-    """Rich's own bar needs ipywidgets in a notebook, and warns where that is missing."""
-    from IPython.display import display
-
-    handle = display({"text/plain": ""}, raw=True, display_id=True)
-
-    def draw(text: str, done: int, total: int) -> None:
-        bar = "━" * (40 * done // total)
-        handle.update({"text/plain": f"{text} {bar:·<40} {done / total:.0%}"}, raw=True)
-
-    try:
-        yield draw
-    finally:
-        handle.update({"text/plain": ""}, raw=True)
+        bar.n = 1  # A notebook keeps an unfinished bar, in red.

@@ -1,0 +1,45 @@
+# The public names. `__init__.py` reads this list, and so do type checkers and editors.
+from . import markov as markov
+from .demo import example_delays as example_delays
+from .errors import ConvergenceWarning as ConvergenceWarning
+from .errors import InputError as InputError
+from .errors import ModelError as ModelError
+from .fitting.families import Family as Family
+from .fitting.fit import fit as fit
+from .fitting.fit import fit_binned as fit_binned
+from .fitting.free_form import fit_mixing as fit_mixing
+from .fitting.free_result import MixingFit as MixingFit
+from .fitting.groups import Groups as Groups
+from .fitting.many import fit_groups as fit_groups
+from .fitting.result import Fit as Fit
+from .fitting.summary import Summary as Summary
+from .fitting.summary import summarise as summarise
+from .laws import local as local
+from .laws import mixing as mixing
+from .laws.conversions import Conventions as Conventions
+from .laws.conversions import convert as convert
+from .laws.joint import joint as joint
+from .laws.marginal import Superstatistics as Superstatistics
+from .laws.q_exponential import QExponential as QExponential
+from .laws.q_functions import exp_q as exp_q
+from .laws.q_functions import log_q as log_q
+from .laws.q_gaussian import QGaussian as QGaussian
+from .laws.type_a import effective_boltzmann_factor as effective_boltzmann_factor
+from .report.store import load as load
+from .report.store import save as save
+from .report.tables import export as export
+from .sampling.compare import compare_samplers as compare_samplers
+from .sampling.comparison import Comparison as Comparison
+from .sampling.draws import Draws as Draws
+from .sampling.hmc import HMC as HMC
+from .sampling.kernel import HMCKernel as HMCKernel
+from .sampling.metropolis import Metropolis as Metropolis
+from .sampling.nuts import NUTS as NUTS
+from .sampling.sample import sample as sample
+from .series.fit import fit_series as fit_series
+from .series.kurtosis import LocalKurtosis as LocalKurtosis
+from .series.kurtosis import local_kurtosis as local_kurtosis
+from .series.result import Series as Series
+from .series.simulation import simulate as simulate
+
+__version__: str
