@@ -86,13 +86,13 @@ def test_a_coarse_step_leaves_the_target_invariant(density, law, frequency):
     ("outside", "diverging"), [(np.nan, True), (np.inf, True), (-np.inf, False)]
 )
 def test_a_density_that_is_not_finite_is_rejected_and_shrinks_the_step(outside, diverging):
-    def walled(x):
+    def truncated(x):
         return jnp.where(x[0] < 1, normal(x), outside)
 
     noise = Noise(jnp.full((1, 1), 3.0), jnp.full(1, 1e-9))
-    end, proposal = hmc_step(walled, evaluate(walled, jnp.zeros((1, 1))), noise, 0.2, 5)
+    end, proposal = hmc_step(truncated, evaluate(truncated, jnp.zeros((1, 1))), noise, 0.2, 5)
     assert end.position == 0
-    assert proposal.walled
+    assert proposal.hit_zero_density
     assert proposal.diverging == diverging
     assert adaptation.step_size_signal(proposal, 0.8, 10.0) < 0
 
@@ -101,7 +101,7 @@ def test_a_trajectory_that_blows_up_is_a_divergence_and_not_a_wall():
     noise = numpy_noise(np.random.default_rng(0), (1, 20))
     _, proposal = hmc_step(normal, evaluate(normal, jnp.ones((1, 20))), noise, 50.0, 200)
     assert proposal.diverging.all()
-    assert not proposal.walled.any()
+    assert not proposal.hit_zero_density.any()
 
 
 @pytest.mark.parametrize("size", [3, 12])

@@ -125,7 +125,7 @@ class BetaLaw(Distribution):
         return self._full(_moments(*self._parts())[1])
 
 
-class Posterior(BetaLaw):
+class BetaPosterior(BetaLaw):
     """A mixing law times the likelihood of what was seen."""
 
     pytree_data_fields = ("prior", "likelihood")
@@ -135,7 +135,7 @@ class Posterior(BetaLaw):
         super().__init__(batch_shape)
 
     def __repr__(self) -> str:
-        return f"Posterior(prior={self.prior}, batch_shape={self.batch_shape})"
+        return f"BetaPosterior(prior={self.prior}, batch_shape={self.batch_shape})"
 
     @property
     def low(self) -> Any:

@@ -84,7 +84,8 @@ def convert(local: LocalLaw | str, **given: Any) -> Conventions:
         (mass is not None, "kappa", "thermal_speed"),
         (is_waiting, "q_survival", "survival_scale"),
     ]:
-        shapes, scales = shapes + [shape] * applies, scales + [scale] * applies
+        if applies:
+            shapes, scales = [*shapes, shape], [*scales, scale]
     if unknown := [name for name in given if name not in shapes + scales]:
         raise InputError(
             f"{type(law).__name__} has no {unknown[0]}. Give one of {', '.join(shapes)}, and one "

@@ -69,7 +69,7 @@ def count_quantile(log_survival: Callable[[Array], Array], p: Array, start: Arra
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Quadrature(Form):
+class NumericalForm(Form):
     """Sums over the levels of a mixing law, and integrals over its densities."""
 
     local: Integrand

@@ -1,4 +1,4 @@
-"""A survey of a potential V(u): its wells, its widths at each energy, and how its tails grow.
+"""A scan of a potential V(u): its wells, its widths at each energy, and how its tails grow.
 
 Integrals over u run along u = origin + scale·sinh(w), which is straight near a well and
 logarithmic far from it.
@@ -28,7 +28,7 @@ from superstat.laws.numerics.logs import (
 from superstat.laws.numerics.panels import FAR
 from superstat.laws.numerics.traced import STATIC, Traced
 
-_RUNGS = 4000
+_DISTANCES = 4000
 _WELLS = 6
 _PROBE = 0.5  # The step in log distance from which a tail's growth is read.
 _SIDES = (-1.0, 1.0)
@@ -39,10 +39,10 @@ class Span(tuple):
     """The two ends of the support, which may be infinite."""
 
 
-def _ladder() -> np.ndarray:
+def _distances() -> np.ndarray:
     """Distances from tiny to huge, which lie 2.5% apart near 1. Their squares do not overflow."""
     reach = math.asinh(0.45 * log_largest() / 12)
-    return np.array(np.exp(12 * np.sinh(np.linspace(-reach, reach, _RUNGS))), float_type())
+    return np.array(np.exp(12 * np.sinh(np.linspace(-reach, reach, _DISTANCES))), float_type())
 
 
 @jax.tree_util.register_dataclass
@@ -54,7 +54,7 @@ class Landscape:
     centre: Array  # The lowest point.
     floor: Array  # V there. Energies are counted from it.
     wells: Array
-    barriers: Array  # (side, rung): the highest energy between the centre and each rung.
+    barriers: Array  # (side, distance): the highest energy between the centre and there.
     far: Array  # For each side, the distance past which V is continued from its growth so far.
     growth: Array  # For each side there: the energy, and the two numbers of `_growth`.
     critical: Array  # Z(β) is finite only for β above this.
@@ -83,16 +83,16 @@ class Landscape:
 
     def reach(self, log_energy: Array) -> Array:
         """How far from the centre, on the wider side, V first rises by this energy."""
-        rungs = jnp.searchsorted(safe_log(self.barriers.min(axis=0)), log_energy)
-        return jnp.asarray(_ladder())[jnp.minimum(rungs, _RUNGS - 1)]
+        indices = jnp.searchsorted(safe_log(self.barriers.min(axis=0)), log_energy)
+        return jnp.asarray(_distances())[jnp.minimum(indices, _DISTANCES - 1)]
 
     def _log_reach_of(self, side: int, log_energy: Array) -> Array:
         """Like `reach`, for one side, and also where V is continued as a power."""
-        rungs = jnp.searchsorted(safe_log(self.barriers[side]), log_energy)
-        surveyed = jnp.log(jnp.asarray(_ladder())[jnp.minimum(rungs, _RUNGS - 1)])
+        indices = jnp.searchsorted(safe_log(self.barriers[side]), log_energy)
+        scanned = jnp.log(jnp.asarray(_distances())[jnp.minimum(indices, _DISTANCES - 1)])
         top, _, exponent = self.growth[:, side]
         continued = jnp.log(self.far[side]) + (log_energy - safe_log(top)) / exponent
-        return jnp.where((exponent > 0) & (log_energy > safe_log(top)), continued, surveyed)
+        return jnp.where((exponent > 0) & (log_energy > safe_log(top)), continued, scanned)
 
     def path(
         self, log_beta: Array, origin: Array
@@ -131,13 +131,13 @@ class Landscape:
 
 def _find_wells(heights_at: Callable, low: float, high: float) -> tuple[Array, Array]:
     """The lowest point and other wells. Each scan is finest about the best point of the last."""
-    offsets = np.concatenate([-_ladder()[::-1], [0], _ladder()]).astype(float_type())
+    offsets = np.concatenate([-_distances()[::-1], [0], _distances()]).astype(float_type())
 
     def scan(_: int, found: tuple[Array, Array]) -> tuple[Array, Array]:
         centre = found[0]
         points = jnp.clip(centre + offsets, low, high)
         heights = heights_at(points)
-        left, right = heights[: _RUNGS + 1], heights[_RUNGS:]
+        left, right = heights[: _DISTANCES + 1], heights[_DISTANCES:]
         passes = jnp.concatenate([lax.cummin(left, reverse=True)[:-1], lax.cummin(right)])
         # Rounding makes false wells, which have no barrier to speak of.
         real = heights - passes > math.sqrt(epsilon()) * abs(heights)
@@ -167,7 +167,7 @@ def _growth(energies: Array) -> tuple[Array, Array]:
 def _finest(potential: Callable, wells: Array, floor: Array, energies: Array) -> Array:
     """The energy below which the width of a well, or V itself, drowns in rounding."""
     root = math.sqrt(epsilon())
-    step = jnp.maximum(root * abs(wells), _ladder()[0])
+    step = jnp.maximum(root * abs(wells), _distances()[0])
     bottom = potential(wells)
     rise = potential(wells + jnp.array(_SIDES)[:, None] * step) - bottom
     rise = jnp.where(jnp.isfinite(rise), rise, 0.0).max(axis=0)
@@ -180,7 +180,7 @@ def _finest(potential: Callable, wells: Array, floor: Array, energies: Array) ->
 
 
 @compiled
-def survey(potential: Traced, span: Span) -> Landscape:
+def scan_potential(potential: Traced, span: Span) -> Landscape:
     low, high = span
 
     def fixed(u: Array) -> Array:
@@ -190,23 +190,23 @@ def survey(potential: Traced, span: Span) -> Landscape:
     centre, wells = _find_wells(lambda u: -fixed(u), low, high)
     # V is flat at its lowest point, so the floor has the right gradient though the point has none.
     floor = potential(centre)
-    sides, ladder = jnp.array(_SIDES)[:, None], _ladder()
-    points = centre + sides * ladder
+    sides, distances = jnp.array(_SIDES)[:, None], _distances()
+    points = centre + sides * distances
     inside = (low <= points) & (points <= high)
     energies = jnp.where(inside, fixed(points) - fixed(centre), jnp.inf)
     barriers = lax.cummax(energies, axis=1)
 
     # Where V stops being finite, it has met a wall, unless a step of its formula has overflowed.
     usable = energies < math.exp(0.9 * log_largest())
-    rung = _RUNGS - 1 - usable[:, ::-1].argmax(axis=1)
-    far, top = jnp.asarray(ladder)[rung], energies[jnp.arange(2), rung]
+    outer = _DISTANCES - 1 - usable[:, ::-1].argmax(axis=1)
+    far, top = jnp.asarray(distances)[outer], energies[jnp.arange(2), outer]
     steps = jax.vmap(potential.largest_step)(centre + sides[:, 0] * far)
-    overflowed = (rung == _RUNGS - 1) | (jnp.log(lax.stop_gradient(steps)) > log_largest() / 2)
+    overflowed = (outer == _DISTANCES - 1) | (jnp.log(lax.stop_gradient(steps)) > log_largest() / 2)
     is_open = np.isinf([low, high]) & usable.any(axis=1) & overflowed
     probes = sides[:, 0] * far * jnp.exp(-_PROBE * jnp.arange(3))[:, None]
     far_energies = potential(centre + jnp.where(is_open, probes, 0.0)) - floor
     # A V that was higher on the way than it is at the end does not confine.
-    lately = jnp.where(usable & (ladder > far[:, None] * 1e-4), energies, 0.0).max(axis=1)
+    lately = jnp.where(usable & (distances > far[:, None] * 1e-4), energies, 0.0).max(axis=1)
     last, exponent = _growth(jnp.where(top >= 0.99 * lately, far_energies, 0.0))
     limit = jnp.where(exponent > 0, 0.0, _PROBE / jnp.where(last > 0, last, 1.0))
     return Landscape(

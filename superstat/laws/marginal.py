@@ -101,7 +101,7 @@ class Superstatistics(dist.Distribution):
     def _form(self) -> Any:
         local = self.local.prepared(self.mixing)
         closed = closed_form(local, self.mixing) if self.method == "auto" else None
-        return closed or forms.Quadrature(local, as_measure(self.mixing))
+        return closed or forms.NumericalForm(local, as_measure(self.mixing))
 
     def _full(self, value: ArrayLike, extra: int = 0) -> Array:
         """The values, spread over the batch. The last `extra` axes are no part of it."""
@@ -185,10 +185,10 @@ class Superstatistics(dist.Distribution):
             raise InputError(f"beta_given needs values inside {self.support}, but got {value}.")
         likelihood = forms.likelihood(form.local, u, used)
         likelihood = likelihood.map(lambda leaf: self._full(jnp.where(unusable, jnp.nan, leaf)))
-        if not isinstance(form, forms.Quadrature):
+        if not isinstance(form, forms.NumericalForm):
             return form.posterior(likelihood)
         if not form.measure.is_discrete:
-            return beta_law.Posterior(mixing, likelihood, likelihood.constant.shape)
+            return beta_law.BetaPosterior(mixing, likelihood, likelihood.constant.shape)
         log_levels, weights = _parts_given(form.measure, likelihood)
         if isinstance(mixing, TwoLevel):
             return TwoLevel(mixing.low, mixing.high, weights[..., 0])

@@ -22,7 +22,7 @@ from superstat.laws.numerics.logs import (
     log_largest,
     safe_log,
 )
-from superstat.laws.numerics.table import Table, tabulate
+from superstat.laws.numerics.table import Interpolant, tabulate
 
 _SLOTS = 60
 # The log density, up to a constant, at an energy. Its second argument is a typical log β.
@@ -152,7 +152,7 @@ class Partition:
     """log Z(β) with energies counted from the floor, and inf where Z diverges."""
 
     landscape: Landscape
-    table: Table | None  # In log(β − critical β). Without one, each value is an integral.
+    table: Interpolant | None  # In log(β − critical β). Without one, each value is an integral.
 
     def __call__(self, log_beta: Array) -> Array:
         gap = log1m_exp(safe_log(self.landscape.critical) - log_beta)
@@ -169,7 +169,7 @@ class Partition:
 
 
 @compiled
-def tabulated(landscape: Landscape) -> Table:
+def tabulated(landscape: Landscape) -> Interpolant:
     critical = safe_log(landscape.critical)
     first = lax.stop_gradient(jnp.maximum(critical + math.log(epsilon()) / 4, -log_largest()))
     last = jnp.maximum(_coldest(landscape), first + 4)

@@ -22,11 +22,11 @@ def step_size_signal(proposal: Proposal, target_accept: float, caution: Array) -
     """Positive where the step size should grow, negative where it should shrink."""
     # A mean acceptance can look fine while a stiff region throws out every chain that comes near
     # it. Large errors reveal such a region, so they weigh `caution` times as much.
-    large = (proposal.energy_error > _LARGE_ENERGY_ERROR) & ~proposal.walled
+    large = (proposal.energy_error > _LARGE_ENERGY_ERROR) & ~proposal.hit_zero_density
     signal = proposal.accept_prob - target_accept - caution * large
     # No step size keeps a trajectory from running into a wall, so at full weight such ends would
     # drive it to zero.
-    weight = jnp.where(proposal.walled, 0.1, jnp.ones_like(signal))
+    weight = jnp.where(proposal.hit_zero_density, 0.1, jnp.ones_like(signal))
     return jnp.maximum(jnp.sum(weight * signal) / jnp.sum(weight), -1.0)
 
 
@@ -98,7 +98,7 @@ def update_snaper(
     terms = jnp.where(proposal.accept_prob > 0, terms, 0.0)
     # The mean distance stands in for the standard deviation, which heavy tails may not have.
     travel = jnp.where(proposal.accept_prob > 0, proposal.accept_prob * abs(after - before), 0.0)
-    others = jnp.stack([1.25 * abs(before), travel, proposal.walled.astype(start.dtype)])
+    others = jnp.stack([1.25 * abs(before), travel, proposal.hit_zero_density.astype(start.dtype)])
     jump, slope, spread, travel, wall_share = jnp.concatenate([terms, others]).mean(axis=1)
     # Between separate modes the chains are far apart, and no trajectory would cross the gap.
     width = jnp.minimum(spread, 5 * travel)

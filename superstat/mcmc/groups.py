@@ -14,28 +14,28 @@ from jax import Array, lax
 from superstat.mcmc import hmc
 
 
-def _by_chain(state: hmc.State) -> Any:
+def _by_chain(state: hmc.HMCState) -> Any:
     """The arrays whose last axis is that of the chains."""
-    return state.point, state.warmup.ground, state.stats[:4]
+    return state.point, state.warmup.chain_sums, state.stats[:4]
 
 
-def _with_chains(state: hmc.State, by_chain: Any, **warmup: Any) -> hmc.State:
-    point, ground, stats = by_chain
+def _with_chains(state: hmc.HMCState, by_chain: Any, **warmup: Any) -> hmc.HMCState:
+    point, chain_sums, stats = by_chain
     return state._replace(
         point=point,
-        warmup=state.warmup._replace(ground=ground, **warmup),
-        stats=hmc.Stats._make([*stats, *state.stats[4:]]),
+        warmup=state.warmup._replace(chain_sums=chain_sums, **warmup),
+        stats=hmc.HMCStats._make([*stats, *state.stats[4:]]),
     )
 
 
-def split(state: hmc.State, count: int) -> list[hmc.State]:
+def split(state: hmc.HMCState, count: int) -> list[hmc.HMCState]:
     moments = jax.tree.map(lambda total: total / count, state.warmup.moments)
     arrays, tree = jax.tree.flatten(_by_chain(state))
     parts = zip(*(jnp.split(array, count, axis=-1) for array in arrays), strict=True)
     return [_with_chains(state, jax.tree.unflatten(tree, part), moments=moments) for part in parts]
 
 
-def merge(states: Sequence[hmc.State]) -> hmc.State:
+def merge(states: Sequence[hmc.HMCState]) -> hmc.HMCState:
     def mean(*values: Array) -> Array:
         # Counts are the same in all groups.
         return (
@@ -56,7 +56,7 @@ def merge(states: Sequence[hmc.State]) -> hmc.State:
     )
 
 
-def regroup(settings: hmc.Settings, states: Sequence[hmc.State]) -> list[hmc.State]:
+def regroup(settings: hmc.Settings, states: Sequence[hmc.HMCState]) -> list[hmc.HMCState]:
     """Pool the groups at the end of a window, or of the whole warm-up."""
     state = merge(states)
     if settings.learn_metric:

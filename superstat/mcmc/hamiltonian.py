@@ -32,7 +32,9 @@ class Proposal(NamedTuple):
     momentum: Array
     energy_error: Array  # Infinite where the end is not finite.
     accept_prob: Array
-    walled: Array  # The trajectory was sound, but it ended where the density is not finite.
+    hit_zero_density: (
+        Array  # The trajectory was sound, but it ended where the density is not finite.
+    )
     diverging: Array
     energy: Array  # Of the state that was kept.
 
@@ -106,11 +108,19 @@ def judge(point: Point, end: Point, end_momentum: Array, noise: Noise) -> tuple[
     finite = jnp.isfinite(end_energy)
     energy_error = jnp.where(finite, end_energy - energy, jnp.inf)
     accept_prob, accepted = metropolis_test(energy_error, noise.uniform)
-    walled = ~finite & (end_kinetic - kinetic < MAX_ENERGY_ERROR)
+    hit_zero_density = ~finite & (end_kinetic - kinetic < MAX_ENERGY_ERROR)
     # Turning back from zero density is exact. A NaN may hide a region that has weight.
-    diverging = (energy_error > MAX_ENERGY_ERROR) & ~(walled & (end.log_density == -jnp.inf))
+    diverging = (energy_error > MAX_ENERGY_ERROR) & ~(
+        hit_zero_density & (end.log_density == -jnp.inf)
+    )
     kept_energy = jnp.where(accepted, end_energy, energy)
     proposal = Proposal(
-        end.position, end_momentum, energy_error, accept_prob, walled, diverging, kept_energy
+        end.position,
+        end_momentum,
+        energy_error,
+        accept_prob,
+        hit_zero_density,
+        diverging,
+        kept_energy,
     )
     return jax.tree.map(partial(jnp.where, accepted), end, point), proposal

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-MOST_DIMENSIONS = 500  # A survey takes a gradient for each, several times over.
+MOST_DIMENSIONS = 500  # Measuring a hill takes a gradient for each, several times over.
 _MOST_ROUNDS = 30
 _MOST_MEASUREMENTS = 5  # At one point. Each may find the hill 100 times wider than the last.
 _LEAST_CURVATURE = 1e-4
@@ -72,7 +72,7 @@ class Hill(NamedTuple):
         return self.found & (abs(self.height - drops - heights) < 2 + 0.01 * abs(drops))
 
     def misfit(self, terrain: Terrain) -> float:
-        """The usual error in the normal law's log density at its own draws, where not walled in."""
+        """The usual error in the normal law's log density at its own draws inside the support."""
         normal = terrain.rng.normal(size=(len(self.slope), _TRIALS))
         points = self.position[:, None] + self.factor @ (self.slope[:, None] + normal)
         errors = abs(self.height - self._drops(points) - terrain.heights(points))
@@ -91,12 +91,12 @@ def _curvatures(
             there = terrain.slopes(position[:, None] + step * factor[:, missing])
             columns[:, missing] = factor.T @ (gradient[:, None] - there) / step
     # Between two walls, the hill is narrower than the step.
-    walled = ~np.isfinite(columns).all(axis=0)
-    columns[:, walled] = columns[walled] = 0.0
-    return columns / 2 + columns.T / 2 + np.diag(walled / _DIFFERENCE**2)
+    at_edge = ~np.isfinite(columns).all(axis=0)
+    columns[:, at_edge] = columns[at_edge] = 0.0
+    return columns / 2 + columns.T / 2 + np.diag(at_edge / _DIFFERENCE**2)
 
 
-def survey(terrain: Terrain, position: np.ndarray, height: float, enough: float = -np.inf) -> Hill:
+def measure(terrain: Terrain, position: np.ndarray, height: float, enough: float = -np.inf) -> Hill:
     """Climb by Newton's method until the point is typical of the hill that is measured there.
 
     A heavy tail curves upwards, and any point of it looks typical. From such a point the climb

@@ -48,13 +48,13 @@ class Warmup(NamedTuple):
     iteration: Array
     window_start: Array
     moments: metric.Moments
-    ground: stragglers.Ground
+    chain_sums: stragglers.ChainSums
     snaper: adaptation.Snaper
     average: Tuning
     caution: Array
 
 
-class Stats(NamedTuple):
+class HMCStats(NamedTuple):
     """What the last iteration did. The first four have an entry for each chain."""
 
     accept_prob: Array
@@ -65,18 +65,18 @@ class Stats(NamedTuple):
     step_size: Array
 
 
-class State(NamedTuple):
+class HMCState(NamedTuple):
     iteration: Array
     point: Point  # In whitened coordinates.
     whitening: metric.Whitening
     tuning: Tuning
     warmup: Warmup
-    stats: Stats
+    stats: HMCStats
 
 
 def begin(
     settings: Settings, point: Point, scales: Array, factor: Array, warmup_length: Array
-) -> State:
+) -> HMCState:
     """Chains at `point`, in a target of roughly these `scales`, with M⁻¹ = factor·factorᵀ."""
     unit = jnp.min(scales / (factor if factor.ndim == 1 else jnp.linalg.norm(factor, axis=1)))
     centre = point.position.mean(axis=1)
@@ -94,17 +94,17 @@ def begin(
         count,
         count,
         metric.empty_moments(factor),
-        stragglers.no_ground(point),
+        stragglers.zero_sums(point),
         snaper,
         tuning,
         zero + _CAUTION,
     )
     blank = jnp.zeros_like(point.log_density)
-    stats = Stats(blank, blank > 0, blank, blank, count, zero)
-    return State(count, point, metric.Whitening(centre, factor), tuning, warmup, stats)
+    stats = HMCStats(blank, blank > 0, blank, blank, count, zero)
+    return HMCState(count, point, metric.Whitening(centre, factor), tuning, warmup, stats)
 
 
-def repeat_warmup(state: State, length: int, caution: float) -> State:
+def repeat_warmup(state: HMCState, length: int, caution: float) -> HMCState:
     """Go through a whole warm-up again, `caution` times as wary of large energy errors."""
     zero: Any = np.int32(0)
     warmup = state.warmup._replace(
@@ -120,7 +120,7 @@ def window_ends(length: int) -> list[int]:
     """The iterations of a warm-up after which the metric is estimated anew."""
     ends = [0]
     for end in (_WINDOW_ENDS * length).astype(int).tolist():
-        ends += [end] * (end - ends[-1] >= _MIN_WINDOW)
+        ends += [end] if end - ends[-1] >= _MIN_WINDOW else []
     return ends[1:]
 
 
@@ -130,7 +130,7 @@ def last_window_start(length: int) -> int:
 
 
 def trajectory(
-    settings: Settings, state: State, largest_step: float | None = None
+    settings: Settings, state: HMCState, largest_step: float | None = None
 ) -> tuple[Array, Array]:
     """The step size and the number of steps that all chains take in this iteration."""
     step_size = jnp.exp(state.tuning.log_step_size)
@@ -150,7 +150,7 @@ def trajectory(
     return step_size, num_steps.astype(np.int32)
 
 
-def advance(log_density: LogDensity, settings: Settings, state: State, noise: Noise) -> State:
+def advance(log_density: LogDensity, settings: Settings, state: HMCState, noise: Noise) -> HMCState:
     """One iteration of all chains, followed by tuning for as long as warm-up lasts."""
     whitened = settings.learn_metric and settings.step_size is None
     step_size, num_steps = trajectory(settings, state, _LARGEST_ANGLE if whitened else None)
@@ -167,15 +167,15 @@ def advance(log_density: LogDensity, settings: Settings, state: State, noise: No
 
 def conclude(
     settings: Settings,
-    state: State,
+    state: HMCState,
     point: Point,
     proposal: Proposal,
     step_size: Array,
     num_steps: Array,
-) -> State:
+) -> HMCState:
     """Move to `point`, where a trajectory has left the chains, and tune."""
     before = state.point.position
-    stats = Stats(
+    stats = HMCStats(
         proposal.accept_prob,
         proposal.diverging,
         proposal.energy,
@@ -192,7 +192,7 @@ def conclude(
     )
 
 
-def _adapt(settings: Settings, state: State, before: Array, proposal: Proposal) -> State:
+def _adapt(settings: Settings, state: HMCState, before: Array, proposal: Proposal) -> HMCState:
     warmup, (log_step_size, log_length, departure) = state.warmup, state.tuning
     dtype, chains = log_step_size.dtype, before.shape[1] * (settings.groups or 1)
     iteration = warmup.iteration + 1
@@ -222,21 +222,21 @@ def _adapt(settings: Settings, state: State, before: Array, proposal: Proposal) 
     moments = metric.accumulate(warmup.moments, state.point)
     state = state._replace(warmup=warmup._replace(moments=moments))
     if settings.groups:
-        ground = stragglers.cover(warmup.ground, state.point)
-        return state._replace(warmup=state.warmup._replace(ground=ground))
+        chain_sums = stragglers.add_to_sums(warmup.chain_sums, state.point)
+        return state._replace(warmup=state.warmup._replace(chain_sums=chain_sums))
     ends = (_WINDOW_ENDS.astype(dtype) * warmup.length).astype(np.int32)
     is_end = jnp.any(iteration == ends) & (age >= _MIN_WINDOW)
     return lax.cond(is_end, close_window, lambda state: state, state)
 
 
-def close_window(state: State) -> State:
+def close_window(state: HMCState) -> HMCState:
     """Estimate the metric anew."""
     warmup = state.warmup
     whitening, point = metric.rewhiten(state.whitening, state.point, warmup.moments)
     warmup = warmup._replace(
         window_start=warmup.iteration,
         moments=metric.empty_moments(whitening.factor),
-        ground=stragglers.no_ground(point),
+        chain_sums=stragglers.zero_sums(point),
         snaper=adaptation.recentre(warmup.snaper),
     )
     return state._replace(point=point, whitening=whitening, warmup=warmup)

@@ -16,7 +16,7 @@ Propose = Callable[[Array, Array], tuple[Array, Array]]
 """From a random key and one position x, to a trial x* and log q(x|x*) − log q(x*|x)."""
 
 
-class Walk(NamedTuple):
+class RandomWalk(NamedTuple):
     """A random walk's steps are normal, with the covariance step²·factor·factorᵀ."""
 
     factor: Array
@@ -25,7 +25,7 @@ class Walk(NamedTuple):
     tuning: Array  # Whether the step is being learnt.
 
 
-class Stats(NamedTuple):
+class MetropolisStats(NamedTuple):
     """What the proposals for the last draw did. The first three have an entry for each chain."""
 
     accept_prob: Array
@@ -35,23 +35,25 @@ class Stats(NamedTuple):
     step_size: Array
 
 
-class State(NamedTuple):
+class MetropolisState(NamedTuple):
     key: Array
     steps: Array  # Proposals made with this key.
     position: Array
-    walk: Walk | None
-    stats: Stats
+    walk: RandomWalk | None
+    stats: MetropolisStats
 
 
-def begin(key: Any, position: Any, log_density: Any, thin: int, walk: Any) -> State:
+def begin(key: Any, position: Any, log_density: Any, thin: int, walk: Any) -> MetropolisState:
     """Chains that make `thin` proposals a draw. It is built in NumPy, so that nothing compiles."""
     blank = np.zeros(log_density.shape, log_density.dtype)
     stats: Any = (blank, blank > 0, log_density, np.int32(thin), blank.dtype.type(np.nan))
     no_steps: Any = np.uint32(0)
-    return State(key, no_steps, position, walk, Stats(*stats))
+    return MetropolisState(key, no_steps, position, walk, MetropolisStats(*stats))
 
 
-def advance(log_density: LogDensity, propose: Propose | None, state: State) -> State:
+def advance(
+    log_density: LogDensity, propose: Propose | None, state: MetropolisState
+) -> MetropolisState:
     """The next draw of every chain. Without `propose`, they take the state's random walk."""
     stats = state.stats._replace(
         accept_prob=jnp.zeros_like(state.stats.accept_prob),
@@ -67,7 +69,9 @@ def advance(log_density: LogDensity, propose: Propose | None, state: State) -> S
     )
 
 
-def _step(log_density: LogDensity, propose: Propose | None, state: State) -> State:
+def _step(
+    log_density: LogDensity, propose: Propose | None, state: MetropolisState
+) -> MetropolisState:
     position, walk, stats = state.position, state.walk, state.stats
     size, chains = position.shape
     block = draw_noise(state.key[0], state.steps, 1, 0 if walk is None else size, chains)
@@ -96,4 +100,4 @@ def _step(log_density: LogDensity, propose: Propose | None, state: State) -> Sta
         gain = 3 * min(1.0, (chains / 16) ** 0.5) * steps.astype(position.dtype) ** -0.6
         change = gain * (accept_prob.mean() - walk.target_accept)
         walk = walk._replace(log_step=walk.log_step + jnp.where(walk.tuning, change, 0.0))
-    return State(state.key, steps, jnp.where(accepted, trial, position), walk, stats)
+    return MetropolisState(state.key, steps, jnp.where(accepted, trial, position), walk, stats)

@@ -16,7 +16,7 @@ _LEAST_LOG_SHARE = -7.0
 _WAYPOINTS = (0.05, 0.25, 0.5, 0.75, 0.95)
 _LEAST_VALLEY = 2.0
 _OUTLYING = 8.0  # Widths beyond the range of the chains.
-_MOST_SURVEYS, _MOST_RETURNS = 4, 2  # A return is a survey that leads to the chains' own hill.
+_MOST_CLIMBS, _MOST_RETURNS = 4, 2  # A return is a climb that leads to the chains' own hill.
 _FEW_DIMENSIONS, _MANY_DIMENSIONS = 10, 50
 
 
@@ -77,27 +77,27 @@ def _excess(terrain: hills.Terrain, chains: Spots, points: np.ndarray) -> np.nda
 
 
 def _candidates(terrain: hills.Terrain, chains: Spots, scouts: Spots) -> Spots:
-    """The scouts that are worth a survey, the most promising first."""
+    """The scouts that are worth a climb, the most promising first."""
     scouts, size = scouts.take(np.argsort(-scouts.rough_log_weights)), len(scouts.position)
     promising = scouts.rough_log_weights >= chains.rough_log_weights.min() + _LEAST_LOG_SHARE
     # In many dimensions the way between two draws leads uphill, which can hide a valley.
     outlying = _excess(terrain, chains, scouts.position).max(axis=0) > _OUTLYING
-    if size > _MANY_DIMENSIONS:  # Surveys are then costly.
+    if size > _MANY_DIMENSIONS:  # Climbs are then costly.
         return scouts.take(np.flatnonzero(promising & outlying)[:1])
     apart = _separated(terrain, chains, scouts) | (promising & outlying & (size > _FEW_DIMENSIONS))
     return scouts.take(apart & (scouts.log_density > -np.inf))
 
 
 def _heavy_hills(terrain: hills.Terrain, best: np.ndarray, points: np.ndarray) -> list[np.ndarray]:
-    hill = home = hills.survey(terrain, best, terrain.heights(best[:, None])[0])
+    hill = home = hills.measure(terrain, best, terrain.heights(best[:, None])[0])
     heights, found, returns = terrain.heights(points), [], 0
     left = np.flatnonzero(heights > -np.inf)
-    for _ in range(_MOST_SURVEYS):
+    for _ in range(_MOST_CLIMBS):
         left = left[~hill.explains(points[:, left], heights[left])]
         if not left.size or returns == _MOST_RETURNS:
             break
         first, left = left[0], left[1:]
-        hill = hills.survey(terrain, points[:, first], heights[first], home.log_weight - 3)
+        hill = hills.measure(terrain, points[:, first], heights[first], home.log_weight - 3)
         heavy = hill.found and hill.log_weight > home.log_weight + _LEAST_LOG_SHARE
         if home.explains(hill.position[:, None], np.array([hill.height]))[0]:
             returns += 1

@@ -21,20 +21,20 @@ _MOST_ACQUITTED = 2
 _NEGLIGIBLE = 12.0  # A share of e⁻¹² would not show in the draws.
 
 
-class Ground(NamedTuple):
+class ChainSums(NamedTuple):
     """Sums, for each chain, over the points that it has visited."""
 
     log_density: Array
     squared_gradient: Array
 
 
-def no_ground(point: Point) -> Ground:
-    return Ground(jnp.zeros_like(point.log_density), jnp.zeros_like(point.gradient))
+def zero_sums(point: Point) -> ChainSums:
+    return ChainSums(jnp.zeros_like(point.log_density), jnp.zeros_like(point.gradient))
 
 
-def cover(ground: Ground, point: Point) -> Ground:
-    return Ground(
-        ground.log_density + point.log_density, ground.squared_gradient + point.gradient**2
+def add_to_sums(sums: ChainSums, point: Point) -> ChainSums:
+    return ChainSums(
+        sums.log_density + point.log_density, sums.squared_gradient + point.gradient**2
     )
 
 
@@ -66,7 +66,7 @@ def restarted(
     best, (left,) = positions[:, leader], np.nonzero(suspected)
     if size > hills.MOST_DIMENSIONS:
         return np.where(suspected & hopeless(heights, size), best[:, None], positions)
-    hill = home = hills.survey(terrain, best, heights[leader])
+    hill = home = hills.measure(terrain, best, heights[leader])
     doubt = min(home.misfit(terrain), allowance(size))
     left, goal, acquitted = left[np.argsort(heights[left])], best, 0
     while True:
@@ -76,7 +76,7 @@ def restarted(
         if not left.size or acquitted == _MOST_ACQUITTED:
             return moved
         first, left = left[0], left[1:]
-        hill = hills.survey(terrain, positions[:, first], heights[first], home.log_weight - 3)
+        hill = hills.measure(terrain, positions[:, first], heights[first], home.log_weight - 3)
         if hill.log_weight < home.log_weight - doubt - _NEGLIGIBLE:
             goal = best
         elif hill.found and hill.misfit(terrain) < allowance(size):

@@ -55,4 +55,4 @@ class Watch:
             f"The chains disagree: R-hat is {worst[name]:.3f} for the site {name!r}, which was not "
             f"kept, above {MAX_R_HAT}. Ask for more draws and warmup, or keep it to see why."
         )
-        return [problem] * (worst[name] > MAX_R_HAT)
+        return [problem] if worst[name] > MAX_R_HAT else []

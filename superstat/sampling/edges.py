@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from numpyro.distributions import constraints
 
-from superstat.sampling.model import Layout, Sites
+from superstat.sampling.model import SiteLayout, Sites
 
 # Under a power law, the draws that lie this near an edge rival the weight that is lost beyond it.
 _NEAR, _LEAST_MARGIN = 0.1, 2.0
@@ -42,7 +42,7 @@ def _limits(support: constraints.Constraint) -> tuple[np.ndarray | float, np.nda
     return -math.inf, math.inf
 
 
-def edges_of(layout: Layout, sites: Sites) -> np.ndarray:
+def edges_of(layout: SiteLayout, sites: Sites) -> np.ndarray:
     """The least and the greatest of each unconstrained coordinate that is well clear of them."""
     parts = []
     for name, shape in layout.shapes:
@@ -59,7 +59,7 @@ def joins(edges: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(edges), np.clip(0.55 * edges, -100, 100), edges)
 
 
-def problems(layout: Layout, shares: np.ndarray) -> list[str]:
+def problems(layout: SiteLayout, shares: np.ndarray) -> list[str]:
     """`shares` are those of the draws that lay outside the edges, for each coordinate."""
     worst = {name: float(part.max(initial=0)) for name, part in layout.split(shares).items()}
     return [

@@ -24,22 +24,22 @@ Mass = float | tuple[float, ...] | tuple[tuple[float, ...], ...]  # A fixed M, w
 
 
 @dataclass(frozen=True)
-class _Chains:
+class _HMCChains:
     density: Program
     settings: hmc.Settings
 
-    def advance(self, constants: list[Array], state: hmc.State, noise: Noise) -> hmc.State:
+    def advance(self, constants: list[Array], state: hmc.HMCState, noise: Noise) -> hmc.HMCState:
         return hmc.advance(
             over_chains(log_density(self.density, constants)), self.settings, state, noise
         )
 
-    def observe(self, state: hmc.State) -> tuple[Array, hmc.Stats]:
+    def observe(self, state: hmc.HMCState) -> tuple[Array, hmc.HMCStats]:
         return state.point.position, state.stats
 
 
 def begin(
     settings: hmc.Settings, mass: Mass | None, search: start.Search, warmup: Array
-) -> hmc.State:
+) -> hmc.HMCState:
     """Chains that set out from where `search` ended."""
     position, scales = search.point.position, start.scales(search)
     if mass is None:
@@ -54,7 +54,7 @@ def begin(
 
 def _begin_in_groups(
     static: tuple[hmc.Settings, Mass | None, int], search: start.Search, warmup: Array
-) -> list[hmc.State]:
+) -> list[hmc.HMCState]:
     settings, mass, count = static
     return groups.split(begin(settings, mass, search, warmup), count)
 
@@ -81,7 +81,7 @@ class Ensemble:
         first = driver.compile(
             _begin_in_groups, (settings, mass, count), explorer.blank, np.int32(length)
         )
-        example, chains = first.outputs[0], _Chains(job.target.density, self._settings)
+        example, chains = first.outputs[0], _HMCChains(job.target.density, self._settings)
         rows = collecting.most_rows(job, count)
         self._course = driver.prepare(chains, example, job.thin > 1, rows)
         self._regroup = driver.compile(groups.regroup, self._settings, first.outputs)
@@ -123,11 +123,11 @@ class Ensemble:
                 self._advance(("warm-up", length), range(first, end), receive)
             ended, self._states = self._states, self._regroup(self._states)
             if self._settings.learn_metric and 2 * end <= length:
-                self._restart_stragglers([state.warmup.ground for state in ended], end - first)
+                self._restart_stragglers([state.warmup.chain_sums for state in ended], end - first)
         return positions, diverging
 
-    def _restart_stragglers(self, grounds: list[stragglers.Ground], visits: int) -> None:
-        heights, squared_gradients = jax.tree.map(_joined, *grounds)
+    def _restart_stragglers(self, sums: list[stragglers.ChainSums], visits: int) -> None:
+        heights, squared_gradients = jax.tree.map(_joined, *sums)
         suspected = stragglers.suspects(heights / visits, squared_gradients)
         if not suspected.any():
             return

@@ -16,14 +16,14 @@ from superstat.errors import InputError, ModelError
 from superstat.mcmc.xla.unbatching import safe_on_default_device
 from superstat.sampling.edges import edges_of
 from superstat.sampling.model import (
-    Layout,
     Model,
+    SiteLayout,
     Sites,
     is_latent,
     position_of,
+    reference_run,
     run_at,
     runnable,
-    survey,
     wrappers,
 )
 
@@ -44,12 +44,12 @@ def _first(name: str, values: np.ndarray, bad: np.ndarray) -> str:
     return f"{np.count_nonzero(bad)} of {bad.size}; the first is {where} = {values[index]}"
 
 
-def checked_layout(model: Model) -> Layout:
+def checked_layout(model: Model) -> SiteLayout:
     """The model's layout, after the checks that need no sampling and no compiling."""
     found = []
 
     def look() -> None:
-        layout, sites = survey(model)
+        layout, sites = reference_run(model)
         _check_observations(sites)
         fixed = tuple(name for name, site in sites.items() if site["type"] == "param")
         found.append(replace(layout, edges=edges_of(layout, sites), fixed=fixed))
@@ -129,7 +129,7 @@ def _check_values(name: str, observed: Any, layers: list[Any]) -> None:
         )
 
 
-def prior_position(model: Model, key: jax.Array, layout: Layout) -> jax.Array:
+def prior_position(model: Model, key: jax.Array, layout: SiteLayout) -> jax.Array:
     """A draw from the prior, with zeros where a law has none or gives one on its edge."""
 
     def draw(site: dict[str, Any]) -> Any:
@@ -143,7 +143,7 @@ def prior_position(model: Model, key: jax.Array, layout: Layout) -> jax.Array:
 
 
 def prior_guesses(
-    model: Model, layout: Layout, key: jax.Array, chains: int
+    model: Model, layout: SiteLayout, key: jax.Array, chains: int
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """Many draws from the prior as rows, and those of finite density as a column for each chain."""
 
@@ -156,7 +156,7 @@ def prior_guesses(
     return guesses, finite[np.arange(chains) % len(finite)].T if len(finite) else None
 
 
-def no_finite_density(model: Model, layout: Layout, positions: np.ndarray) -> ModelError:
+def no_finite_density(model: Model, layout: SiteLayout, positions: np.ndarray) -> ModelError:
     """The error for a model whose density or gradient failed everywhere, as at `positions`."""
     names: list[str] = []
 

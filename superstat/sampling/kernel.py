@@ -34,7 +34,7 @@ class KernelState(NamedTuple):
     num_steps: Array
     step_size: Array
     rng_key: Array
-    inner: hmc.State
+    inner: hmc.HMCState
 
 
 class HMCKernel(MCMCKernel):
@@ -55,7 +55,7 @@ class HMCKernel(MCMCKernel):
             raise InputError(f"HMCKernel has no setting {min(unknown)!r}. It has: {known}.")
         self.model = model
         self.sampler = HMC(**settings)
-        self._layout = models.Layout(())
+        self._layout = models.SiteLayout(())
 
     def _density(self, args: tuple, kwargs: dict) -> LogDensity:
         model = partial(self.model, *args, **kwargs)
@@ -82,7 +82,7 @@ class HMCKernel(MCMCKernel):
 
         @jax.jit
         @safe_on_default_device
-        def begin(guess: Array) -> hmc.State:
+        def begin(guess: Array) -> hmc.HMCState:
             search = lax.while_loop(
                 lambda search: ~search.done,
                 partial(start.advance, density),
@@ -118,7 +118,7 @@ class HMCKernel(MCMCKernel):
         inner = safe_on_default_device(advance)(state.inner, noise)
         return self._expose(inner, state.rng_key)
 
-    def _expose(self, inner: hmc.State, rng_key: Array) -> KernelState:
+    def _expose(self, inner: hmc.HMCState, rng_key: Array) -> KernelState:
         batch, log_density = _batch(rng_key), inner.point.log_density
         # Under jit or pmap no error can be raised, so a chain that never found a start gives NaN.
         position = jnp.where(
@@ -154,6 +154,6 @@ def _first(rng_key: Array) -> Array:
     return rng_key if is_prng_key(rng_key) else rng_key[0]
 
 
-def _is_lost(state: hmc.State) -> bool:
+def _is_lost(state: hmc.HMCState) -> bool:
     values = state.point.log_density
     return not isinstance(values, jax.core.Tracer) and not np.isfinite(values).all()

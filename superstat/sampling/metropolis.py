@@ -66,7 +66,7 @@ class Metropolis:
             object.__setattr__(self, "proposal", dict(self.proposal))
             parts = list(self.proposal.values())
         else:
-            parts = [self.proposal] * (self.proposal is not None)
+            parts = [] if self.proposal is None else [self.proposal]
         for part in parts:
             # SciPy's unfrozen laws can be called too.
             if not callable(part) or isinstance(part, type) or hasattr(part, "rvs"):
@@ -89,22 +89,27 @@ class Metropolis:
         return collect(job, self._walk(job) if self.proposal is None else self._propose(job))
 
     def _walk(self, job: Job) -> Run:
-        thin, chains = (self.thin or _default_thin(job)) * job.thin, walk.Chains(job.target.density)
-        stretch, explorer = walk.begin(job, thin, self.step_size, self.target_accept)
-        stretch = (
-            _burn(job, chains, stretch) if self.step_size else walk.tune(job, stretch, explorer)
+        thin, chains = (
+            (self.thin or _default_thin(job)) * job.thin,
+            walk.MetropolisChains(job.target.density),
         )
-        factor = stretch.state.walk.factor
+        segment, explorer = walk.begin(job, thin, self.step_size, self.target_accept)
+        segment = (
+            _burn(job, chains, segment) if self.step_size else walk.tune(job, segment, explorer)
+        )
+        factor = segment.state.walk.factor
         with np.errstate(over="ignore", invalid="ignore"):  # An improper target has no scale.
             covariance = factor**2 if factor.ndim == 1 else factor @ factor.T
-        return _draw(job, chains, stretch, covariance)
+        return _draw(job, chains, segment, covariance)
 
     def _propose(self, job: Job) -> Run:
         """A random walk goes first, as a pilot: it gives the starts, and checks the proposal."""
         proposer = trace_proposal(self.proposal, job.target)
         scout = replace(job, chains=self.default_chains(job.target), warmup=None)
         pilot = walk.tune(scout, *walk.begin(scout, _default_thin(job), None, None))
-        pilot = walk.extend(scout, "pilot", walk.Chains(job.target.density), pilot, _PILOT_DRAWS)
+        pilot = walk.extend(
+            scout, "pilot", walk.MetropolisChains(job.target.density), pilot, _PILOT_DRAWS
+        )
         heights = pilot.stats.log_density
         reach.require_cover(job, proposer, pilot.positions, heights, pilot.state.walk.factor)
 
@@ -113,10 +118,10 @@ class Metropolis:
         draw = -1 - lap * _PILOT_DRAWS // (lap[-1] + 1)
         start = pilot.positions[draw, :, chain].T, heights[draw, chain]
         state = metropolis.begin(walk.keys(job), *start, (self.thin or 1) * job.thin, None)
-        chains = walk.Chains(job.target.density, proposer.program)
+        chains = walk.MetropolisChains(job.target.density, proposer.program)
         with job.driver.also_given(proposer.constants):
-            stretch = _burn(job, chains, walk.Stretch(state, evaluations=pilot.evaluations))
-            run = _draw(job, chains, stretch, np.full(job.target.layout.size, np.nan))
+            segment = _burn(job, chains, walk.Segment(state, evaluations=pilot.evaluations))
+            run = _draw(job, chains, segment, np.full(job.target.layout.size, np.nan))
         if pilot.memory == math.inf:  # Then its shares of time mean nothing.
             return run
         return replace(run, problems=reach.missed_regions(job, pilot.positions, run.positions))
@@ -126,13 +131,15 @@ def _default_thin(job: Job) -> int:
     return int(np.clip(job.target.layout.size // 2, 1, _MAX_DEFAULT_THIN))
 
 
-def _burn(job: Job, chains: walk.Chains, stretch: walk.Stretch) -> walk.Stretch:
+def _burn(job: Job, chains: walk.MetropolisChains, segment: walk.Segment) -> walk.Segment:
     """A warm-up that learns nothing."""
     length = _UNTUNED_WARMUP if job.warmup is None else job.warmup
-    return walk.extend(job, "warm-up", chains, stretch, length) if length else stretch
+    return walk.extend(job, "warm-up", chains, segment, length) if length else segment
 
 
-def _draw(job: Job, chains: walk.Chains, warm: walk.Stretch, covariance: np.ndarray) -> Run:
+def _draw(
+    job: Job, chains: walk.MetropolisChains, warm: walk.Segment, covariance: np.ndarray
+) -> Run:
     """The draws that were asked for; or else batches, until one shows how many are enough."""
     total, lag = job.draws or _BATCH, math.inf
     parts = [walk.extend(job, "sampling", chains, warm, total)]

@@ -57,7 +57,7 @@ def _origin(site: dict[str, Any]) -> Any:
 
 
 @dataclass(frozen=True)
-class Layout:
+class SiteLayout:
     """Where each latent site lies in the vector: in the model's order, each flattened."""
 
     shapes: tuple[tuple[str, tuple[int, ...]], ...]
@@ -87,12 +87,12 @@ class Layout:
         return jnp.concatenate(parts, axis=-1)
 
 
-def survey(model: Model) -> tuple[Layout, Sites]:
+def reference_run(model: Model) -> tuple[SiteLayout, Sites]:
     """The model's layout, and its sites with every unconstrained coordinate at zero."""
     sites = handlers.trace(
         handlers.substitute(handlers.seed(model, 0), substitute_fn=_origin)
     ).get_trace()
-    layout = Layout(
+    layout = SiteLayout(
         tuple(
             (name, tuple(site_transform(site).inverse_shape(jnp.shape(site["value"]))))
             for name, site in sites.items()
@@ -117,7 +117,7 @@ def runnable(model: Model) -> Model:
     return handlers.substitute(handlers.seed(model, 0), substitute_fn=_observed_as_jax)
 
 
-def run_at(model: Model, layout: Layout, position: Array) -> tuple[Array, Sites]:
+def run_at(model: Model, layout: SiteLayout, position: Array) -> tuple[Array, Sites]:
     """The log density at `position`, Jacobians included, and the sites there."""
     parts = layout.split(position)
     with handlers.trace() as sites:
@@ -155,7 +155,7 @@ def results(sites: Sites) -> dict[str, Array]:
     }
 
 
-def position_of(model: Model, layout: Layout, choose: Callable, key: Any = 0) -> Array:
+def position_of(model: Model, layout: SiteLayout, choose: Callable, key: Any = 0) -> Array:
     """The position at which each latent site has the value `choose(site)`, or zero for None."""
 
     def value(site: dict[str, Any]) -> Any:

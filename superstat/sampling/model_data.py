@@ -76,7 +76,10 @@ def _is_array(value: Any) -> bool:
 def arrays_in(arguments: dict[str, Any]) -> list[Any]:
     arrays = []
     for value in arguments.values():
-        arrays += arrays_in(value) if type(value) is dict else [value] * _is_array(value)
+        if type(value) is dict:
+            arrays += arrays_in(value)
+        elif _is_array(value):
+            arrays.append(value)
     return arrays
 
 

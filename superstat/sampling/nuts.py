@@ -11,7 +11,7 @@ from numpyro.infer.hmc import hmc as numpyro_kernels
 
 from superstat.arguments import require_between, require_count
 from superstat.mcmc import start
-from superstat.mcmc.hmc import Stats
+from superstat.mcmc.hmc import HMCStats
 from superstat.mcmc.metric import Whitening
 from superstat.mcmc.noise import Noise
 from superstat.program import Program
@@ -48,9 +48,11 @@ class NUTS:
         warmup, draws = 500 if job.warmup is None else job.warmup, job.draws or 1000
         driver, placement = job.driver, job.driver.placement
         vectorised = job.target.cost < _CHEAP or placement.is_sharded or not placement.is_cpu
-        chains = _Chains(job.target.density, self, warmup, vectorised, placement.groups(1))
+        chains = _NUTSChains(job.target.density, self, warmup, vectorised, placement.groups(1))
         explorer = Explorer(job)
-        begin = driver.compile(_Chains.begin, chains, driver.constants, explorer.blank, job.key())
+        begin = driver.compile(
+            _NUTSChains.begin, chains, driver.constants, explorer.blank, job.key()
+        )
         rows = collecting.most_rows(job, chains.groups)
         course = driver.prepare(chains, begin.outputs[0], job.thin > 1, rows)
         collecting.prepare(job, begin.outputs[0].whitening, course.blank)
@@ -71,13 +73,13 @@ class NUTS:
         return collector.outcome(warmup, gradients, inverse_mass)
 
 
-class _State(NamedTuple):
+class _NUTSState(NamedTuple):
     whitening: Whitening
     chains: Any  # NumPyro's HMCState, with chains first.
 
 
 @dataclass(frozen=True)
-class _Chains:
+class _NUTSChains:
     density: Program
     settings: NUTS
     warmup: int
@@ -103,7 +105,7 @@ class _Chains:
 
         return begin, step
 
-    def begin(self, constants: list[Array], search: start.Search, key: Array) -> list[_State]:
+    def begin(self, constants: list[Array], search: start.Search, key: Array) -> list[_NUTSState]:
         position = search.point.position
         whitening = Whitening(position.mean(axis=1), start.scales(search))
         keys = jax.random.split(
@@ -113,18 +115,18 @@ class _Chains:
         chains = jax.vmap(begin)((position.T - whitening.centre) / whitening.factor, keys)
         arrays, tree = jax.tree.flatten(chains)
         parts = zip(*(jnp.split(array, self.groups) for array in arrays), strict=True)
-        return [_State(whitening, jax.tree.unflatten(tree, part)) for part in parts]
+        return [_NUTSState(whitening, jax.tree.unflatten(tree, part)) for part in parts]
 
-    def advance(self, constants: list[Array], state: _State, noise: Noise) -> _State:
+    def advance(self, constants: list[Array], state: _NUTSState, noise: Noise) -> _NUTSState:
         begin, step = self._kernels(constants, state.whitening)
         # NumPyro's step reads settings that only a call of its init puts in place.
         begin(state.chains.z[0], state.chains.rng_key[0])
         chains = jax.vmap(step)(state.chains) if self.vectorised else lax.map(step, state.chains)
         return state._replace(chains=chains)
 
-    def observe(self, state: _State) -> tuple[Array, Stats]:
+    def observe(self, state: _NUTSState) -> tuple[Array, HMCStats]:
         chains = state.chains
-        return chains.z.T, Stats(
+        return chains.z.T, HMCStats(
             accept_prob=chains.accept_prob,
             diverging=chains.diverging,
             energy=chains.energy,

@@ -40,14 +40,16 @@ class Proposer:
     constants: list[Any]
 
 
-class _Point(NamedTuple):
+class _ModelPoint(NamedTuple):
     values: dict[str, Array]
     position: Array
     log_jacobian: Array
     inside: Array
 
 
-def _point(sites: models.Sites, layout: models.Layout, position: Array | None = None) -> _Point:
+def _point(
+    sites: models.Sites, layout: models.SiteLayout, position: Array | None = None
+) -> _ModelPoint:
     """Both sets of coordinates of the point at which the model gave these `sites`."""
     values = {name: jnp.asarray(sites[name]["value"]) for name, _ in layout.shapes}
     transforms = {name: models.site_transform(sites[name]) for name in values}
@@ -60,7 +62,7 @@ def _point(sites: models.Sites, layout: models.Layout, position: Array | None = 
     # An inverse transform may clip or project a value from outside, so the support must say.
     inside = [jnp.all(sites[name]["fn"].support(value)) for name, value in values.items()]
     inside.append(jnp.isfinite(position).all())
-    return _Point(values, position, jnp.stack(log_jacobians).sum(), jnp.stack(inside).all())
+    return _ModelPoint(values, position, jnp.stack(log_jacobians).sum(), jnp.stack(inside).all())
 
 
 def _call(proposal: Any, state: Any) -> Any:
@@ -129,8 +131,8 @@ def _strict(part: Any) -> Any:
 class _Law:
     """The law of the next values of all latent sites, given their present `values`."""
 
-    def __init__(self, proposal: Any, values: dict[str, Array], layout: models.Layout) -> None:
-        self._flat = models.Layout(tuple((name, jnp.shape(v)) for name, v in values.items()))
+    def __init__(self, proposal: Any, values: dict[str, Array], layout: models.SiteLayout) -> None:
+        self._flat = models.SiteLayout(tuple((name, jnp.shape(v)) for name, v in values.items()))
         names = list(values)
         laws = _call(proposal, values if len(names) > 1 else values[names[0]])
         if len(names) == 1 and not isinstance(laws, Mapping):

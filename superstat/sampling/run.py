@@ -36,7 +36,7 @@ class Run:
     """The positions of a run, for a sampler that holds them all."""
 
     positions: np.ndarray  # (draw, dimension, chain), unconstrained
-    stats: Any  # A named tuple of arrays such as `hmc.Stats`, with draws first.
+    stats: Any  # A named tuple of arrays such as `hmc.HMCStats`, with draws first.
     warmup: int
     gradients: int  # Of single chains, start and warm-up included.
     inverse_mass: np.ndarray

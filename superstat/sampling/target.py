@@ -20,7 +20,7 @@ from superstat.sampling.model_data import arrays_in, checked_arguments, copy_num
 @dataclass(frozen=True)
 class Target:
     model: partial  # The model, with its data as keywords.
-    layout: models.Layout
+    layout: models.SiteLayout
     constants: list[Any]
     density: Program  # (*constants, position) to [log density]
     outputs: Program  # (*constants, position) to the values of `kept`

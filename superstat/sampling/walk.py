@@ -30,13 +30,15 @@ _DEFAULT_WORK = 2e10
 
 
 @dataclass(frozen=True)
-class Chains:
+class MetropolisChains:
     """Their constants are the model's, or with a `proposal` a pair: the model's and its own."""
 
     density: Program
     proposal: Program | None = None
 
-    def advance(self, constants: Any, state: metropolis.State, noise: Noise) -> metropolis.State:
+    def advance(
+        self, constants: Any, state: metropolis.MetropolisState, noise: Noise
+    ) -> metropolis.MetropolisState:
         model, own = (constants, []) if self.proposal is None else constants
 
         def propose(key: Array, position: Array) -> tuple[Array, Array]:
@@ -45,11 +47,13 @@ class Chains:
         density = over_chains(lambda position: self.density(*model, position)[0])
         return metropolis.advance(density, None if self.proposal is None else propose, state)
 
-    def observe(self, state: metropolis.State) -> tuple[Array, metropolis.Stats]:
+    def observe(
+        self, state: metropolis.MetropolisState
+    ) -> tuple[Array, metropolis.MetropolisStats]:
         return state.position, state.stats
 
 
-class Stretch(NamedTuple):
+class Segment(NamedTuple):
     """Where some chains are, what they saw last, and the cost of getting there."""
 
     state: Any
@@ -74,12 +78,12 @@ def keys(job: Job) -> np.ndarray:
     return np.stack([job.key(), job.key()])
 
 
-def extend(job: Job, phase: str, chains: Chains, last: Stretch, count: int) -> Stretch:
+def extend(job: Job, phase: str, chains: MetropolisChains, last: Segment, count: int) -> Segment:
     """`count` more draws. A new key restarts the step size's search, if that is on."""
     state = last.state._replace(key=keys(job), steps=np.uint32(0))
     state, positions, stats = job.driver.run(phase, chains, state, count, job.key())
     evaluations = last.evaluations + int(stats.num_steps.sum()) * job.chains
-    return Stretch(jax.device_get(state), positions, stats, last.iterations + count, evaluations)
+    return Segment(jax.device_get(state), positions, stats, last.iterations + count, evaluations)
 
 
 def affordable_draws(job: Job, thin: int) -> int:
@@ -88,11 +92,11 @@ def affordable_draws(job: Job, thin: int) -> int:
 
 def begin(
     job: Job, thin: int, step_size: float | None, target_accept: float | None
-) -> tuple[Stretch, Explorer]:
+) -> tuple[Segment, Explorer]:
     """Walkers in the bulk of the target, and what found their starts."""
     size, number = job.target.layout.size, job.target.dtype.type
 
-    def at(search: start.Search) -> metropolis.State:
+    def at(search: start.Search) -> metropolis.MetropolisState:
         factor = np.exp(search.log_step.mean(axis=1)) if step_size is None else np.ones(size)
         factor = np.diag(factor) if size <= _MAX_DENSE else factor
         walk: Any = (
@@ -101,10 +105,10 @@ def begin(
             number(target_accept or random_walk.best_acceptance(size)),
             np.False_,
         )
-        return metropolis.begin(keys(job), *search.point[:2], thin, metropolis.Walk(*walk))
+        return metropolis.begin(keys(job), *search.point[:2], thin, metropolis.RandomWalk(*walk))
 
     explorer = Explorer(job)
-    job.driver.prepare(Chains(job.target.density), at(explorer.blank))
+    job.driver.prepare(MetropolisChains(job.target.density), at(explorer.blank))
     try:
         search = explorer.find_start()
     except (ModelError, ValueError, NotImplementedError):
@@ -112,12 +116,12 @@ def begin(
         # other fault happens again here.
         explorer = Explorer(job, by_values=True)
         search = explorer.find_start()
-    return Stretch(at(search), evaluations=explorer.evaluations), explorer
+    return Segment(at(search), evaluations=explorer.evaluations), explorer
 
 
-def _with_walk(stretch: Stretch, **changes: Any) -> Stretch:
-    return stretch._replace(
-        state=stretch.state._replace(walk=stretch.state.walk._replace(**changes))
+def _with_walk(segment: Segment, **changes: Any) -> Segment:
+    return segment._replace(
+        state=segment.state._replace(walk=segment.state.walk._replace(**changes))
     )
 
 
@@ -134,40 +138,40 @@ def _windows(job: Job, thin: int) -> tuple[Iterator[int], int]:
     return iter(np.diff(ends).tolist()), job.warmup - ends[-1]
 
 
-def _restart_stragglers(stretch: Stretch, explorer: Explorer) -> tuple[Stretch, bool]:
+def _restart_stragglers(segment: Segment, explorer: Explorer) -> tuple[Segment, bool]:
     """Move the chains that are in modes of no weight, and say whether there were any."""
     with np.errstate(all="ignore"):
-        precisions = 1 / stretch.positions.var(axis=0)
-    suspected = stragglers.suspects(stretch.stats.log_density.mean(axis=0), precisions)
+        precisions = 1 / segment.positions.var(axis=0)
+    suspected = stragglers.suspects(segment.stats.log_density.mean(axis=0), precisions)
     if not suspected.any():
-        return stretch, False
-    state, spent = stretch.state, explorer.evaluations
+        return segment, False
+    state, spent = segment.state, explorer.evaluations
     position, heights = state.position.copy(), state.stats.log_density.copy()
     after, moved = explorer.restart(position, heights, suspected)
     position[:, moved], heights[moved] = after.position, after.log_density
     state = state._replace(position=position, stats=state.stats._replace(log_density=heights))
-    evaluations = stretch.evaluations + explorer.evaluations - spent
-    return stretch._replace(state=state, evaluations=evaluations), bool(moved.any())
+    evaluations = segment.evaluations + explorer.evaluations - spent
+    return segment._replace(state=state, evaluations=evaluations), bool(moved.any())
 
 
-def tune(job: Job, stretch: Stretch, explorer: Explorer) -> Stretch:
+def tune(job: Job, segment: Segment, explorer: Explorer) -> Segment:
     """Warm up in windows. Left to choose, they grow until the chains have mixed in two running."""
-    chains, size = Chains(job.target.density), job.target.layout.size
-    windows, last = _windows(job, int(stretch.state.stats.num_steps))
-    stretch, settled = _with_walk(stretch, tuning=np.True_), 0
+    chains, size = MetropolisChains(job.target.density), job.target.layout.size
+    windows, last = _windows(job, int(segment.state.stats.num_steps))
+    segment, settled = _with_walk(segment, tuning=np.True_), 0
     for length in windows:
-        stretch = extend(job, "warm-up", chains, stretch, length)
-        memory = stretch.memory
-        stretch, restarted = _restart_stragglers(stretch, explorer)
+        segment = extend(job, "warm-up", chains, segment, length)
+        memory = segment.memory
+        segment, restarted = _restart_stragglers(segment, explorer)
         if not restarted:
-            factor = random_walk.refit(stretch.state.walk.factor, stretch.positions, memory)
+            factor = random_walk.refit(segment.state.walk.factor, segment.positions, memory)
             log_step = job.target.dtype.type(math.log(random_walk.best_step(size)))
-            stretch = _with_walk(stretch, factor=factor, log_step=log_step)
+            segment = _with_walk(segment, factor=factor, log_step=log_step)
         settled = settled + 1 if memory < math.inf and not restarted else 0
         if job.warmup is None and settled == 2:
             break
     if last:
-        stretch = extend(job, "warm-up", chains, stretch, last)
-        log_step = np.log(stretch.stats.step_size[last // 2 :]).mean()
-        stretch = _with_walk(stretch, log_step=log_step)
-    return _with_walk(stretch, tuning=np.False_)
+        segment = extend(job, "warm-up", chains, segment, last)
+        log_step = np.log(segment.stats.step_size[last // 2 :]).mean()
+        segment = _with_walk(segment, log_step=log_step)
+    return _with_walk(segment, tuning=np.False_)

@@ -16,13 +16,13 @@ from numpyro.distributions import constraints
 from superstat.compiling import compiled
 from superstat.errors import InputError
 from superstat.laws import partition
-from superstat.laws.landscape import Landscape, Span, survey
+from superstat.laws.landscape import Landscape, Span, scan_potential
 from superstat.laws.local.base import LocalLaw
-from superstat.laws.local.surveyed import Surveyed
+from superstat.laws.local.scanned import ScannedPotential
 from superstat.laws.marginal import Superstatistics
 from superstat.laws.mixing_parts import levels_of, members, range_of
 from superstat.laws.numerics.logs import as_default, epsilon
-from superstat.laws.numerics.table import Table
+from superstat.laws.numerics.table import Interpolant
 from superstat.laws.numerics.traced import Traced, tracing
 from superstat.laws.parameters import checked_range, is_traced, numbers_for
 from superstat.laws.partition import Partition
@@ -31,17 +31,17 @@ _evaluate = compiled(Partition.__call__)
 
 
 class _Known:
-    """The survey and the table of a potential whose parameters are plain numbers."""
+    """The scan and the table of a potential whose parameters are plain numbers."""
 
     def __init__(self, potential: Traced, low: float, high: float) -> None:
         with jax.core.eval_context():
-            self.landscape = survey(potential, Span((low, high)))
+            self.landscape = scan_potential(potential, Span((low, high)))
             self.critical = float(self.landscape.critical)
             _check(self.landscape, self.critical)
-        self._table: Table | None = None
+        self._table: Interpolant | None = None
 
     @property
-    def table(self) -> Table:
+    def table(self) -> Interpolant:
         if self._table is None:
             with jax.core.eval_context():
                 table = partition.tabulated(self.landscape)
@@ -151,10 +151,12 @@ class Boltzmann(LocalLaw):
         key = tuple((array.tobytes(), array.dtype, array.shape) for array in arrays)
         return _known(potential.program, key, self.low, self.high)
 
-    def _surveyed(self) -> tuple[Landscape, _Known | None]:
+    def _scanned(self) -> tuple[Landscape, _Known | None]:
         potential = self._traced()
         known = self._known(potential)
-        return known.landscape if known else survey(potential, Span((self.low, self.high))), known
+        return known.landscape if known else scan_potential(
+            potential, Span((self.low, self.high))
+        ), known
 
     def check_with(self, mixing: dist.Distribution) -> None:
         known = self._known(self._traced())
@@ -166,9 +168,9 @@ class Boltzmann(LocalLaw):
                 f"starts higher, such as ss.mixing.Uniform(low, high)."
             )
 
-    def prepared(self, mixing: dist.Distribution | None) -> Surveyed:
-        landscape, known = self._surveyed()
-        table: Table | None
+    def prepared(self, mixing: dist.Distribution | None) -> ScannedPotential:
+        landscape, known = self._scanned()
+        table: Interpolant | None
         if known:
             table = known.table
         else:
@@ -181,7 +183,7 @@ class Boltzmann(LocalLaw):
             else _has_z(mixing, known.critical if known else landscape.critical)
         )
         valid &= True if table is None else table.error < epsilon() ** 0.25
-        return Surveyed(Partition(landscape, table), jnp.where(valid, 0.0, jnp.nan))
+        return ScannedPotential(Partition(landscape, table), jnp.where(valid, 0.0, jnp.nan))
 
     def log_partition(self, beta: ArrayLike) -> Array:
         """log Z(β), which is inf where the integral diverges."""
@@ -198,4 +200,4 @@ class Boltzmann(LocalLaw):
         return self.at_log_beta(standard, jnp.log(as_default(beta)))
 
     def at_log_beta(self, standard: Array, log_beta: Array) -> Array:
-        return partition.draw(self._surveyed()[0], standard, log_beta)
+        return partition.draw(self._scanned()[0], standard, log_beta)

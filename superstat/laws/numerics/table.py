@@ -14,7 +14,7 @@ _NODES = 16
 _SPLITS = 32
 
 
-class Table(NamedTuple):
+class Interpolant(NamedTuple):
     """One function for each element of a batch. Past its ends it stays constant."""
 
     left: Array  # (*batch, panel), rising; inf for an unused panel.
@@ -51,7 +51,7 @@ def tabulate(
     knots: Array,
     floor: float = -math.inf,
     decode: Callable[[Array], Array] = lambda values: values,
-) -> Table:
+) -> Interpolant:
     """A table between the first and the last of `knots`, an array (odd number, *batch).
 
     Args:
@@ -112,6 +112,6 @@ def tabulate(
     left, width = (jnp.moveaxis(jnp.take_along_axis(x, order, 0), 0, -1) for x in (left, width))
     coefficients = jnp.take_along_axis(expansion(values), order[None], 1)
     coefficients = jnp.moveaxis(coefficients, (0, 1), (-1, -2))
-    table = Table(left, width, coefficients, knots[-1], zero[:2], error)
+    table = Interpolant(left, width, coefficients, knots[-1], zero[:2], error)
     ends = jnp.stack([jnp.stack([knots[0], knots[-1] - 2]) + step for step in (0, 2)])
     return table._replace(slopes=jnp.diff(decode(table(ends)), axis=0)[0] / 2)

@@ -1,4 +1,4 @@
-"""The marginal's integrals for a potential that has been surveyed."""
+"""The marginal's integrals for a potential that has been scanned."""
 
 from collections.abc import Callable
 from typing import Any
@@ -29,7 +29,7 @@ def _normalised(log_z: Partition, x: Array, size: Array, unit: Array, shift: Arr
     return -times_beta(unit, shift, x) - jnp.where(size == 0, 0.0, size * log_z(x))
 
 
-class Surveyed(Integrand):
+class ScannedPotential(Integrand):
     """`Boltzmann` as arrays. `fault` is NaN where Z does not exist, and 0 otherwise."""
 
     arrays = ("log_z", "fault")
@@ -41,7 +41,7 @@ class Surveyed(Integrand):
     def some_value(self) -> Any:
         return self.log_z.landscape.centre
 
-    def with_batch_axes(self, axes: Callable) -> "Surveyed":
+    def with_batch_axes(self, axes: Callable) -> "ScannedPotential":
         return self
 
     def _kernel(self, energy: Energy, size: Array) -> Kernel:
