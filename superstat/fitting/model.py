@@ -28,6 +28,7 @@ from superstat.fitting.subintervals import Line
 from superstat.laws.local import Gaussian, LocalLaw
 from superstat.laws.marginal import Superstatistics
 from superstat.mcmc import xla
+from superstat.mcmc.xla.unbatching import unbatched
 from superstat.posterior.priors import constrained, unconstrained_start
 from superstat.program import Program
 
@@ -263,7 +264,7 @@ class FamilyModel:
             return self.law(dict(zip(parameters, row, strict=True))).q_mixing
 
         key = self.call, self.family.name, "q_mixing"
-        program = compiling.remembered(key, lambda: jax.jit(jax.vmap(q_mixing)))
+        program = compiling.remembered(key, lambda: jax.jit(unbatched(jax.vmap(q_mixing))))
         rows = np.column_stack(list(parameters.values()))
         filled = np.pad(rows, ((0, -len(rows) % _PAIRS), (0, 0)), "edge")
         parts = [program(part) for part in filled.reshape(-1, _PAIRS, rows.shape[1])]
