@@ -3,7 +3,7 @@
 import runpy
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from superstat.errors import InputError
 
 class ModelFile(NamedTuple):
     model: Callable
-    data: Any
+    data: Mapping[str, object] | None
     exact: Any
     proposal: Any
 

@@ -30,7 +30,9 @@ class Program:
     Turn `rules` off only for a program whose rules will never run.
     """
 
-    def __init__(self, traced: Any, outputs: Sequence[bool], rules: bool = True) -> None:
+    def __init__(
+        self, traced: core.ClosedJaxpr, outputs: Sequence[bool], rules: bool = True
+    ) -> None:
         jaxpr = traced.jaxpr
         opened = jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars])
         self._jaxpr, _ = partial_eval.dce_jaxpr(opened, outputs, instantiate=True)
@@ -174,12 +176,12 @@ def _equations(jaxpr: Any) -> Iterator[Hashable]:
     yield refer(jaxpr.outvars)
 
 
-def _has_while_loop(jaxpr: Any) -> bool:
+def _has_while_loop(jaxpr: core.Jaxpr) -> bool:
     own = any(equation.primitive.name == "while" for equation in jaxpr.eqns)
     return own or any(_has_while_loop(inner) for inner in core.subjaxprs(jaxpr))
 
 
-def _cost(jaxpr: Any) -> float:
+def _cost(jaxpr: core.Jaxpr) -> float:
     """About how many additions one evaluation is worth. It guides defaults, without a clock."""
     total = 0.0
     for equation in jaxpr.eqns:

@@ -1,7 +1,7 @@
 """Laws of β that are known only through a density, which quadrature makes full distributions."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ from jax import Array
 from jax.scipy.special import ndtr
 from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints
+from numpyro.distributions.constraints import Constraint
 
 from superstat.compiling import compiled
 from superstat.errors import InputError
@@ -28,7 +29,7 @@ from superstat.laws.mixing_parts import (
 from superstat.laws.numerics import roots
 from superstat.laws.numerics.logs import as_default, both_tails, safe_log
 from superstat.laws.numerics.traced import Traced
-from superstat.laws.parameters import is_traced
+from superstat.laws.parameters import Numbers, is_traced
 
 
 @compiled
@@ -80,13 +81,13 @@ _draw = compiled(Measure.draw)
 class BetaLaw(Distribution):
     """A law between `low` and `high` (or None), of which `unnormalised_log_prob` is known."""
 
-    low: Any
-    high: Any
-    unnormalised_log_prob: Any
+    low: Numbers
+    high: Numbers | None
+    unnormalised_log_prob: Callable[[Array], ArrayLike]
     has_rsample = True
 
     @property
-    def support(self) -> Any:
+    def support(self) -> Constraint:
         if self.high is None:
             return constraints.greater_than(self.low)
         return constraints.interval(self.low, self.high)
@@ -138,16 +139,16 @@ class BetaPosterior(BetaLaw):
         return f"BetaPosterior(prior={self.prior}, batch_shape={self.batch_shape})"
 
     @property
-    def low(self) -> Any:
+    def low(self) -> Numbers:  # type: ignore[override]
         low, seen = range_of(self.prior)[0], self.likelihood.low
         return low if seen is None else jnp.maximum(low, jnp.exp(seen))
 
     @property
-    def high(self) -> Any:
+    def high(self) -> Numbers | None:  # type: ignore[override]
         return range_of(self.prior)[1]
 
     @property
-    def unnormalised_log_prob(self) -> Any:
+    def unnormalised_log_prob(self) -> Callable[[Array], ArrayLike]:  # type: ignore[override]
         return partial(_log_weight, *self._parts())
 
     def _parts(self) -> tuple[Measure, Kernel]:

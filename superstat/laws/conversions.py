@@ -5,11 +5,12 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
+from jax.typing import ArrayLike
 
 from superstat.errors import InputError
 from superstat.laws.local import Exponential, Gaussian, LocalLaw, Maxwell
 from superstat.laws.mixing import ChiSquare
-from superstat.laws.parameters import checked, is_traced
+from superstat.laws.parameters import Numbers, checked, is_traced
 
 _BY_NAME = {"exponential": Exponential, "gaussian": Gaussian, "maxwell": Maxwell}
 
@@ -27,23 +28,23 @@ class Conventions:
         q_survival, survival_scale: The survival function is e_q(−u/scale), as in R's tsallisqexp.
     """
 
-    n: Any
-    beta0: Any
-    q: Any
-    b: Any
-    q_type_a: Any
-    q_mixing: Any
-    kappa: Any
-    thermal_speed: Any
-    q_survival: Any
-    survival_scale: Any
+    n: Numbers
+    beta0: Numbers
+    q: Numbers
+    b: Numbers
+    q_type_a: Numbers
+    q_mixing: Numbers
+    kappa: Numbers | None
+    thermal_speed: Numbers | None
+    q_survival: Numbers | None
+    survival_scale: Numbers | None
 
     @property
     def mixing(self) -> ChiSquare:
         return ChiSquare(self.n, self.beta0)
 
     def __repr__(self) -> str:
-        def shown(value: Any) -> str:
+        def shown(value: Numbers) -> str:
             if is_traced(value):
                 return str(value)
             return np.array2string(
@@ -62,7 +63,7 @@ def _one_of(given: dict[str, Any], names: list[str], default: Any) -> tuple[str,
     return found[0] if found else default
 
 
-def convert(local: LocalLaw | str, **given: Any) -> Conventions:
+def convert(local: LocalLaw | str, **given: ArrayLike) -> Conventions:
     """All conventions, from one number for the shape and one for the scale. Arrays work too.
 
     Args:

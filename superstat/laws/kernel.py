@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.tree_util import Partial
+from jax.typing import ArrayLike
 
 from superstat.laws.numerics.logs import capped_exp, log_sum
 
@@ -38,7 +39,7 @@ def times_beta(unit: Array, shift: Array, x: Array) -> Array:
     return unit * capped_exp(x + shift)
 
 
-def pooled(values: Any, mask: Array | None) -> Array:
+def pooled(values: ArrayLike, mask: Array | None) -> Array:
     """The sum over each block. Without a mask there are no blocks."""
     return jnp.asarray(values) if mask is None else jnp.where(mask, values, 0.0).sum(axis=-1)
 
@@ -84,7 +85,7 @@ class Kernel:
     def map(self, change: Callable[[Array], Array]) -> Self:
         return replace(jax.tree.map(change, replace(self, rule=None)), rule=self.rule)
 
-    def times_power(self, power: Any, origin: Any = 0.0) -> Self:
+    def times_power(self, power: ArrayLike, origin: ArrayLike = 0.0) -> Self:
         """The kernel times (β/exp(origin))^power."""
         arguments = (power, origin, *self.arguments)
         return replace(self, rule=Partial(_with_power, self.rule), arguments=arguments, terms=None)
@@ -95,7 +96,7 @@ class Kernel:
         return replace(self, low=low, high=high, terms=None)
 
 
-def _with_power(rule: Callable, x: Array, power: Array, origin: Array, *arguments: Any) -> Array:
+def _with_power(rule: Callable, x: Array, power: Array, origin: Array, *arguments: Array) -> Array:
     return rule(x, *arguments) + power * (x - origin)
 
 
@@ -103,7 +104,7 @@ def flat() -> Kernel:
     return Kernel(Partial(jnp.zeros_like))
 
 
-def around(centre: Array, power: Any) -> tuple[Array, ...]:
+def around(centre: Array, power: ArrayLike) -> tuple[Array, ...]:
     """Landmarks of the peak or cliff of a gamma law with the shape `power`, at `centre`."""
     width = jnp.maximum(power, 1.0) ** -0.5
     return centre - 8 * width, centre, centre + jnp.log1p(8 * width + 32 * width**2)

@@ -7,12 +7,12 @@ logarithmic far from it.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from superstat.compiling import compiled
 from superstat.laws.kernel import Energy
@@ -60,7 +60,7 @@ class Landscape:
     critical: Array  # Z(β) is finite only for β above this.
     finest: Array  # The least energy that rounding leaves meaningful.
 
-    def energy(self, u: Array, log_extra: Any = 0.0) -> Energy:
+    def energy(self, u: Array, log_extra: ArrayLike = 0.0) -> Energy:
         """V − floor at u, or exp(log_extra) times as far from the centre."""
         right = u > self.centre
         far, top, last, exponent = (
@@ -114,7 +114,7 @@ class Landscape:
             u = origin + step
             return u, self.energy(u, extra), log_stretch, safe_log(abs(step)) + extra
 
-        def position(u: Any) -> Array:
+        def position(u: Array) -> Array:
             ratio = (jnp.where(jnp.isinf(u), origin, u) - origin) / scale
             return jnp.where(
                 jnp.isinf(u),

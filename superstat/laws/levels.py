@@ -1,6 +1,6 @@
 """Mixing laws with finitely many values of β."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -12,16 +12,16 @@ from numpyro.distributions.util import promote_shapes
 
 from superstat.errors import InputError
 from superstat.laws.numerics.logs import as_default, safe_log
-from superstat.laws.parameters import checked, numbers_for
+from superstat.laws.parameters import Numbers, checked, numbers_for
 
 
 class _SomePositiveValues(constraints.Constraint):
     is_discrete = True
 
-    def __call__(self, value: Any) -> Any:
+    def __call__(self, value: Array) -> Array:
         return value > 0
 
-    def feasible_like(self, prototype: Any) -> Array:
+    def feasible_like(self, prototype: ArrayLike) -> Array:
         return jnp.ones_like(prototype)
 
     def tree_flatten(self) -> tuple:
@@ -29,8 +29,8 @@ class _SomePositiveValues(constraints.Constraint):
 
 
 class Discrete(Distribution):
-    levels: Any  # On a last axis.
-    weights: Any
+    levels: np.ndarray | Array  # On a last axis.
+    weights: np.ndarray | Array
     support = _SomePositiveValues()
 
     def _average(self, values: Array) -> Array:
@@ -94,6 +94,9 @@ class Levels(Discrete):
 class TwoLevel(Discrete):
     """β is `low` with the probability `weight`, and `high` otherwise."""
 
+    low: Numbers
+    high: Numbers
+    weight: Numbers
     arg_constraints: ClassVar = {
         "low": constraints.positive,
         "high": constraints.positive,
@@ -120,14 +123,14 @@ class TwoLevel(Discrete):
         return f"TwoLevel(low={self.low}, high={self.high}, weight={self.weight})"
 
     @property
-    def levels(self) -> Any:
+    def levels(self) -> np.ndarray | Array:  # type: ignore[override]
         return _pair(self.low, self.high)
 
     @property
-    def weights(self) -> Any:
+    def weights(self) -> np.ndarray | Array:  # type: ignore[override]
         return _pair(self.weight, 1 - self.weight)
 
 
-def _pair(first: Any, second: Any) -> Any:
+def _pair(first: Numbers, second: Numbers) -> np.ndarray | Array:
     numbers = numbers_for((first, second))
     return numbers.stack(numbers.broadcast_arrays(first, second), axis=-1)

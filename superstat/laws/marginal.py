@@ -1,6 +1,7 @@
 """`Superstatistics`: the type-B marginal of a local law and a mixing law."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +11,7 @@ from jax.typing import ArrayLike
 from numpyro import distributions as dist
 from numpyro.distributions import constraints
 from numpyro.distributions.batch_util import promote_batch_shape
+from numpyro.distributions.constraints import Constraint
 
 from superstat.compiling import compiled
 from superstat.errors import InputError
@@ -34,6 +36,8 @@ from superstat.laws.mixing_parts import (
 )
 from superstat.laws.numerics.logs import as_default
 from superstat.laws.parameters import ends_of, is_traced
+
+Result = TypeVar("Result")
 
 METHODS = ("auto", "quadrature")
 _parts_given = compiled(Measure.parts_given)
@@ -89,7 +93,7 @@ class Superstatistics(dist.Distribution):
         return f"Superstatistics({self.local}, {self.mixing}{method})"
 
     @property
-    def support(self) -> Any:
+    def support(self) -> Constraint:
         high = range_of(self.mixing)[1] if isinstance(self.local, Uniform) else None
         return self.local.support if high is None else constraints.interval(0.0, high)
 
@@ -110,7 +114,7 @@ class Superstatistics(dist.Distribution):
             value, jnp.broadcast_shapes(value.shape, self.batch_shape + (1,) * extra)
         )
 
-    def _scalar(self, name: str, method: Any, value: ArrayLike) -> Any:
+    def _scalar(self, name: str, method: Callable[..., Result], value: ArrayLike) -> Result:
         if self.event_shape:
             raise InputError(
                 f"A law of vectors has no {name}. Use law.component.{name} or law.speed.{name}."

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import ndtr
+from jax.typing import ArrayLike
 
 from superstat.laws.axes import Level, Part
 from superstat.laws.kernel import Kernel
@@ -58,7 +59,7 @@ class Measure:
     def log_prob(self, x: Array) -> Array:
         return self.total(lambda each: each.part.log_prob(each.spread(x)))
 
-    def log_moment(self, power: Any, origin: Any = 0.0) -> Array:
+    def log_moment(self, power: ArrayLike, origin: ArrayLike = 0.0) -> Array:
         """log ⟨(β/exp(origin))^power⟩."""
         power, origin = as_default(power), as_default(origin)
         return self.total(lambda each: each.part.log_moment(*map(each.spread, (power, origin))))

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 from numpyro import distributions as dist
 from numpyro.distributions import constraints
+from numpyro.distributions.constraints import Constraint
 
 from superstat.errors import InputError
 from superstat.laws.beta_law import BetaLaw, check_normalisable
@@ -155,8 +155,8 @@ class Unnormalised(BetaLaw):
 
     def __init__(
         self,
-        log_density: Callable[[Array], Any],
-        support: Any = constraints.positive,
+        log_density: Callable[[Array], ArrayLike],
+        support: Constraint = constraints.positive,
         *,
         validate_args: bool | None = None,
     ) -> None:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro import distributions as dist
 from numpyro.distributions import constraints, transforms
+from numpyro.distributions.transforms import Transform
 
 from superstat.errors import InputError
 from superstat.laws.axes import GammaAxis, Level, NormalAxis, Part
@@ -25,7 +26,7 @@ def unexpanded(law: dist.Distribution) -> dist.Distribution:
     return unexpanded(law.base_dist) if isinstance(law, dist.ExpandedDistribution) else law
 
 
-def is_family(law: dist.Distribution, family: Any) -> bool:
+def is_family(law: dist.Distribution, family: type[dist.Distribution]) -> bool:
     """A subclass with a density of its own is not of the family."""
     return type(law).log_prob is family.log_prob and isinstance(law, family)
 
@@ -68,7 +69,7 @@ def members(law: dist.Distribution) -> list[dist.Distribution]:
     return [law]
 
 
-def _image(transform: Any, end: Any) -> Any:
+def _image(transform: Transform, end: Any) -> Any:
     """Where a monotone transform sends one end of a support; None if that is hidden."""
     if numbers_for((transform, end)) is np:
         with jax.core.eval_context(), np.errstate(all="ignore"):
@@ -174,7 +175,7 @@ def with_last_axis(law: dist.Distribution) -> dist.Distribution:
             "a time, or use jax.vmap."
         )
 
-    def is_inner(node: Any) -> bool:
+    def is_inner(node: object) -> bool:
         return node is not law and isinstance(node, dist.Distribution)
 
     widened = jax.tree.map(
@@ -186,7 +187,7 @@ def with_last_axis(law: dist.Distribution) -> dist.Distribution:
     return widened
 
 
-def check_mixing(law: Any) -> None:
+def check_mixing(law: dist.Distribution) -> None:
     """Refuse what is not a law of one positive number."""
     if not isinstance(law, dist.Distribution):
         raise InputError(

@@ -2,27 +2,37 @@
 
 import math
 from numbers import Integral
+from types import ModuleType
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 from numpyro.distributions import constraints
+from numpyro.distributions.constraints import Constraint
 
 from superstat.errors import InputError
 
+Numbers = float | np.ndarray | jax.Array  # A parameter, as a law holds it.
 
-def is_traced(value: Any) -> bool:
+
+def is_traced(value: object) -> bool:
     return isinstance(value, jax.core.Tracer)
 
 
-def numbers_for(values: Any) -> Any:
+def numbers_for(values: object) -> ModuleType:
     """NumPy where it will do: under `jit`, JAX would hide known values from the checks."""
     return jnp if any(map(is_traced, jax.tree.leaves(values))) else np
 
 
 def checked(
-    owner: str, name: str, value: Any, low: float = 0, high: float = math.inf, closed: bool = False
+    owner: str,
+    name: str,
+    value: ArrayLike,
+    low: float = 0,
+    high: float = math.inf,
+    closed: bool = False,
 ) -> Any:
     """`value`, if it lies between the limits; if `closed`, it may also equal a finite one.
 
@@ -53,13 +63,13 @@ def quotient(top: Any, bottom: Any) -> Any:
     return top / size * (bottom / size) ** -1
 
 
-def checked_dimension(owner: str, dim: Any) -> int:
+def checked_dimension(owner: str, dim: object) -> int:
     if isinstance(dim, bool) or not isinstance(dim, Integral) or int(dim) < 1:
         raise InputError(f"{owner} needs a whole number of 1 or more for dim, but got {dim!r}.")
     return int(dim)
 
 
-def ends_of(support: Any) -> tuple[Any, Any]:
+def ends_of(support: Constraint) -> tuple[Any, Any]:
     """The lower and the upper end of a NumPyro constraint; None where there is none."""
     support = getattr(support, "base_constraint", support)
     ends = (getattr(support, end, None) for end in ("lower_bound", "upper_bound"))
@@ -69,7 +79,7 @@ def ends_of(support: Any) -> tuple[Any, Any]:
     return low, high
 
 
-def checked_range(owner: str, support: Any) -> tuple[Any, Any]:
+def checked_range(owner: str, support: Constraint) -> tuple[Any, Any]:
     """The ends of a support that the user gave."""
     known = any(hasattr(support, end) for end in ("lower_bound", "upper_bound"))
     if not (support is constraints.real or (known and not support.is_discrete)):
@@ -83,7 +93,7 @@ def checked_range(owner: str, support: Any) -> tuple[Any, Any]:
     return low, high
 
 
-def as_floats(*values: Any) -> list[jax.Array]:
+def as_floats(*values: ArrayLike) -> list[jax.Array]:
     """Arrays of one floating type, at the caller's precision."""
     arrays = [jnp.asarray(value) for value in values]
     dtype = jnp.result_type(float, *arrays)

@@ -1,7 +1,7 @@
 """The q-exponential law."""
 
 import math
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +9,10 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints
+from numpyro.distributions.constraints import Constraint
 from numpyro.distributions.util import promote_shapes
 
-from superstat.laws.parameters import as_floats, checked, is_traced
+from superstat.laws.parameters import Numbers, as_floats, checked, is_traced
 from superstat.laws.q_functions import inverse_log_exp_q, log_exp_q
 
 
@@ -33,6 +34,8 @@ class QExponential(Distribution):
     at 1/((1 − q)·b).
     """
 
+    q: Numbers
+    b: Numbers
     arg_constraints: ClassVar = {"q": constraints.less_than(2.0), "b": constraints.positive}
     reparametrized_params: ClassVar = ["q", "b"]
 
@@ -44,7 +47,7 @@ class QExponential(Distribution):
         super().__init__(shape, validate_args=validate_args)
 
     @property
-    def support(self) -> Any:
+    def support(self) -> Constraint:
         if is_traced(self.q) or np.any(np.asarray(self.q) >= 1):
             return constraints.nonnegative
         return constraints.interval(0.0, 1 / ((1 - self.q) * self.b))

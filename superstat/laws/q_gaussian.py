@@ -1,7 +1,7 @@
 """The q-Gaussian law. The functions take its standard form: b = 1, centred on 0."""
 
 import math
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -9,10 +9,11 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints
+from numpyro.distributions.constraints import Constraint
 from numpyro.distributions.util import promote_shapes
 
 from superstat.laws.numerics import gamma_ratio
-from superstat.laws.parameters import as_floats, checked, is_traced
+from superstat.laws.parameters import Numbers, as_floats, checked, is_traced
 from superstat.laws.q_functions import log_exp_q
 
 # Closer to the centre than this, the cdf is its Taylor series: log z² has no slope at 0.
@@ -65,6 +66,9 @@ class QGaussian(Distribution):
     precision has a χ² law. For q < 1 it ends at a distance √(2/((1 − q)·b)) from `loc`.
     """
 
+    q: Numbers
+    b: Numbers
+    loc: Numbers
     arg_constraints: ClassVar = {
         "q": constraints.less_than(3.0),
         "b": constraints.positive,
@@ -84,7 +88,7 @@ class QGaussian(Distribution):
         super().__init__(shape, validate_args=validate_args)
 
     @property
-    def support(self) -> Any:
+    def support(self) -> Constraint:
         if is_traced(self.q) or np.any(np.asarray(self.q) >= 1):
             return constraints.real
         reach = (2 / ((1 - self.q) * self.b)) ** 0.5

@@ -1,7 +1,6 @@
 """`Chain`: a finite Markov chain, and what can be computed from its matrix."""
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -102,7 +101,11 @@ class Chain:
         return solutions
 
     def satisfies_detailed_balance(
-        self, weights: ArrayLike | None = None, *, log_weights: Any = None, rtol: float = 1e-9
+        self,
+        weights: ArrayLike | None = None,
+        *,
+        log_weights: ArrayLike | None = None,
+        rtol: float = 1e-9,
     ) -> bool:
         """Whether Pᵢⱼwⱼ = Pⱼᵢwᵢ for each pair, to within `rtol` of that pair's own flow.
 
@@ -197,7 +200,7 @@ class Chain:
             least = np.log(np.where(self.matrix < floor, 0.0, self.matrix))
             return least, np.log(np.maximum(self.matrix, floor))
 
-    def _steps(self, n: Any) -> int:
+    def _steps(self, n: int) -> int:
         n = whole_number("n", n)
         if n > 10**280 and (self.matrix[self._possible] < np.finfo(float).tiny).any():
             raise InputError(
@@ -225,7 +228,7 @@ class Chain:
             )
         return self._closed[0]
 
-    def _distribution(self, p0: Any) -> np.ndarray:
+    def _distribution(self, p0: ArrayLike) -> np.ndarray:
         if isinstance(p0, list | tuple) or np.ndim(p0):
             return checks.distribution(
                 "p0", labels.ordered("p0", p0, self._labels), self.num_states

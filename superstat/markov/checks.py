@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from superstat.errors import InputError
@@ -49,7 +50,7 @@ def refuse_entries(name: str, values: np.ndarray, bad: np.ndarray, rule: str) ->
         raise InputError(f"{rule}, but {where} = {values[index]}.")
 
 
-def real_array(name: str, values: Any) -> np.ndarray:
+def real_array(name: str, values: ArrayLike) -> np.ndarray:
     if callable(values):
         raise InputError(f"{name} must be an array with a value for each state, not a function.")
     try:
@@ -111,7 +112,7 @@ def transition_matrix(name: str, values: Any, by_rows: bool = False) -> np.ndarr
     return matrix / sums if miss > 1e-13 else matrix
 
 
-def vector(name: str, values: Any, size: int | None = None) -> np.ndarray:
+def vector(name: str, values: ArrayLike, size: int | None = None) -> np.ndarray:
     """A float64 copy with an entry for each state."""
     array = real_array(name, values)
     if array.ndim != 1 or not array.size or size not in (None, len(array)):
@@ -123,7 +124,7 @@ def vector(name: str, values: Any, size: int | None = None) -> np.ndarray:
     return np.array(array, float)
 
 
-def distribution(name: str, values: Any, size: int | None = None) -> np.ndarray:
+def distribution(name: str, values: ArrayLike, size: int | None = None) -> np.ndarray:
     result = vector(name, values, size)
     _require_probabilities(name, result)
     if abs(result.sum() - 1) > _slack(np.asarray(values)):
@@ -155,7 +156,7 @@ def relative_log_weights(
     return logs - logs.max()
 
 
-def states(name: str, values: Any, size: int) -> np.ndarray:
+def states(name: str, values: ArrayLike, size: int) -> np.ndarray:
     array = real_array(name, values)
     rule = f"States are whole numbers from 0 to {size - 1}"
     if array.dtype.kind not in "iu":

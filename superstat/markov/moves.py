@@ -1,8 +1,8 @@
 """Proposals on integer states."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -25,8 +25,11 @@ class Move:
         allows: Which entries of a state the move can reach. It is used to check the start.
     """
 
-    propose: Callable[[Array, Array], tuple[Array, Any]]
+    propose: Callable[[Array, Array], tuple[Array, Array | float]]
     allows: Callable[[Array], Array] | None = None
+
+
+StateProposal: TypeAlias = Move | Distribution | Callable[[Array], Distribution]
 
 
 def _below(key: Array, *bounds: int) -> list[Array]:
@@ -58,7 +61,7 @@ def step_one(low: int, high: int, reach: int = 1) -> Move:
     return Move(propose, allows)
 
 
-def change_one(values: Any) -> Move:
+def change_one(values: Sequence[int] | np.ndarray | Array) -> Move:
     """Give one random entry another of these `values`. With (−1, 1), that flips a spin."""
     options = np.unique(np.asarray(values))
     if options.dtype.kind not in "biu" or len(options) < 2:
@@ -73,7 +76,7 @@ def change_one(values: Any) -> Move:
     return Move(propose, lambda state: jnp.isin(state, options))
 
 
-def as_move(proposal: Any) -> Move:
+def as_move(proposal: StateProposal) -> Move:
     """A `Move`, a NumPyro distribution or a function from the state to one, as a `Move`."""
     if isinstance(proposal, Move):
         return proposal
@@ -83,7 +86,7 @@ def as_move(proposal: Any) -> Move:
         "or a function from the state to one"
     )
 
-    def law_at(state: Array) -> Any:
+    def law_at(state: Array) -> Distribution:
         try:
             law = proposal(state) if is_function else proposal
         except TypeError as error:
@@ -97,7 +100,7 @@ def as_move(proposal: Any) -> Move:
                 f"The proposal has the shape {law.shape()}, but the state {state.shape}."
             ) from None
 
-    def log_probability(law: Any, state: Array) -> Array:
+    def log_probability(law: Distribution, state: Array) -> Array:
         return jnp.where(jnp.all(law.support(state)), law.log_prob(state).sum(), -jnp.inf)
 
     def propose(key: Array, state: Array) -> tuple[Array, Array]:

@@ -9,12 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from numpy.typing import ArrayLike
 
 from superstat import compiling
 from superstat.arguments import require_seed, whole_number
 from superstat.errors import InputError
 from superstat.markov import checks
-from superstat.markov.moves import Move, as_move
+from superstat.markov.moves import Move, StateProposal, as_move
 from superstat.markov.walk import Walk
 from superstat.program import Program
 
@@ -33,15 +34,15 @@ class _Walkers(NamedTuple):
 
 
 def sample_states(
-    log_weight: Callable,
-    proposal: Any,
-    start: Any,
-    data: Mapping[str, Any] | None = None,
+    log_weight: Callable[..., ArrayLike],
+    proposal: StateProposal,
+    start: ArrayLike | Callable[[Array], ArrayLike],
+    data: Mapping[str, object] | None = None,
     chains: int = 32,
     warmup: int = 500,
     draws: int = 2000,
     thin: int | None = None,
-    keep: Callable | None = None,
+    keep: Callable[[Array], ArrayLike] | None = None,
     seed: int = 0,
 ) -> Walk:
     """Draw states in proportion to their weights, which need no normalising.
@@ -72,7 +73,7 @@ def sample_states(
     move, given = as_move(proposal), dict(data or {})
     arrays = _arrays_in(given)
 
-    def weigh(arrays: dict[str, Any], state: Array) -> Array:
+    def weigh(arrays: dict[str, Array], state: Array) -> Array:
         value = jnp.asarray(log_weight(state, **(given | arrays)), float)
         if value.shape:
             raise InputError(f"log_weight must give one number, not an array of {value.shape}.")
@@ -111,7 +112,7 @@ def sample_states(
     return Walk(states, float(state.accepted.sum() - before) / (chains * draws * thin))
 
 
-def _arrays_in(data: dict[str, Any]) -> dict[str, np.ndarray]:
+def _arrays_in(data: dict[str, object]) -> dict[str, np.ndarray]:
     """Copies of the floats and arrays, which become arguments. Whole numbers may be sizes."""
     found = {k: np.array(v) for k, v in data.items() if type(v) is float or hasattr(v, "__array__")}
     return {
@@ -125,7 +126,7 @@ def _key(words: Any) -> Array:
     return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 
-def _starts(start: Any, words: np.ndarray) -> np.ndarray:
+def _starts(start: ArrayLike | Callable[[Array], ArrayLike], words: np.ndarray) -> np.ndarray:
     if callable(start):
         states = np.asarray(jax.vmap(start)(_key(words)))
     else:

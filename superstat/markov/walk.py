@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 import jax
 import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
 
 from superstat.errors import ConvergenceWarning, InputError
 from superstat.markov import checks
@@ -58,7 +60,7 @@ class Walk:
     states: np.ndarray
     acceptance_rate: float
 
-    def average(self, f: Callable | None = None) -> Average:
+    def average(self, f: Callable[[Array], ArrayLike] | None = None) -> Average:
         """The weighted average of a JAX function of one state; by default, of `states` itself.
 
         It gives a `ConvergenceWarning` if the estimate cannot be trusted.

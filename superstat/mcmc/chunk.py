@@ -31,7 +31,9 @@ class Recorder(NamedTuple):
     thins: bool  # Whether a draw may stand for several iterations.
 
 
-def span_of(key: np.ndarray, first: int, recorded: int, end: int, budget: float, thin: int) -> Any:
+def span_of(
+    key: np.ndarray, first: int, recorded: int, end: int, budget: float, thin: int
+) -> np.ndarray:
     """What a chunk should do, in one array, since each array costs a transfer.
 
     It makes the iterations from `first` up to `end`, of which `thin` give a draw, but stops early

@@ -15,7 +15,7 @@ from superstat.mcmc import xla
 
 
 @cache
-def _sharding_on(device: Any) -> Sharding:
+def _sharding_on(device: jax.Device) -> Sharding:
     # JAX's versions have no constructor for it in common.
     return jax.device_put(np.int32(0), device).sharding
 
@@ -24,7 +24,7 @@ def _sharding_on(device: Any) -> Sharding:
 class Placement:
     """Devices of one platform, and how many chains they share."""
 
-    devices: tuple[Any, ...]
+    devices: tuple[jax.Device, ...]
     chains: int = 1
 
     @property

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import jax
 import numpy as np
@@ -16,9 +15,9 @@ from superstat.sampling.draws import Draws
 from superstat.sampling.hmc import HMC
 from superstat.sampling.memory import most_draws
 from superstat.sampling.nuts import NUTS
-from superstat.sampling.quantities import check_exact
+from superstat.sampling.quantities import ExactLaw, check_exact
 from superstat.sampling.run import Sampler
-from superstat.sampling.sample import require_sampler, sample
+from superstat.sampling.sample import Devices, require_sampler, sample
 from superstat.sampling.target import Target, trace_model
 
 _MAX_RERUNS = 2
@@ -26,13 +25,13 @@ _MAX_GROWTH = 100
 
 
 def compare_samplers(
-    model: Callable,
-    data: Mapping[str, Any] | None = None,
+    model: Callable[..., object],
+    data: Mapping[str, object] | None = None,
     samplers: Sequence[Sampler] = (HMC(), NUTS()),
-    exact: Mapping[str, Any] | None = None,
+    exact: Mapping[str, ExactLaw] | None = None,
     seed: int = 0,
     effective_draws: int | None = None,
-    device: Any = None,
+    device: Devices = None,
     progress: bool | None = None,
 ) -> Comparison:
     """Sample `model(**data)` with each sampler, and test them against each other and `exact`.

@@ -54,7 +54,7 @@ def edges_of(layout: SiteLayout, sites: Sites) -> np.ndarray:
     return edges + margins * [[1], [-1]]
 
 
-def unlimited(layout: Layout) -> np.ndarray:
+def unlimited(layout: SiteLayout) -> np.ndarray:
     return np.outer([-np.inf, np.inf], np.ones(layout.size))
 
 

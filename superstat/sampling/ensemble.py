@@ -2,7 +2,6 @@
 
 import itertools
 from dataclasses import dataclass, replace
-from typing import Any
 
 import jax
 import numpy as np
@@ -10,6 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from superstat.mcmc import groups, hmc, metric, start, stragglers
+from superstat.mcmc.driver import Receive
 from superstat.mcmc.noise import Noise
 from superstat.program import Program
 from superstat.sampling import collecting, memory
@@ -92,7 +92,9 @@ class Ensemble:
     def gradients(self) -> int:
         return self._explorer.evaluations + self._job.driver.steps
 
-    def _advance(self, phase: tuple[str, int], draws: range, receive: Any, thin: int = 1) -> None:
+    def _advance(
+        self, phase: tuple[str, int], draws: range, receive: Receive, thin: int = 1
+    ) -> None:
         keys = self._job.keys(len(self._states))
         self._states = self._job.driver.run_groups(
             phase, self._course, self._states, keys, draws, receive, thin
@@ -104,7 +106,7 @@ class Ensemble:
         positions = np.empty((judged, job.target.layout.size, job.chains), job.target.dtype)
         diverging, each = np.empty((judged, job.chains), bool), job.chains // len(self._states)
 
-        def receive(group: int, first: int, count: int, block: Any) -> None:
+        def receive(group: int, first: int, count: int, block: tuple[Array, hmc.HMCStats]) -> None:
             row, chains = first - (length - judged), slice(group * each, (group + 1) * each)
             if row + count > 0:
                 for whole, part in [(positions, block[0]), (diverging, block[1].diverging)]:

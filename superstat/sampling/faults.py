@@ -17,6 +17,7 @@ from superstat.mcmc.xla.unbatching import safe_on_default_device
 from superstat.sampling.edges import edges_of
 from superstat.sampling.model import (
     Model,
+    Site,
     SiteLayout,
     Sites,
     is_latent,
@@ -31,7 +32,7 @@ from superstat.sampling.model import (
 _GUESSES = 256
 
 
-def _is_traced(tree: Any) -> bool:
+def _is_traced(tree: object) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
@@ -73,7 +74,7 @@ def _check_observations(sites: Sites) -> None:
             _check_values(name, site["value"], wrappers(site["fn"]))
 
 
-def _check_shape(name: str, site: dict[str, Any]) -> None:
+def _check_shape(name: str, site: Site) -> None:
     """Refuse a column against a row: broadcasting would count every value many times over."""
     observed, expected = np.shape(site["value"]), tuple(site["fn"].shape())
     if site.get("_control_flow_done") and len(observed) > len(expected) > site["fn"].event_dim:
@@ -134,7 +135,7 @@ def _check_values(name: str, observed: Any, layers: list[Any]) -> None:
 def prior_position(model: Model, key: jax.Array, layout: SiteLayout) -> jax.Array:
     """A draw from the prior, with zeros where a law has none or gives one on its edge."""
 
-    def draw(site: dict[str, Any]) -> Any:
+    def draw(site: Site) -> Any:
         try:
             return site["fn"](**site["kwargs"] | {"rng_key": numpyro.prng_key()})
         except NotImplementedError:  # An improper prior.

@@ -1,14 +1,15 @@
 """`HMCKernel`: our HMC inside `numpyro.infer.MCMC`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import fields
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict, Unpack
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
 from numpyro.infer.mcmc import MCMCKernel
 from numpyro.util import is_prng_key
 
@@ -37,6 +38,14 @@ class KernelState(NamedTuple):
     inner: hmc.HMCState
 
 
+class _Settings(TypedDict, total=False):
+    step_size: float | None
+    num_steps: int | None
+    metric: str | np.typing.ArrayLike
+    target_accept: float
+    max_steps: int
+
+
 class HMCKernel(MCMCKernel):
     """A replacement for `numpyro.infer.NUTS(model)`. Keywords are the settings of `HMC`.
 
@@ -47,7 +56,7 @@ class HMCKernel(MCMCKernel):
     sample_field = "z"
     default_fields = ("z", "diverging")
 
-    def __init__(self, model: Callable, **settings: Any) -> None:
+    def __init__(self, model: Callable[..., object], **settings: Unpack[_Settings]) -> None:
         if not callable(model):
             raise InputError(f"HMCKernel takes a NumPyro model, not {type(model).__name__}.")
         known = [field.name for field in fields(HMC)]
@@ -65,7 +74,7 @@ class HMCKernel(MCMCKernel):
         self,
         rng_key: Array,
         num_warmup: int,
-        init_params: Any,
+        init_params: Mapping[str, ArrayLike] | None,
         model_args: tuple,
         model_kwargs: dict,
     ) -> KernelState:
@@ -133,7 +142,9 @@ class HMCKernel(MCMCKernel):
             **{k: jnp.broadcast_to(v, log_density.shape).reshape(batch) for k, v in stats.items()},
         )
 
-    def postprocess_fn(self, model_args: tuple, model_kwargs: dict) -> Callable:
+    def postprocess_fn(
+        self, model_args: tuple, model_kwargs: dict
+    ) -> Callable[[dict[str, Array]], dict[str, Array]]:
         model = partial(self.model, *model_args, **model_kwargs)
 
         def constrain(z: dict[str, Array]) -> dict[str, Array]:

@@ -14,7 +14,7 @@ from superstat.errors import InputError
 from superstat.mcmc import metropolis
 from superstat.sampling import edges, memory, reach, walk
 from superstat.sampling.collecting import collect
-from superstat.sampling.proposal import FORMS, trace_proposal
+from superstat.sampling.proposal import FORMS, UserProposal, trace_proposal
 from superstat.sampling.run import Job, Outcome, Run
 from superstat.sampling.target import Target
 
@@ -45,7 +45,7 @@ class Metropolis:
     """
 
     name: ClassVar[str] = "metropolis"
-    proposal: Any = None
+    proposal: UserProposal | None = None
     step_size: float | None = None
     target_accept: float | None = None
     thin: int | None = None
@@ -96,10 +96,8 @@ class Metropolis:
         return collect(job, run)
 
     def _walk(self, job: Job) -> Run:
-        thin, chains = (
-            (self.thin or _default_thin(job)) * job.thin,
-            walk.MetropolisChains(job.target.density),
-        )
+        thin = (self.thin or _default_thin(job)) * job.thin
+        chains = walk.MetropolisChains(job.target.density)
         segment, explorer = walk.begin(job, thin, self.step_size, self.target_accept)
         segment = (
             _burn(job, chains, segment) if self.step_size else walk.tune(job, segment, explorer)
@@ -164,7 +162,7 @@ def _draw(
     return Run(positions, stats, warm.iterations, parts[-1].evaluations, covariance)
 
 
-def _text(setting: Any) -> str:
+def _text(setting: object) -> str:
     """Without the addresses that the usual form of a distribution or a function has."""
     if isinstance(setting, dict):
         return "{" + ", ".join(f"{k!r}: {_text(v)}" for k, v in setting.items()) + "}"

@@ -11,16 +11,25 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 from numpyro import handlers
-from numpyro.distributions import ExpandedDistribution, Independent, MaskedDistribution, biject_to
+from numpyro.distributions import (
+    Distribution,
+    ExpandedDistribution,
+    Independent,
+    MaskedDistribution,
+    biject_to,
+)
+from numpyro.distributions.transforms import Transform
 from numpyro.infer.util import potential_energy
 
 from superstat.errors import ModelError
 
-Model = Callable[[], Any]
+Model = Callable[[], object]
 """A model with its arguments already bound."""
 
-Sites = Mapping[str, dict[str, Any]]
+Site = dict[str, Any]  # NumPyro's record of one.
+Sites = Mapping[str, Site]
 
 
 P = ParamSpec("P")
@@ -39,11 +48,11 @@ def runs_models(function: Callable[P, T]) -> Callable[P, T]:
     return locked
 
 
-def is_latent(site: dict[str, Any]) -> bool:
+def is_latent(site: Site) -> bool:
     return site["type"] == "sample" and not site["is_observed"]
 
 
-def site_transform(site: dict[str, Any]) -> Any:
+def site_transform(site: Site) -> Transform:
     name, law = site["name"], site["fn"]
     if law.support.is_discrete:
         raise ModelError(
@@ -61,7 +70,7 @@ def site_transform(site: dict[str, Any]) -> Any:
         ) from error
 
 
-def _origin(site: dict[str, Any]) -> Any:
+def _origin(site: Site) -> Any:
     if site["type"] == "plate" and site["args"][1] not in (None, site["args"][0]):
         raise ModelError(
             f"The plate {site['name']!r} subsamples its data, which would bias HMC. "
@@ -98,7 +107,7 @@ class SiteLayout:
             for (name, shape), part in zip(self.shapes, parts, strict=True)
         }
 
-    def join(self, sites: Mapping[str, Any], batch: tuple[int, ...] = ()) -> Array:
+    def join(self, sites: Mapping[str, ArrayLike], batch: tuple[int, ...] = ()) -> Array:
         parts = [
             jnp.reshape(sites[name], (*batch, math.prod(shape))) for name, shape in self.shapes
         ]
@@ -125,7 +134,7 @@ def reference_run(model: Model) -> tuple[SiteLayout, Sites]:
     return layout, sites
 
 
-def _observed_as_jax(site: dict[str, Any]) -> Any:
+def _observed_as_jax(site: Site) -> Any:
     # NumPyro 0.22 cannot check NumPy values against a support that depends on a latent site.
     observed = site["type"] == "sample" and site["is_observed"] and site["value"] is not None
     return jnp.asarray(site["value"]) if observed else None
@@ -146,13 +155,13 @@ def run_at(model: Model, layout: SiteLayout, position: Array) -> tuple[Array, Si
     return -jnp.asarray(potential, position.dtype), sites
 
 
-def wrappers(law: Any) -> list[Any]:
+def wrappers(law: Distribution) -> list[Distribution]:
     """`law`, and each law inside it that plates, masks and `to_event` have wrapped."""
     wrapping = isinstance(law, ExpandedDistribution | Independent | MaskedDistribution)
     return [law, *wrappers(law.base_dist)] if wrapping else [law]
 
 
-def _pin_unused(law: Any, part: Array) -> Any:
+def _pin_unused(law: Distribution, part: Array) -> ArrayLike:
     """A standard normal potential for the entries that `obs_mask` makes latent but never uses.
 
     They have no density of their own, so they would drift without end and upset the tuning.
@@ -173,10 +182,10 @@ def results(sites: Sites) -> dict[str, Array]:
     }
 
 
-def position_of(model: Model, layout: SiteLayout, choose: Callable, key: Any = 0) -> Array:
+def position_of(model: Model, layout: SiteLayout, choose: Callable, key: int | Array = 0) -> Array:
     """The position at which each latent site has the value `choose(site)`, or zero for None."""
 
-    def value(site: dict[str, Any]) -> Any:
+    def value(site: Site) -> Any:
         if not is_latent(site) or site["value"] is not None:
             return None
         chosen = choose(site)

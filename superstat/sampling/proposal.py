@@ -6,9 +6,9 @@ would have run in the model's coordinates.
 
 import copy
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,7 @@ import numpy as np
 from jax import Array
 from numpyro import distributions as dist
 from numpyro import handlers, validation_enabled
+from numpyro.distributions import Distribution
 
 from superstat.errors import InputError
 from superstat.program import Program
@@ -28,6 +29,10 @@ FORMS = (
 )
 
 
+_SiteProposal: TypeAlias = Distribution | Callable[..., Distribution | Mapping[str, Distribution]]
+UserProposal: TypeAlias = _SiteProposal | Mapping[str, _SiteProposal]
+
+
 class Trial(NamedTuple):
     position: Array
     log_ratio: Array  # −inf where the trial is outside a support, or has no way back.
@@ -37,7 +42,7 @@ class Trial(NamedTuple):
 @dataclass(frozen=True)
 class Proposer:
     program: Program  # (*constants, two words of a key, position) to the members of a `Trial`
-    constants: list[Any]
+    constants: list[Array]
 
 
 class _ModelPoint(NamedTuple):
@@ -65,7 +70,7 @@ def _point(
     return _ModelPoint(values, position, jnp.stack(log_jacobians).sum(), jnp.stack(inside).all())
 
 
-def _call(proposal: Any, state: Any) -> Any:
+def _call(proposal: UserProposal, state: Any) -> Any:
     if isinstance(proposal, dist.Distribution) or not callable(proposal):
         return proposal
     try:
@@ -131,7 +136,9 @@ def _strict(part: Any) -> Any:
 class _Law:
     """The law of the next values of all latent sites, given their present `values`."""
 
-    def __init__(self, proposal: Any, values: dict[str, Array], layout: models.SiteLayout) -> None:
+    def __init__(
+        self, proposal: UserProposal, values: dict[str, Array], layout: models.SiteLayout
+    ) -> None:
         self._flat = models.SiteLayout(tuple((name, jnp.shape(v)) for name, v in values.items()))
         names = list(values)
         laws = _call(proposal, values if len(names) > 1 else values[names[0]])
@@ -177,7 +184,7 @@ class _Law:
 
 
 @models.runs_models
-def trace_proposal(proposal: Any, target: Target) -> Proposer:
+def trace_proposal(proposal: UserProposal, target: Target) -> Proposer:
     """Traced anew on each call, as the model is, so that a changed global is never missed."""
     layout = target.layout
 

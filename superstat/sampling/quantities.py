@@ -3,10 +3,12 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
+from numpyro.distributions import Distribution
 
 from superstat.errors import InputError
 from superstat.sampling import diagnostics
@@ -25,6 +27,13 @@ class Quantities:
     total: int  # How many there are, with those left out.
 
 
+class HasCdf(Protocol):
+    def cdf(self, value: np.ndarray, /) -> ArrayLike: ...
+
+
+ExactLaw: TypeAlias = HasCdf | Distribution
+
+
 def _is_vector_law(law: Any) -> bool:
     return hasattr(law, "component") and hasattr(law, "speed")
 
@@ -41,7 +50,7 @@ def _cdf(name: str, law: Any, shape: tuple[int, ...], points: np.ndarray) -> np.
     return np.clip(values, 0, 1).reshape(points.shape)
 
 
-def check_exact(exact: Any, shapes: Mapping[str, tuple[int, ...]]) -> None:
+def check_exact(exact: object, shapes: Mapping[str, tuple[int, ...]]) -> None:
     """Refuse exact laws that do not fit the model's sites, before any time is spent on sampling."""
     if not isinstance(exact, Mapping):
         raise InputError(
@@ -84,7 +93,7 @@ def _quantities(label: str, name: str, sites: Mapping[str, np.ndarray], law: Any
     return Quantities(labels[kept], series, cdf, len(labels))
 
 
-def gather(runs: Mapping[str, Draws], exact: Mapping[str, Any]) -> list[Quantities]:
+def gather(runs: Mapping[str, Draws], exact: Mapping[str, ExactLaw]) -> list[Quantities]:
     """The quantities of all sites, those with an exact law first."""
     first = next(iter(runs.values()))
     found = []

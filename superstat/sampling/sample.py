@@ -2,12 +2,14 @@
 
 import time
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TypeAlias
 
 import jax
 import numpy as np
+from jax.typing import DTypeLike
+from numpy.typing import ArrayLike
 from numpyro import handlers, validation_enabled
 
 from superstat.arguments import require_count, require_seed
@@ -26,19 +28,21 @@ from superstat.sampling.target import Target, trace_model
 _MANY_CHAINS, _LONG_CHAIN = 256, 1000
 _MOST_DEFAULT_DRAWS = 50_000
 
+Devices: TypeAlias = str | jax.Device | Sequence[jax.Device] | None
+
 
 def sample(
-    model: Callable,
-    data: Mapping[str, Any] | None = None,
+    model: Callable[..., object],
+    data: Mapping[str, object] | None = None,
     sampler: Sampler = HMC(),  # noqa: B008 (frozen)
     chains: int | None = None,
     warmup: int | None = None,
     draws: int | None = None,
     seed: int = 0,
     check: bool = True,
-    device: Any = None,
-    dtype: Any = "float64",
-    init: Mapping[str, Any] | None = None,
+    device: Devices = None,
+    dtype: DTypeLike = "float64",
+    init: Mapping[str, ArrayLike] | None = None,
     progress: bool | None = None,
     keep: str | Iterable[str] | None = None,
     thin: int = 1,
@@ -135,19 +139,19 @@ def _run(sampler: Sampler, job: Job) -> Outcome:
     return replace(second, gradients=spent + second.gradients)
 
 
-def require_sampler(sampler: Any) -> None:
+def require_sampler(sampler: object) -> None:
     if isinstance(sampler, type) or not isinstance(sampler, Sampler):
         raise InputError(f"A sampler is an object such as ss.HMC() or ss.NUTS(), not {sampler!r}.")
 
 
-def _choose_dtype(dtype: Any) -> np.dtype:
+def _choose_dtype(dtype: DTypeLike) -> np.dtype:
     for allowed in (np.dtype("float64"), np.dtype("float32")):
         if dtype in (allowed.name, allowed.type) or dtype is allowed:
             return allowed
     raise InputError(f'dtype must be "float64" or "float32", not {dtype!r}.')
 
 
-def _choose_devices(device: Any) -> tuple[Any, ...]:
+def _choose_devices(device: Devices) -> tuple[jax.Device, ...]:
     if isinstance(device, list | tuple):
         valid = all(isinstance(one, jax.Device) for one in device) and len(set(device)) == len(
             device
@@ -194,7 +198,7 @@ def _choose_superchains(sampler: Sampler, chains: int, draws: int | None) -> int
 
 
 @runs_models
-def _initial_position(target: Target, init: Mapping[str, Any]) -> np.ndarray:
+def _initial_position(target: Target, init: Mapping[str, ArrayLike]) -> np.ndarray:
     latent = [name for name, _ in target.layout.shapes]
     if not isinstance(init, Mapping) or not set(init) <= set(latent):
         raise InputError(f"init must be a dict of values for some of the sites {latent}: {init!r}.")

@@ -54,7 +54,10 @@ def log_density(density: Program, constants: list[Array]) -> Callable[[Array], A
 
 @models.runs_models
 def trace_model(
-    model: Callable, data: Mapping[str, Any] | None, dtype: np.dtype, keep: Any = None
+    model: Callable,
+    data: Mapping[str, object] | None,
+    dtype: np.dtype,
+    keep: str | Iterable[str] | None = None,
 ) -> Target:
     """Trace `model(**data)` at the precision in force, and check its data."""
     given, keep = checked_arguments(model, data), _names(keep)
@@ -67,7 +70,7 @@ def trace_model(
     return _trace(model, given, dtype, keep)
 
 
-def _names(keep: Any) -> list[str] | None:
+def _names(keep: str | Iterable[str] | None) -> list[str] | None:
     if keep is None:
         return None
     names = list(keep) if isinstance(keep, Iterable) and not isinstance(keep, str) else [keep]

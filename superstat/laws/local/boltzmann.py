@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 from numpyro import distributions as dist
 from numpyro.distributions import constraints
+from numpyro.distributions.constraints import Constraint
 
 from superstat.compiling import compiled
 from superstat.errors import InputError
@@ -24,8 +24,9 @@ from superstat.laws.mixing_parts import levels_of, members, range_of
 from superstat.laws.numerics.logs import as_default, epsilon
 from superstat.laws.numerics.table import Interpolant
 from superstat.laws.numerics.traced import Traced, tracing
-from superstat.laws.parameters import checked_range, is_traced, numbers_for
+from superstat.laws.parameters import Numbers, checked_range, is_traced, numbers_for
 from superstat.laws.partition import Partition
+from superstat.program import Program
 
 _evaluate = compiled(Partition.__call__)
 
@@ -55,7 +56,7 @@ class _Known:
 
 
 @lru_cache(maxsize=16)
-def _known(program: Any, arrays: tuple, low: float, high: float) -> _Known:
+def _known(program: Program, arrays: tuple, low: float, high: float) -> _Known:
     values = tuple(np.frombuffer(data, dtype).reshape(shape) for data, dtype, shape in arrays)
     return _Known(Traced(program, (), values), low, high)
 
@@ -87,7 +88,7 @@ def _check(landscape: Landscape, critical: float) -> None:
         )
 
 
-def _has_z(mixing: dist.Distribution, critical: Any) -> Any:
+def _has_z(mixing: dist.Distribution, critical: Numbers) -> bool | Array:
     """Whether Z is finite wherever the law has mass. A density may start at the critical β."""
     allowed = True
     for member in members(mixing):
@@ -108,7 +109,9 @@ class Boltzmann(LocalLaw):
 
     conjugate = None
 
-    def __init__(self, potential: Callable[[Array], Any], support: Any = constraints.real) -> None:
+    def __init__(
+        self, potential: Callable[[Array], ArrayLike], support: Constraint = constraints.real
+    ) -> None:
         if not callable(potential):
             raise InputError(f"Boltzmann needs a function V(u), not {potential!r}.")
         low, high = checked_range("Boltzmann", support)
@@ -123,7 +126,7 @@ class Boltzmann(LocalLaw):
         return f"Boltzmann({getattr(self.potential, '__name__', 'V')}, support={self.support})"
 
     @property
-    def support(self) -> Any:
+    def support(self) -> Constraint:
         if math.isinf(self.high):
             return (
                 constraints.real if math.isinf(self.low) else constraints.greater_than_eq(self.low)
@@ -133,7 +136,7 @@ class Boltzmann(LocalLaw):
         return constraints.interval(self.low, self.high)
 
     @property
-    def power(self) -> Any:
+    def power(self) -> Array | None:
         """Where Z(β) is a pure power of β, as it is for V = |u|^ρ."""
         log_z = _evaluate(self.prepared(None).log_z, jnp.linspace(-60.0, 60.0, 13))
         slopes = -jnp.diff(log_z) / 10

@@ -38,7 +38,7 @@ class ScannedPotential(Integrand):
         self.log_z, self.fault = log_z, fault
 
     @property
-    def some_value(self) -> Any:
+    def some_value(self) -> Array:
         return self.log_z.landscape.centre
 
     def with_batch_axes(self, axes: Callable) -> "ScannedPotential":

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 
 def float_type() -> Any:
@@ -21,7 +22,7 @@ def log_largest() -> float:
     return 0.999 * math.log(jnp.finfo(float_type()).max)
 
 
-def as_default(value: Any) -> Array:
+def as_default(value: ArrayLike | list) -> Array:
     return jnp.asarray(value, float_type())
 
 

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.extend import core
+from jax.typing import ArrayLike
 
 from superstat.errors import InputError
 from superstat.laws.numerics.logs import as_default, float_type
@@ -57,7 +58,7 @@ class Traced:
     arrays: tuple  # What the function closes over, and the floats written in it.
 
     @classmethod
-    def of(cls, function: Callable[[Array], Any], shape: tuple[int, ...] = ()) -> Self:
+    def of(cls, function: Callable[[Array], ArrayLike], shape: tuple[int, ...] = ()) -> Self:
         """`function` maps an array of `shape` to another, element by element."""
         argument = jax.ShapeDtypeStruct(shape, float_type())
         traced = jax.make_jaxpr(lambda x: jnp.broadcast_to(as_default(function(x)), shape))(
