@@ -71,14 +71,3 @@ class Sampler(Protocol):
     def default_chains(self, target: Target, on_cpu: bool = True) -> int: ...
 
     def run(self, job: Job) -> Outcome: ...
-
-
-def stats_by_chain(run: Run) -> dict[str, np.ndarray]:
-    draws, _, chains = run.positions.shape
-    stats = run.stats._asdict()
-    moved = np.ones((draws, chains), bool)
-    moved[1:] = np.any(run.positions[1:] != run.positions[:-1], axis=1)
-    return {
-        name: np.broadcast_to(values.reshape(draws, -1), (draws, chains)).T
-        for name, values in (stats | {"moved": moved}).items()
-    }
