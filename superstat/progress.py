@@ -32,7 +32,9 @@ def progress_bar(label: str, show: bool | None) -> Iterator[Report]:
             text = f"{label}: {phase}"
             # A new phase is drawn at once, since its first step may be long.
             bar.mininterval = 0.1 if text == bar.desc else 0
-            bar.desc, bar.n = text, min(done / (total or 1), 1)
+            bar.desc = text
+            # tqdm would skip a count that has fallen since it last drew.
+            bar.n = bar.last_print_n = min(done / (total or 1), 1)
             bar.update(0)
 
         yield report

@@ -13,7 +13,8 @@ def written(monkeypatch, show, terminal, encoding="utf-8"):
     stream.isatty = lambda: terminal
     monkeypatch.setattr(sys, "stderr", stream)
     with progress.progress_bar("hmc", show) as report:
-        report("warm-up", 0, 0)
+        report("finding a start", 0, 0)
+        report("warm-up", 9, 10)
         report("sampling", 1, 3)
     stream.flush()
     return buffer.getvalue().decode(encoding)
