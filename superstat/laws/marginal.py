@@ -1,6 +1,7 @@
 """`Superstatistics`: the type-B marginal of a local law and a mixing law."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,13 +11,16 @@ from jax.typing import ArrayLike
 from numpyro import distributions as dist
 from numpyro.distributions import constraints
 from numpyro.distributions.batch_util import promote_batch_shape
+from numpyro.distributions.constraints import Constraint
 
 from superstat.compiling import compiled
 from superstat.errors import InputError
 from superstat.laws import beta_law, forms
 from superstat.laws.closed_forms import closed_form
-from superstat.laws.local import Gaussian, LocalLaw, Maxwell, Uniform
-from superstat.laws.local.base import Integrand
+from superstat.laws.local.base import Integrand, LocalLaw
+from superstat.laws.local.normal import Gaussian
+from superstat.laws.local.rates import Maxwell
+from superstat.laws.local.uniform import Uniform
 from superstat.laws.measure import Measure
 from superstat.laws.mixing import Levels, TwoLevel
 from superstat.laws.mixing_parts import (
@@ -32,6 +36,8 @@ from superstat.laws.mixing_parts import (
 )
 from superstat.laws.numerics.logs import as_default
 from superstat.laws.parameters import ends_of, is_traced
+
+Result = TypeVar("Result")
 
 METHODS = ("auto", "quadrature")
 _parts_given = compiled(Measure.parts_given)
@@ -87,7 +93,7 @@ class Superstatistics(dist.Distribution):
         return f"Superstatistics({self.local}, {self.mixing}{method})"
 
     @property
-    def support(self) -> Any:
+    def support(self) -> Constraint:
         high = range_of(self.mixing)[1] if isinstance(self.local, Uniform) else None
         return self.local.support if high is None else constraints.interval(0.0, high)
 
@@ -99,7 +105,7 @@ class Superstatistics(dist.Distribution):
     def _form(self) -> Any:
         local = self.local.prepared(self.mixing)
         closed = closed_form(local, self.mixing) if self.method == "auto" else None
-        return closed or forms.Quadrature(local, as_measure(self.mixing))
+        return closed or forms.NumericalForm(local, as_measure(self.mixing))
 
     def _full(self, value: ArrayLike, extra: int = 0) -> Array:
         """The values, spread over the batch. The last `extra` axes are no part of it."""
@@ -108,7 +114,7 @@ class Superstatistics(dist.Distribution):
             value, jnp.broadcast_shapes(value.shape, self.batch_shape + (1,) * extra)
         )
 
-    def _scalar(self, name: str, method: Any, value: ArrayLike) -> Any:
+    def _scalar(self, name: str, method: Callable[..., Result], value: ArrayLike) -> Result:
         if self.event_shape:
             raise InputError(
                 f"A law of vectors has no {name}. Use law.component.{name} or law.speed.{name}."
@@ -183,10 +189,10 @@ class Superstatistics(dist.Distribution):
             raise InputError(f"beta_given needs values inside {self.support}, but got {value}.")
         likelihood = forms.likelihood(form.local, u, used)
         likelihood = likelihood.map(lambda leaf: self._full(jnp.where(unusable, jnp.nan, leaf)))
-        if not isinstance(form, forms.Quadrature):
+        if not isinstance(form, forms.NumericalForm):
             return form.posterior(likelihood)
         if not form.measure.is_discrete:
-            return beta_law.Posterior(mixing, likelihood, likelihood.constant.shape)
+            return beta_law.BetaPosterior(mixing, likelihood, likelihood.constant.shape)
         log_levels, weights = _parts_given(form.measure, likelihood)
         if isinstance(mixing, TwoLevel):
             return TwoLevel(mixing.low, mixing.high, weights[..., 0])

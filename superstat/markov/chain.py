@@ -1,11 +1,11 @@
 """`Chain`: a finite Markov chain, and what can be computed from its matrix."""
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from superstat.arguments import require_seed, whole_number
 from superstat.errors import InputError
 from superstat.markov import checks, elimination, graph, labels, paths, relaxation
 
@@ -101,7 +101,11 @@ class Chain:
         return solutions
 
     def satisfies_detailed_balance(
-        self, weights: ArrayLike | None = None, *, log_weights: Any = None, rtol: float = 1e-9
+        self,
+        weights: ArrayLike | None = None,
+        *,
+        log_weights: ArrayLike | None = None,
+        rtol: float = 1e-9,
     ) -> bool:
         """Whether Pᵢⱼwⱼ = Pⱼᵢwᵢ for each pair, to within `rtol` of that pair's own flow.
 
@@ -156,8 +160,9 @@ class Chain:
     def simulate(self, start: ArrayLike, steps: int, seed: int = 0) -> np.ndarray:
         """The states at the times 0 to `steps`, on the last axis, of a path from each `start`."""
         starts = checks.states("start", start, self.num_states)
-        steps, seed = checks.count("steps", steps), checks.count("seed", seed)
-        checks.count("The number of starts", starts.size, least=1)
+        require_seed(seed)
+        steps = whole_number("steps", steps)
+        whole_number("The number of starts", starts.size, least=1)
         checks.require_room("These paths", starts.size * (steps + 1))
         return paths.simulate(self.matrix, starts.ravel(), steps, seed).reshape(*starts.shape, -1)
 
@@ -195,8 +200,8 @@ class Chain:
             least = np.log(np.where(self.matrix < floor, 0.0, self.matrix))
             return least, np.log(np.maximum(self.matrix, floor))
 
-    def _steps(self, n: Any) -> int:
-        n = checks.count("n", n)
+    def _steps(self, n: int) -> int:
+        n = whole_number("n", n)
         if n > 10**280 and (self.matrix[self._possible] < np.finfo(float).tiny).any():
             raise InputError(
                 "Some steps of this chain are too rare for floating point, and would matter after "
@@ -223,7 +228,7 @@ class Chain:
             )
         return self._closed[0]
 
-    def _distribution(self, p0: Any) -> np.ndarray:
+    def _distribution(self, p0: ArrayLike) -> np.ndarray:
         if isinstance(p0, list | tuple) or np.ndim(p0):
             return checks.distribution(
                 "p0", labels.ordered("p0", p0, self._labels), self.num_states

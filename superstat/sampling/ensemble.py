@@ -2,13 +2,14 @@
 
 import itertools
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from superstat.mcmc import groups, hmc, metric, start, stragglers
+from superstat.mcmc.driver import Receive
 from superstat.mcmc.noise import Noise
 from superstat.program import Program
 from superstat.sampling import collecting, memory
@@ -17,29 +18,45 @@ from superstat.sampling.run import Job
 from superstat.sampling.starting import Explorer
 from superstat.sampling.target import log_density
 
-if TYPE_CHECKING:
-    from superstat.sampling.hmc import HMC
-
 LEAST_GROUP = 4  # Fewer chains would tune too noisily between the ends of windows.
+
+Mass = float | tuple[float, ...] | tuple[tuple[float, ...], ...]  # A fixed M, which can be hashed.
 
 
 @dataclass(frozen=True)
-class _Chains:
+class _HMCChains:
     density: Program
     settings: hmc.Settings
 
-    def advance(self, constants: list[Array], state: hmc.State, noise: Noise) -> hmc.State:
+    def advance(self, constants: list[Array], state: hmc.HMCState, noise: Noise) -> hmc.HMCState:
         return hmc.advance(
             over_chains(log_density(self.density, constants)), self.settings, state, noise
         )
 
-    def observe(self, state: hmc.State) -> tuple[Array, hmc.Stats]:
+    def observe(self, state: hmc.HMCState) -> tuple[Array, hmc.HMCStats]:
         return state.point.position, state.stats
 
 
-def _begin(static: tuple["HMC", int], search: start.Search, warmup: Array) -> list[hmc.State]:
-    sampler, count = static
-    return groups.split(sampler.begin(search, warmup), count)
+def begin(
+    settings: hmc.Settings, mass: Mass | None, search: start.Search, warmup: Array
+) -> hmc.HMCState:
+    """Chains that set out from where `search` ended."""
+    position, scales = search.point.position, start.scales(search)
+    if mass is None:
+        factor: ArrayLike = scales
+    elif np.ndim(mass) == 2:
+        factor = np.linalg.cholesky(np.linalg.inv(np.array(mass)))
+    else:
+        factor = np.broadcast_to(mass, len(position)) ** -0.5
+    factor = jax.numpy.asarray(factor, position.dtype)
+    return hmc.begin(settings, search.point, scales, factor, warmup)
+
+
+def _begin_in_groups(
+    static: tuple[hmc.Settings, Mass | None, int], search: start.Search, warmup: Array
+) -> list[hmc.HMCState]:
+    settings, mass, count = static
+    return groups.split(begin(settings, mass, search, warmup), count)
 
 
 def _joined(*parts: Array) -> np.ndarray:
@@ -55,25 +72,29 @@ def _judged(job: Job, length: int) -> int:
 class Ensemble:
     """Making one compiles its programs and finds a start, for a first warm-up of this `length`."""
 
-    def __init__(self, job: Job, sampler: "HMC", length: int) -> None:
+    def __init__(self, job: Job, settings: hmc.Settings, mass: Mass | None, length: int) -> None:
         memory.require_room_to_tune(job.target, job.chains, _judged(job, length))
         driver, count = job.driver, job.driver.placement.groups(LEAST_GROUP)
         self._job = job
-        self._settings = replace(sampler.settings(job.target.layout.size), groups=count)
+        self._settings = replace(settings, groups=count)
         self._explorer = explorer = Explorer(job)
-        begin = driver.compile(_begin, (sampler, count), explorer.blank, np.int32(length))
-        example, chains = begin.outputs[0], _Chains(job.target.density, self._settings)
+        first = driver.compile(
+            _begin_in_groups, (settings, mass, count), explorer.blank, np.int32(length)
+        )
+        example, chains = first.outputs[0], _HMCChains(job.target.density, self._settings)
         rows = collecting.most_rows(job, count)
         self._course = driver.prepare(chains, example, job.thin > 1, rows)
-        self._regroup = driver.compile(groups.regroup, self._settings, begin.outputs)
+        self._regroup = driver.compile(groups.regroup, self._settings, first.outputs)
         collecting.prepare(job, example.whitening, self._course.blank)
-        self._states = begin(explorer.find_start(), np.int32(length))
+        self._states = first(explorer.find_start(), np.int32(length))
 
     @property
     def gradients(self) -> int:
         return self._explorer.evaluations + self._job.driver.steps
 
-    def _advance(self, phase: tuple[str, int], draws: range, receive: Any, thin: int = 1) -> None:
+    def _advance(
+        self, phase: tuple[str, int], draws: range, receive: Receive, thin: int = 1
+    ) -> None:
         keys = self._job.keys(len(self._states))
         self._states = self._job.driver.run_groups(
             phase, self._course, self._states, keys, draws, receive, thin
@@ -85,7 +106,7 @@ class Ensemble:
         positions = np.empty((judged, job.target.layout.size, job.chains), job.target.dtype)
         diverging, each = np.empty((judged, job.chains), bool), job.chains // len(self._states)
 
-        def receive(group: int, first: int, count: int, block: Any) -> None:
+        def receive(group: int, first: int, count: int, block: tuple[Array, hmc.HMCStats]) -> None:
             row, chains = first - (length - judged), slice(group * each, (group + 1) * each)
             if row + count > 0:
                 for whole, part in [(positions, block[0]), (diverging, block[1].diverging)]:
@@ -104,11 +125,11 @@ class Ensemble:
                 self._advance(("warm-up", length), range(first, end), receive)
             ended, self._states = self._states, self._regroup(self._states)
             if self._settings.learn_metric and 2 * end <= length:
-                self._restart_stragglers([state.warmup.ground for state in ended], end - first)
+                self._restart_stragglers([state.warmup.chain_sums for state in ended], end - first)
         return positions, diverging
 
-    def _restart_stragglers(self, grounds: list[stragglers.Ground], visits: int) -> None:
-        heights, squared_gradients = jax.tree.map(_joined, *grounds)
+    def _restart_stragglers(self, sums: list[stragglers.ChainSums], visits: int) -> None:
+        heights, squared_gradients = jax.tree.map(_joined, *sums)
         suspected = stragglers.suspects(heights / visits, squared_gradients)
         if not suspected.any():
             return

@@ -16,22 +16,23 @@ from superstat.errors import InputError, ModelError
 from superstat.mcmc.xla.unbatching import safe_on_default_device
 from superstat.sampling.edges import edges_of
 from superstat.sampling.model import (
-    Layout,
     Model,
+    Site,
+    SiteLayout,
     Sites,
     is_latent,
     position_of,
+    reference_run,
     run_at,
     runnable,
     runs_models,
-    survey,
     wrappers,
 )
 
 _GUESSES = 256
 
 
-def _is_traced(tree: Any) -> bool:
+def _is_traced(tree: object) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
@@ -46,12 +47,12 @@ def _first(name: str, values: np.ndarray, bad: np.ndarray) -> str:
 
 
 @runs_models
-def checked_layout(model: Model) -> Layout:
+def checked_layout(model: Model) -> SiteLayout:
     """The model's layout, after the checks that need no sampling and no compiling."""
     found = []
 
     def look() -> None:
-        layout, sites = survey(model)
+        layout, sites = reference_run(model)
         _check_observations(sites)
         fixed = tuple(name for name, site in sites.items() if site["type"] == "param")
         found.append(replace(layout, edges=edges_of(layout, sites), fixed=fixed))
@@ -73,7 +74,7 @@ def _check_observations(sites: Sites) -> None:
             _check_values(name, site["value"], wrappers(site["fn"]))
 
 
-def _check_shape(name: str, site: dict[str, Any]) -> None:
+def _check_shape(name: str, site: Site) -> None:
     """Refuse a column against a row: broadcasting would count every value many times over."""
     observed, expected = np.shape(site["value"]), tuple(site["fn"].shape())
     if site.get("_control_flow_done") and len(observed) > len(expected) > site["fn"].event_dim:
@@ -131,10 +132,10 @@ def _check_values(name: str, observed: Any, layers: list[Any]) -> None:
         )
 
 
-def prior_position(model: Model, key: jax.Array, layout: Layout) -> jax.Array:
+def prior_position(model: Model, key: jax.Array, layout: SiteLayout) -> jax.Array:
     """A draw from the prior, with zeros where a law has none or gives one on its edge."""
 
-    def draw(site: dict[str, Any]) -> Any:
+    def draw(site: Site) -> Any:
         try:
             return site["fn"](**site["kwargs"] | {"rng_key": numpyro.prng_key()})
         except NotImplementedError:  # An improper prior.
@@ -146,7 +147,7 @@ def prior_position(model: Model, key: jax.Array, layout: Layout) -> jax.Array:
 
 @runs_models
 def prior_guesses(
-    model: Model, layout: Layout, key: jax.Array, chains: int
+    model: Model, layout: SiteLayout, key: jax.Array, chains: int
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """Many draws from the prior as rows, and those of finite density as a column for each chain."""
 
@@ -160,7 +161,7 @@ def prior_guesses(
 
 
 @runs_models
-def no_finite_density(model: Model, layout: Layout, positions: np.ndarray) -> ModelError:
+def no_finite_density(model: Model, layout: SiteLayout, positions: np.ndarray) -> ModelError:
     """The error for a model whose density or gradient failed everywhere, as at `positions`."""
     names: list[str] = []
 

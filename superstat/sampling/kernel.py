@@ -1,14 +1,15 @@
 """`HMCKernel`: our HMC inside `numpyro.infer.MCMC`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import fields
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict, Unpack
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
 from numpyro.infer.mcmc import MCMCKernel
 from numpyro.util import is_prng_key
 
@@ -17,6 +18,7 @@ from superstat.mcmc import hmc, start, stragglers
 from superstat.mcmc.hamiltonian import LogDensity
 from superstat.mcmc.noise import Noise
 from superstat.mcmc.xla.unbatching import safe_on_default_device
+from superstat.sampling import ensemble
 from superstat.sampling import model as models
 from superstat.sampling.faults import checked_layout, no_finite_density, prior_guesses
 from superstat.sampling.hmc import HMC
@@ -33,7 +35,15 @@ class KernelState(NamedTuple):
     num_steps: Array
     step_size: Array
     rng_key: Array
-    inner: hmc.State
+    inner: hmc.HMCState
+
+
+class _Settings(TypedDict, total=False):
+    step_size: float | None
+    num_steps: int | None
+    metric: str | np.typing.ArrayLike
+    target_accept: float
+    max_steps: int
 
 
 class HMCKernel(MCMCKernel):
@@ -46,7 +56,7 @@ class HMCKernel(MCMCKernel):
     sample_field = "z"
     default_fields = ("z", "diverging")
 
-    def __init__(self, model: Callable, **settings: Any) -> None:
+    def __init__(self, model: Callable[..., object], **settings: Unpack[_Settings]) -> None:
         if not callable(model):
             raise InputError(f"HMCKernel takes a NumPyro model, not {type(model).__name__}.")
         known = [field.name for field in fields(HMC)]
@@ -54,7 +64,7 @@ class HMCKernel(MCMCKernel):
             raise InputError(f"HMCKernel has no setting {min(unknown)!r}. It has: {known}.")
         self.model = model
         self.sampler = HMC(**settings)
-        self._layout = models.Layout(())
+        self._layout = models.SiteLayout(())
 
     def _density(self, args: tuple, kwargs: dict) -> LogDensity:
         model = partial(self.model, *args, **kwargs)
@@ -64,7 +74,7 @@ class HMCKernel(MCMCKernel):
         self,
         rng_key: Array,
         num_warmup: int,
-        init_params: Any,
+        init_params: Mapping[str, ArrayLike] | None,
         model_args: tuple,
         model_kwargs: dict,
     ) -> KernelState:
@@ -81,7 +91,7 @@ class HMCKernel(MCMCKernel):
 
         @jax.jit
         @safe_on_default_device
-        def begin(guess: Array) -> hmc.State:
+        def begin(guess: Array) -> hmc.HMCState:
             search = lax.while_loop(
                 lambda search: ~search.done,
                 partial(start.advance, density),
@@ -93,7 +103,9 @@ class HMCKernel(MCMCKernel):
                 search.point, behind, (search.point, search.log_step)
             )
             search = search._replace(point=point, log_step=log_step)
-            return self.sampler.begin(search, jnp.int32(num_warmup))
+            return ensemble.begin(
+                self.sampler.settings(size), self.sampler.mass, search, jnp.int32(num_warmup)
+            )
 
         inner = begin(guess)
         if _is_lost(inner):
@@ -115,7 +127,7 @@ class HMCKernel(MCMCKernel):
         inner = safe_on_default_device(advance)(state.inner, noise)
         return self._expose(inner, state.rng_key)
 
-    def _expose(self, inner: hmc.State, rng_key: Array) -> KernelState:
+    def _expose(self, inner: hmc.HMCState, rng_key: Array) -> KernelState:
         batch, log_density = _batch(rng_key), inner.point.log_density
         # Under jit or pmap no error can be raised, so a chain that never found a start gives NaN.
         position = jnp.where(
@@ -130,7 +142,9 @@ class HMCKernel(MCMCKernel):
             **{k: jnp.broadcast_to(v, log_density.shape).reshape(batch) for k, v in stats.items()},
         )
 
-    def postprocess_fn(self, model_args: tuple, model_kwargs: dict) -> Callable:
+    def postprocess_fn(
+        self, model_args: tuple, model_kwargs: dict
+    ) -> Callable[[dict[str, Array]], dict[str, Array]]:
         model = partial(self.model, *model_args, **model_kwargs)
 
         def constrain(z: dict[str, Array]) -> dict[str, Array]:
@@ -151,6 +165,6 @@ def _first(rng_key: Array) -> Array:
     return rng_key if is_prng_key(rng_key) else rng_key[0]
 
 
-def _is_lost(state: hmc.State) -> bool:
+def _is_lost(state: hmc.HMCState) -> bool:
     values = state.point.log_density
     return not isinstance(values, jax.core.Tracer) and not np.isfinite(values).all()

@@ -36,7 +36,7 @@ class Run:
     """The positions of a run, for a sampler that holds them all."""
 
     positions: np.ndarray  # (draw, dimension, chain), unconstrained
-    stats: Any  # A named tuple of arrays such as `hmc.Stats`, with draws first.
+    stats: Any  # A named tuple of arrays such as `hmc.HMCStats`, with draws first.
     warmup: int
     gradients: int  # Of single chains, start and warm-up included.
     inverse_mass: np.ndarray
@@ -71,14 +71,3 @@ class Sampler(Protocol):
     def default_chains(self, target: Target, on_cpu: bool = True) -> int: ...
 
     def run(self, job: Job) -> Outcome: ...
-
-
-def stats_by_chain(run: Run) -> dict[str, np.ndarray]:
-    draws, _, chains = run.positions.shape
-    stats = run.stats._asdict()
-    moved = np.ones((draws, chains), bool)
-    moved[1:] = np.any(run.positions[1:] != run.positions[:-1], axis=1)
-    return {
-        name: np.broadcast_to(values.reshape(draws, -1), (draws, chains)).T
-        for name, values in (stats | {"moved": moved}).items()
-    }

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,35 +11,38 @@ from jax import Array
 from jax.typing import ArrayLike
 from numpyro import distributions as dist
 from numpyro.distributions import constraints
+from numpyro.distributions.constraints import Constraint
 
 from superstat.compiling import compiled
 from superstat.errors import InputError
 from superstat.laws import partition
-from superstat.laws.landscape import Landscape, Span, survey
+from superstat.laws.landscape import Landscape, Span, scan_potential
 from superstat.laws.local.base import LocalLaw
-from superstat.laws.local.surveyed import Surveyed
+from superstat.laws.local.scanned import ScannedPotential
+from superstat.laws.marginal import Superstatistics
 from superstat.laws.mixing_parts import levels_of, members, range_of
 from superstat.laws.numerics.logs import as_default, epsilon
-from superstat.laws.numerics.table import Table
+from superstat.laws.numerics.table import Interpolant
 from superstat.laws.numerics.traced import Traced, tracing
-from superstat.laws.parameters import checked_range, is_traced, numbers_for
+from superstat.laws.parameters import Numbers, checked_range, is_traced, numbers_for
 from superstat.laws.partition import Partition
+from superstat.program import Program
 
 _evaluate = compiled(Partition.__call__)
 
 
 class _Known:
-    """The survey and the table of a potential whose parameters are plain numbers."""
+    """The scan and the table of a potential whose parameters are plain numbers."""
 
     def __init__(self, potential: Traced, low: float, high: float) -> None:
         with jax.core.eval_context():
-            self.landscape = survey(potential, Span((low, high)))
+            self.landscape = scan_potential(potential, Span((low, high)))
             self.critical = float(self.landscape.critical)
             _check(self.landscape, self.critical)
-        self._table: Table | None = None
+        self._table: Interpolant | None = None
 
     @property
-    def table(self) -> Table:
+    def table(self) -> Interpolant:
         if self._table is None:
             with jax.core.eval_context():
                 table = partition.tabulated(self.landscape)
@@ -54,7 +56,7 @@ class _Known:
 
 
 @lru_cache(maxsize=16)
-def _known(program: Any, arrays: tuple, low: float, high: float) -> _Known:
+def _known(program: Program, arrays: tuple, low: float, high: float) -> _Known:
     values = tuple(np.frombuffer(data, dtype).reshape(shape) for data, dtype, shape in arrays)
     return _Known(Traced(program, (), values), low, high)
 
@@ -86,7 +88,7 @@ def _check(landscape: Landscape, critical: float) -> None:
         )
 
 
-def _has_z(mixing: dist.Distribution, critical: Any) -> Any:
+def _has_z(mixing: dist.Distribution, critical: Numbers) -> bool | Array:
     """Whether Z is finite wherever the law has mass. A density may start at the critical β."""
     allowed = True
     for member in members(mixing):
@@ -107,7 +109,9 @@ class Boltzmann(LocalLaw):
 
     conjugate = None
 
-    def __init__(self, potential: Callable[[Array], Any], support: Any = constraints.real) -> None:
+    def __init__(
+        self, potential: Callable[[Array], ArrayLike], support: Constraint = constraints.real
+    ) -> None:
         if not callable(potential):
             raise InputError(f"Boltzmann needs a function V(u), not {potential!r}.")
         low, high = checked_range("Boltzmann", support)
@@ -122,7 +126,7 @@ class Boltzmann(LocalLaw):
         return f"Boltzmann({getattr(self.potential, '__name__', 'V')}, support={self.support})"
 
     @property
-    def support(self) -> Any:
+    def support(self) -> Constraint:
         if math.isinf(self.high):
             return (
                 constraints.real if math.isinf(self.low) else constraints.greater_than_eq(self.low)
@@ -132,7 +136,7 @@ class Boltzmann(LocalLaw):
         return constraints.interval(self.low, self.high)
 
     @property
-    def power(self) -> Any:
+    def power(self) -> Array | None:
         """Where Z(β) is a pure power of β, as it is for V = |u|^ρ."""
         log_z = _evaluate(self.prepared(None).log_z, jnp.linspace(-60.0, 60.0, 13))
         slopes = -jnp.diff(log_z) / 10
@@ -150,10 +154,12 @@ class Boltzmann(LocalLaw):
         key = tuple((array.tobytes(), array.dtype, array.shape) for array in arrays)
         return _known(potential.program, key, self.low, self.high)
 
-    def _surveyed(self) -> tuple[Landscape, _Known | None]:
+    def _scanned(self) -> tuple[Landscape, _Known | None]:
         potential = self._traced()
         known = self._known(potential)
-        return known.landscape if known else survey(potential, Span((self.low, self.high))), known
+        return known.landscape if known else scan_potential(
+            potential, Span((self.low, self.high))
+        ), known
 
     def check_with(self, mixing: dist.Distribution) -> None:
         known = self._known(self._traced())
@@ -165,9 +171,9 @@ class Boltzmann(LocalLaw):
                 f"starts higher, such as ss.mixing.Uniform(low, high)."
             )
 
-    def prepared(self, mixing: dist.Distribution | None) -> Surveyed:
-        landscape, known = self._surveyed()
-        table: Table | None
+    def prepared(self, mixing: dist.Distribution | None) -> ScannedPotential:
+        landscape, known = self._scanned()
+        table: Interpolant | None
         if known:
             table = known.table
         else:
@@ -180,7 +186,7 @@ class Boltzmann(LocalLaw):
             else _has_z(mixing, known.critical if known else landscape.critical)
         )
         valid &= True if table is None else table.error < epsilon() ** 0.25
-        return Surveyed(Partition(landscape, table), jnp.where(valid, 0.0, jnp.nan))
+        return ScannedPotential(Partition(landscape, table), jnp.where(valid, 0.0, jnp.nan))
 
     def log_partition(self, beta: ArrayLike) -> Array:
         """log Z(β), which is inf where the integral diverges."""
@@ -188,8 +194,6 @@ class Boltzmann(LocalLaw):
         return _evaluate(law.log_z, jnp.log(beta)) - beta * law.log_z.landscape.floor
 
     def given(self, beta: ArrayLike) -> dist.Distribution:
-        from superstat.laws.marginal import Superstatistics  # It imports this module.
-
         return Superstatistics(self, dist.Delta(beta))
 
     def standard(self) -> dist.Distribution:
@@ -199,4 +203,4 @@ class Boltzmann(LocalLaw):
         return self.at_log_beta(standard, jnp.log(as_default(beta)))
 
     def at_log_beta(self, standard: Array, log_beta: Array) -> Array:
-        return partition.draw(self._surveyed()[0], standard, log_beta)
+        return partition.draw(self._scanned()[0], standard, log_beta)
