@@ -3,10 +3,10 @@
 import math
 from typing import TYPE_CHECKING
 
+from superstat.intervals import INTERVAL_COLUMNS
+
 if TYPE_CHECKING:
     import pandas as pd
-
-_CENTRES = ("median", "lower", "upper")
 
 
 def to_error(value: float, error: float) -> str:
@@ -28,7 +28,7 @@ def format_table(summary: "pd.DataFrame") -> str:
     """A summary, with quantiles given to the digits that their errors justify."""
     text = summary.astype(object)
     for name in summary:
-        if name in _CENTRES:
+        if name in INTERVAL_COLUMNS:
             errors = 10 * summary["mcse_median"]
             text[name] = [to_error(*pair) for pair in zip(summary[name], errors, strict=True)]
         else:

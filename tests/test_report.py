@@ -5,18 +5,21 @@ import os
 import re
 import shutil
 import subprocess
-from dataclasses import replace
+import sys
+from dataclasses import dataclass, fields, replace
 from html.parser import HTMLParser
 
 import numpy as np
 import pandas as pd
 import pytest
 from fits import lomax_of, waits
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from support import ROOT
 
 import superstat as ss
-from superstat.report.figures import KINDS
+from superstat.report.figures import PLOTS, fill
+from superstat.report.layout import set_margins
 
 NAMES = ["<script>document.title='x'</script>", "=1+1", "$a_{$ & 5%", r"\input{x}", "[a]", "_b"]
 KINDS_OF_FILE = ["fit", "series", "groups", "mixing", "kurtosis", "comparison", "draws"]
@@ -88,7 +91,7 @@ def test_the_first_threshold_is_of_all_the_values():
 @pytest.mark.parametrize("kind", KINDS_OF_FILE)
 def test_every_result_has_its_plots_and_a_page_that_needs_no_network(kind, tmp_path):
     result = saved(kind)
-    for plot in KINDS[type(result).__name__]:
+    for plot in result.plots:
         figure = result.plot(tmp_path / "plot.pdf", kind=plot)
         assert all(axes.has_data() for axes in figure.axes)
     result.report(tmp_path / "page.html")
@@ -98,6 +101,69 @@ def test_every_result_has_its_plots_and_a_page_that_needs_no_network(kind, tmp_p
     assert repr(result).split("\n\n")[0] in page.texts
     assert {*getattr(result, "notes", ()), *result.versions.values()} <= set(page.texts)
     assert ss.export(result, tmp_path / "tables")
+
+
+@pytest.mark.parametrize("kind", ["fit", "series", "kurtosis", "draws"])
+def test_a_subclass_of_a_result_plots_reports_and_is_saved(kind, tmp_path):
+    base = saved(kind)
+
+    @dataclass(frozen=True, eq=False, repr=False)
+    class Annotated(type(base)):
+        remark: object = None
+        title = "My own title"
+        plots = dict([list(base.plots.items())[-1]])  # noqa: RUF012
+
+    result = Annotated(**{one.name: getattr(base, one.name) for one in fields(base)}, remark=len)
+    assert result.plot(tmp_path / "plot.svg").axes[0].has_data()
+    result.report(tmp_path / "page.html")
+    page = Page((tmp_path / "page.html").read_text("utf-8"))
+    assert page.tags.count("img") == 1
+    assert any(text.startswith("My own title") for text in page.texts)
+    ss.save(result, tmp_path / "result.nc")
+    assert repr(ss.load(tmp_path / "result.nc")) == repr(base)
+
+
+def test_plots_and_the_page_import_no_result():
+    code = "import sys, superstat.report.page; sys.exit('superstat.result' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=120)
+
+
+@pytest.mark.parametrize("kind", ["series", "groups", "comparison"])
+def test_the_margins_of_the_page_cut_off_no_label(kind, named):
+    result = named if kind == "groups" else saved(kind)
+    for plot in (PLOTS[name] for name in list(result.plots.values())[:2]):
+        figure = FigureCanvasAgg(Figure()).figure
+        set_margins(fill(figure, plot, plot.panels(result), result))
+        drawn = figure.get_tightbbox().get_points()
+        assert np.all((drawn >= 0) & (drawn <= figure.get_size_inches()))
+
+
+@pytest.mark.parametrize("kind", KINDS_OF_FILE)
+def test_every_result_says_whether_it_can_be_trusted(kind):
+    result = saved(kind)
+    values = result.to_dict()
+    assert (values["converged"], values["problems"]) == (not result.problems, result.problems)
+
+
+@pytest.mark.parametrize("kind", ["fit", "series"])
+def test_only_a_plausible_family_makes_a_fit_untrustworthy(kind):
+    base = saved(kind)
+    stuck = base[base.best].with_facts(sampler_problems=("It stuck.",))
+
+    def with_stuck_family(is_plausible):
+        row = base.ranking.iloc[:1].set_axis(["other"]).assign(plausible=is_plausible)
+        ranking = pd.concat([base.ranking, row])
+        return replace(base, draws=base.draws | {"other": stuck}, ranking=ranking)
+
+    assert {"difference", "error"} <= set(base.ranking)
+    assert with_stuck_family(False).converged
+    doubtful = with_stuck_family(True)
+    assert (doubtful.converged, doubtful.problems) == (False, ["other: It stuck."])
+    with pytest.warns(ss.ConvergenceWarning, match="other: It stuck"):
+        doubtful.warn_if_unconverged()
+    table = pd.DataFrame({"converged": [True, False], "reason": ""}, ["a", "b"])
+    groups = ss.Groups({"a": base, "b": doubtful}, table, [], 0)
+    assert groups.problems == ["b, other: It stuck."]
 
 
 @pytest.mark.parametrize(

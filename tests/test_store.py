@@ -1,6 +1,7 @@
 import datetime
 import json
-from dataclasses import replace
+from collections import namedtuple
+from dataclasses import fields, replace
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +13,7 @@ from numpyro import distributions as dist
 from support import ROOT, made_up_draws
 
 import superstat as ss
+from superstat.report.stored_fields import StoredFields
 from superstat.report.tree import Tree
 
 DATA = ROOT / "tests/data"
@@ -70,6 +72,37 @@ def test_each_kind_of_format_1_answers_as_it_did_and_can_be_saved_again(kind, ag
     for result in (loaded, again(loaded)):
         np.testing.assert_allclose(ANSWERS[kind](result), expected, rtol=1e-5)
         assert (repr(result), result.versions["jax"]) == (repr(loaded), "0.10.2")
+
+
+@pytest.mark.parametrize("kind", ANSWERS)
+def test_a_file_still_has_all_the_names_of_format_1(kind, tmp_path):
+    def names(path):
+        return {
+            (place, name)
+            for place, (attrs, variables) in Tree.read(path).nodes.items()
+            for name in (*attrs, *variables, *json.loads(attrs.get("facts", "{}")))
+        }
+
+    ss.save(ss.load(first := DATA / f"{kind}_format_1.nc"), tmp_path / "result.nc")
+    assert names(first) <= names(tmp_path / "result.nc")
+
+
+@pytest.mark.parametrize("kind", ["fit", "series", "draws"])
+def test_no_field_with_a_default_is_lost(kind, again):
+    """A field without a default cannot be forgotten: its class would refuse to load."""
+    result = ss.load(DATA / f"{kind}_format_1.nc")
+    marks = {tuple: ("mark",), int: 2, type(None): 2}
+    changes = {f.name: marks[type(f.default)] for f in fields(result) if type(f.default) in marks}
+    changes.pop("lost_priors", None)  # It is worked out from the models.
+    loaded = again(replace(result, **changes))
+    assert {name: getattr(loaded, name) for name in changes} == changes
+
+
+def test_a_renamed_field_keeps_its_stored_name():
+    stored, renamed = StoredFields("size", old="new"), namedtuple("Renamed", "size new")(1, 2)
+    stored.put(tree := Tree(), renamed)
+    assert tree.facts() == {"size": 1, "old": 2}
+    assert stored.get(tree) == renamed._asdict()
 
 
 def test_the_best_family_lies_where_arviz_looks():

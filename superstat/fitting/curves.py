@@ -7,13 +7,13 @@ import numpy as np
 from superstat.data.compressed import CompressedData
 from superstat.fitting.risk import Tails
 from superstat.fitting.tail_check import tally
+from superstat.intervals import INTERVAL_COLUMNS, median_interval
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_FINE_POINTS = 160
+_FINE_POINTS = 100
 _PAST_THE_DATA = 0.04  # Of their range along the scale.
-_QUANTILES = {"median": 0.5, "lower": 0.025, "upper": 0.975}
 
 
 class Scale(NamedTuple):
@@ -55,7 +55,7 @@ def _between_cells(record: CompressedData, edges: np.ndarray) -> np.ndarray:
 def _within_window(record: CompressedData, edges: np.ndarray) -> np.ndarray:
     """And within the support. On a lattice, the first cell is whole."""
     low, high = max(record.xmin, record.support.low), min(record.xmax, record.support.high)
-    half = record.recordings[0].gaps(np.zeros(1))[0, 0] / 2 * (not record.is_histogram)
+    half = record.recordings[0].gaps(np.zeros(1))[0, 0] / 2 if not record.is_histogram else 0.0
     first = record.recordings[0].beside(np.array([low]), 1, False) if np.isfinite(low) else low
     return np.clip(edges, first - half, high + half)
 
@@ -126,8 +126,6 @@ def fitted(tails: Tails) -> "dict[str, pd.DataFrame]":
     logs = tails.log_beyond(edges, "upper")
     curves = _table(record, edges, np.exp(logs), -np.expm1(logs))
     return {
-        name: pd.DataFrame(
-            {"x": x} | {word: np.quantile(y, p, axis=0) for word, p in _QUANTILES.items()}
-        )
+        name: pd.DataFrame(np.c_[x, median_interval(y, axis=0).T], columns=["x", *INTERVAL_COLUMNS])
         for name, (x, y) in curves.items()
     }

@@ -1,12 +1,13 @@
 """`fit` and `fit_binned`: from values to a `Fit`."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
+from numpyro.distributions import Distribution
 
 from superstat.arguments import require_count
 from superstat.data.columns import name_of
@@ -14,9 +15,8 @@ from superstat.data.compressed import CompressedData
 from superstat.data.histogram import prepare_histogram
 from superstat.data.missing import MissingArgument
 from superstat.data.options import DataOptions
-from superstat.data.parts import parts_of
+from superstat.data.parts import Parts, parts_of
 from superstat.data.prepare import Prepared, prepare_values
-from superstat.errors import ConvergenceWarning
 from superstat.fitting import tail_check
 from superstat.fitting.draws import evenly
 from superstat.fitting.families import UNMIXED, Family
@@ -24,6 +24,7 @@ from superstat.fitting.fitted import Fitted, fit_families
 from superstat.fitting.influence import influence_on_fit
 from superstat.fitting.local_laws import support_of
 from superstat.fitting.mode import Mode, NoStart, mode_beside
+from superstat.fitting.model import FamilyModel
 from superstat.fitting.options import FitOptions
 from superstat.fitting.ranking import Ranking, rank
 from superstat.fitting.result import Fit
@@ -31,22 +32,27 @@ from superstat.fitting.risk import Tails
 from superstat.laws.local import LocalLaw
 from superstat.progress import Report, progress_bar
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+# By parameter, or by family and then by parameter.
+Priors = Mapping[str, Distribution | Mapping[str, Distribution]]
+_Checks = Mapping[str, list[dict[str, np.ndarray]]]  # By family: the columns for each side.
 _CHECKED_DRAWS, _CHECKED_TOLERANCE = 128, 1e-4
-_UNCONVERGED = "did not converge."
 
 
 def fit(
-    values: Any,
+    values: ArrayLike | Parts,
     local: str | LocalLaw,
     xmin: float | None = None,
     xmax: float | None = None,
     resolution: float | str = "auto",
     rounding: str = "auto",
     dependence: bool | str = "auto",
-    cluster: Any = None,
-    censored: Any = None,
+    cluster: ArrayLike | None = None,
+    censored: ArrayLike | None = None,
     families: Sequence[str | Family] | None = None,
-    priors: Mapping[str, Any] | None = None,
+    priors: Priors | None = None,
     seed: int = 0,
     *,
     missing: MissingArgument = None,
@@ -95,11 +101,11 @@ def fit(
 
 
 def fit_binned(
-    edges: Any,
-    counts: Any,
+    edges: ArrayLike,
+    counts: ArrayLike,
     local: str | LocalLaw,
     families: Sequence[str | Family] | None = None,
-    priors: Mapping[str, Any] | None = None,
+    priors: Priors | None = None,
     seed: int = 0,
 ) -> Fit:
     """`fit` for a histogram, conditional on the values' lying between its first and last edges.
@@ -118,17 +124,13 @@ def fit_binned(
 def _fit(fit_options: FitOptions, prepared: Prepared, rounding: str, seed: int) -> Fit:
     with progress_bar("fit", None) as report:
         result = fit_prepared(fit_options, prepared, rounding, seed, report)
-    if not result.converged:
-        listed = "".join(f"\n- {note}" for note in result.notes if _UNCONVERGED in note)
-        warnings.warn(f"This fit cannot be trusted:{listed}", ConvergenceWarning, stacklevel=3)
+    result.warn_if_unconverged(_advice(result.posteriors[result.best][0]), stacklevel=4)
     return result
 
 
 def fit_prepared(
     fit_options: FitOptions, prepared: Prepared, rounding: str, seed: int, report: Report
 ) -> Fit:
-    import pandas as pd
-
     record, is_dependent, notes = prepared
     with jax.enable_x64(True):
         report("compiling", 0, 0)
@@ -141,14 +143,12 @@ def fit_prepared(
         ranking = rank(fits, _unmixed_mode(modes, record), record, is_dependent)
         fits = {name: fits[name] for name in ranking.gaps}
         influence = influence_on_fit(fits, record, is_dependent, seed)
-        ladders, checks = tail_check.thresholds_of(record, is_dependent), []
+        thresholds, checks = tail_check.thresholds_of(record, is_dependent), {}
         for name, one in fits.items():
             positions = evenly(one.posterior.positions, _CHECKED_DRAWS)
             tails = Tails(one.model, positions, record, _CHECKED_TOLERANCE)
-            checks += [{"family": name} | tail_check.check(tails, ladder) for ladder in ladders]
+            checks[name] = [tail_check.check(tails, side) for side in thresholds]
 
-    checked = pd.concat(map(pd.DataFrame, checks)) if checks else None
-    table = pd.DataFrame(checked, columns=["family", *tail_check.COLUMNS]).set_index("family")
     effective = record.count / fits[ranking.plausible[0]].posterior.widening.inflation
     if is_dependent and effective > 0.9 * record.count:
         batches = len(record.weights)
@@ -160,14 +160,14 @@ def fit_prepared(
         )
     return Fit(
         draws={name: one.posterior.draws for name, one in fits.items()},
-        ranking=_ranking_table(fits, ranking, table),
-        tail_check=table,
+        ranking=_ranking_table(fits, ranking, checks),
+        tail_check=_check_table(checks),
         has_mixing=ranking.has_mixing,
         light_tails=ranking.light_tails,
         dependent=is_dependent,
         effective_count=effective,
         likelihood_error=max(one.posterior.error for one in fits.values()),
-        notes=notes + _problems(fits, ranking),
+        notes=notes + _notes_on_convergence(fits, ranking),
         local=fit_options.local,
         seed=seed,
         record=record.without_values(),
@@ -186,32 +186,48 @@ def _unmixed_mode(modes: Mapping[str, Mode], record: CompressedData) -> Mode | N
         return None
 
 
-def _ranking_table(fits: Mapping[str, Fitted], ranking: Ranking, checks: Any) -> Any:
+def _by_family(families: list[str], columns: Mapping[str, ArrayLike]) -> "pd.DataFrame":
+    """From whole columns in one call, as pandas' overhead counts when there are many groups."""
     import pandas as pd
 
-    rows = {
-        name: {
-            "score": fits[name].score,
-            "difference": 0.0 - gap.size,
-            "error": gap.error,
-            "plausible": name in ranking.plausible,
-            "adequate": not np.any(checks["miss"][checks.index == name]),
-        }
-        for name, gap in ranking.gaps.items()
+    return pd.DataFrame(columns, pd.Index(families, name="family"), copy=False)
+
+
+def _check_table(checks: _Checks) -> "pd.DataFrame":
+    families = [name for name, sides in checks.items() for side in sides for _ in side["miss"]]
+    parts = [side for sides in checks.values() for side in sides]
+    columns = {
+        name: np.concatenate([part[name] for part in parts]) if parts else np.empty(0, object)
+        for name in tail_check.COLUMNS
     }
-    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("family")
+    return _by_family(families, columns)
 
 
-def _problems(fits: Mapping[str, Fitted], ranking: Ranking) -> list[str]:
+def _ranking_table(fits: Mapping[str, Fitted], ranking: Ranking, checks: _Checks) -> "pd.DataFrame":
+    names, gaps = list(ranking.gaps), ranking.gaps.values()
+    columns = {
+        "score": [fits[name].score for name in names],
+        "difference": [0.0 - gap.size for gap in gaps],
+        "error": [gap.error for gap in gaps],
+        "plausible": [name in ranking.plausible for name in names],
+        "adequate": [not any(side["miss"].any() for side in checks[name]) for name in names],
+    }
+    return _by_family(names, {name: np.array(column) for name, column in columns.items()})
+
+
+def _advice(model: FamilyModel) -> str:
+    advice = "The data may not pin down its parameters: narrow its priors, or keep more values."
+    if model.free_loc:
+        advice += " If you know the centre, fix it, as in local=ss.local.Gaussian(loc=0)."
+    return advice
+
+
+def _notes_on_convergence(fits: Mapping[str, Fitted], ranking: Ranking) -> list[str]:
     notes = []
     for name, one in fits.items():
+        # Asking `is_sound` first spares most families that are ruled out their diagnostics.
         if not one.posterior.is_sound and (problems := one.posterior.draws.problems):
-            advice = (
-                "The data may not pin down its parameters: narrow its priors, or keep more values."
-                if name in ranking.plausible
-                else "It is ruled out anyway, but do not quote its estimates."
-            )
-            if one.model.free_loc and name in ranking.plausible:
-                advice += " If you know the centre, fix it, as in local=ss.local.Gaussian(loc=0)."
-            notes.append(f"{name} {_UNCONVERGED} {problems[0].split('. ')[0]}. {advice}")
+            advice = "It is ruled out anyway, but do not quote its estimates."
+            advice = _advice(one.model) if name in ranking.plausible else advice
+            notes.append(f"{name} did not converge. {problems[0].split('. ')[0]}. {advice}")
     return notes

@@ -1,16 +1,15 @@
 """`MixingFit`: a mixing density with its band."""
 
-import warnings
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from superstat.arguments import interval_quantiles
-from superstat.errors import ConvergenceWarning, InputError
+from superstat.errors import InputError
 from superstat.fitting.wording import estimate, notes_as_lines, wrapped
-from superstat.presentable import Presentable
+from superstat.intervals import median_interval
+from superstat.result import Result
 from superstat.sampling.draws import Draws
 
 if TYPE_CHECKING:
@@ -22,7 +21,7 @@ _LEAST_SHARE = 0.01
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MixingFit(Presentable):
+class MixingFit(Result):
     """What `fit_mixing` found.
 
     Attributes:
@@ -41,9 +40,12 @@ class MixingFit(Presentable):
     power: int
     light_tails: bool
 
+    title = "The law of β"
+    plots: ClassVar = {"density": "mixing_density", "cdf": "mixing_cdf"}
+
     @property
-    def converged(self) -> bool:
-        return self.draws.converged
+    def problems(self) -> list[str]:
+        return self.draws.problems
 
     @property
     def _masses(self) -> np.ndarray:
@@ -68,7 +70,7 @@ class MixingFit(Presentable):
     def _band(self, draws: np.ndarray, interval: float) -> "pd.DataFrame":
         import pandas as pd
 
-        median, lower, upper = np.quantile(draws, interval_quantiles(interval), axis=0)
+        median, lower, upper = median_interval(draws, interval, axis=0, interpolate=True)
         return pd.DataFrame({"beta": self.beta, "median": median, "lower": lower, "upper": upper})
 
     def _regions(self) -> list[slice]:
@@ -106,22 +108,18 @@ class MixingFit(Presentable):
         """For each peak that is surely apart from the next: its mean β, and its share."""
         import pandas as pd
 
-        quantiles = interval_quantiles(0.95)
-        rows = [np.quantile(pair, quantiles, axis=1).T.ravel() for pair in self._peak_draws()]
+        rows = [
+            median_interval(pair, axis=1, interpolate=True).T.ravel() for pair in self._peak_draws()
+        ]
         names = [name + end for name in ("beta", "share") for end in ("", "_lower", "_upper")]
         return pd.DataFrame(rows, columns=names)
 
-    def warn_if_unconverged(self) -> None:
-        if not self.converged:
-            listed = "".join(f"\n- {problem}" for problem in self.draws.problems)
-            warnings.warn(f"This fit cannot be trusted:{listed}", ConvergenceWarning, stacklevel=3)
+    def tables(self) -> "dict[str, pd.DataFrame]":
+        return {"peaks": self.peaks, "density": self.table}
 
     def to_dict(self) -> dict[str, Any]:
-        facts = {
-            name: getattr(self, name)
-            for name in ("count", "effective_count", "converged", "light_tails", "notes")
-        }
-        return facts | {
+        facts = ("count", "effective_count", "converged", "problems", "light_tails", "notes")
+        return self._values(*facts) | {
             "peaks": self.peaks.to_dict("records"),
             "density": self.table.to_dict("list"),
         }
@@ -129,7 +127,7 @@ class MixingFit(Presentable):
     def __repr__(self) -> str:
         peaks = self._peak_draws()
         found = f"{len(peaks)} separate peaks" if len(peaks) > 1 else "no more than one sure peak"
-        opening = "NOT CONVERGED: do not trust this fit. " * (not self.converged)
+        opening = "" if self.converged else "NOT CONVERGED: do not trust this fit. "
         if self.light_tails:
             opening += (
                 "The tails are lighter than the local law's, so no f(β) fits these values, and "
@@ -148,4 +146,4 @@ class MixingFit(Presentable):
                     [np.interp(share, row, logs) for row in below[:: len(below) // 1000 + 1]]
                 )
                 lines.append(f"{share:.0%} of β lies below {estimate(places)}")
-        return "\n".join([*lines, *notes_as_lines([*self.notes, *self.draws.problems])])
+        return "\n".join([*lines, *notes_as_lines([*self.notes, *self.problems])])

@@ -1,43 +1,46 @@
 """`Groups`: a fit for each label, and one table of them all."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
 
 from superstat.data.columns import counted
 from superstat.errors import InputError
+from superstat.fitting.family_fits import FamilyFits
+from superstat.fitting.result import Fit
 from superstat.fitting.wording import interval_text, notes_as_lines, wrapped
-from superstat.presentable import Presentable
+from superstat.intervals import INTERVAL_COLUMNS, median_interval
+from superstat.result import ResultMapping
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_ENDS = {"": 0.5, "_lower": 0.025, "_upper": 0.975}
+_ENDS = ("", "_lower", "_upper")
 _ESTIMATES = ("T", "q", "b", "q_mixing")
 _VERDICTS = ("has_mixing", "has_time_scale", "adequate", "converged", "chi2_adequate")
 _FACTS = ("effective_count", "resolution", "rounding")
+_ABSENT = object()
+Member = TypeVar("Member", bound=FamilyFits)
 _PRINTED_ROWS, _PRINTED_REASONS, _LONGEST_LABEL = 16, 3, 24
 
 
-def _quantiles(draws: np.ndarray) -> list[float]:
-    return np.quantile(draws, list(_ENDS.values()), method="nearest").tolist()
-
-
-def row_of(result: Any) -> dict[str, Any]:
-    """Of a `Fit` or a `Series`."""
-    row = {"count": result.count, "best": result.best, "plausible": ", ".join(result.plausible)}
-    row |= {name: getattr(result, name) for name in _VERDICTS if hasattr(result, name)}
-    row |= {name: getattr(result, name) for name in _FACTS if hasattr(result, name)}
+def row_of(result: FamilyFits) -> dict[str, Any]:
+    best, *_ = plausible = result.plausible
+    row = {"count": result.count, "best": best, "plausible": ", ".join(plausible)}
+    # A `Fit` has some of these, and a `Series` others.
+    found = {name: getattr(result, name, _ABSENT) for name in (*_VERDICTS, *_FACTS)}
+    row |= {name: value for name, value in found.items() if value is not _ABSENT}
     has_q = "q" in result.get("chi2", ())
     if has_q and "adequate" in result.ranking:
-        row["chi2_adequate"] = bool(result.ranking.loc["chi2", "adequate"])
-    sites = {"q": "chi2", "b": "chi2"} if has_q else {"q_mixing": result.best}
-    sites |= {"T": result.best} if row.get("has_time_scale") else {}
+        row["chi2_adequate"] = bool(result.ranking.at["chi2", "adequate"])
+    sites = {"q": "chi2", "b": "chi2"} if has_q else {"q_mixing": best}
+    sites |= {"T": best} if row.get("has_time_scale") else {}
     for name, family in sites.items():
         if name in result[family]:
-            row |= zip((name + end for end in _ENDS), _quantiles(result[family][name]), strict=True)
+            ends = median_interval(result[family][name]).tolist()
+            row |= zip((name + end for end in _ENDS), ends, strict=True)
     return row | {"reason": ""}
 
 
@@ -53,14 +56,14 @@ def table_of(rows: list[dict[str, Any]], labels: "pd.Index") -> "pd.DataFrame":
     return table.astype({name: "boolean" for name in _VERDICTS if name in table})
 
 
-def notes_on(results: list[Any]) -> list[str]:
+def notes_on(results: list[FamilyFits]) -> list[str]:
     """What the fits' own notes say, in sum."""
     notes, steps = [], [one.resolution for one in results if one.resolution]
     if steps:
         low, high = f"{min(steps):.6g}", f"{max(steps):.6g}"
         sizes = f"a step of {low}" if low == high else f"steps from {low} to {high}"
         notes.append(f"In {counted(len(steps), 'group')} the values have {sizes}.")
-    if dependent := [one for one in results if getattr(one, "dependent", False)]:
+    if dependent := [one for one in results if isinstance(one, Fit) and one.dependent]:
         factor = max(one.count / one.effective_count for one in dependent) ** 0.5
         notes.append(
             f"In {counted(len(dependent), 'group')} the errors allow for dependence, which widens "
@@ -75,7 +78,7 @@ def _printable(label: Hashable) -> str:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Groups(Mapping[Hashable, Any], Presentable):
+class Groups(ResultMapping[Hashable, Member]):
     """A mapping from the labels of the groups that were fitted to their `Fit` or `Series`.
 
     Attributes:
@@ -84,16 +87,15 @@ class Groups(Mapping[Hashable, Any], Presentable):
             fitted, and is else empty.
     """
 
-    results: dict[Hashable, Any]
+    results: dict[Hashable, Member]
     table: "pd.DataFrame"
     notes: list[str]
     seed: int
 
-    # A mapping's own equality would compare arrays for a single truth value.
-    __eq__ = object.__eq__
-    __hash__ = object.__hash__
+    title = "Fits by group"
+    plots: ClassVar = {"estimates": "by_group"}
 
-    def __getitem__(self, label: Hashable) -> Any:
+    def __getitem__(self, label: Hashable) -> Member:
         if label in self.results:
             return self.results[label]
         if label in self.failures:
@@ -117,9 +119,23 @@ class Groups(Mapping[Hashable, Any], Presentable):
         return {label: reason for label, reason in self.table["reason"].items() if reason}
 
     @property
+    def problems(self) -> list[str]:
+        # The table spares the other groups their diagnostics.
+        doubted = [
+            label for label, is_sound in self.table["converged"].dropna().items() if not is_sound
+        ]
+        return [f"{label}, {problem}" for label in doubted for problem in self[label].problems]
+
+    @property
     def converged(self) -> bool:
         """Whether the draws of all the groups that were fitted can be trusted."""
         return bool(self.table["converged"].all()) if self.results else True
+
+    def can_plot(self, kind: str) -> bool:
+        return super().can_plot(kind) and not self.estimates().empty
+
+    def tables(self) -> "dict[str, pd.DataFrame]":
+        return {"groups": self.table.copy()}
 
     def estimates(self, parameter: str | None = None, family: str | None = None) -> "pd.DataFrame":
         """The `median`, `lower` and `upper` of one parameter, in the groups that have it.
@@ -133,15 +149,20 @@ class Groups(Mapping[Hashable, Any], Presentable):
         name, rows = parameter or first, {}
         for label, result in self.items():
             own = family or ("chi2" if name in ("q", "b") else result.best)
-            if name in result.get(own, ()) and (name != "T" or result.has_time_scale):
+            if name in result.get(own, ()) and (
+                name != "T" or getattr(result, "has_time_scale", True)
+            ):
                 adequate = result.ranking.get("adequate", {}).get(own, result.adequate)
-                rows[label] = [*_quantiles(result[own][name]), adequate and result[own].converged]
+                rows[label] = [
+                    *median_interval(result[own][name]),
+                    adequate and result[own].converged,
+                ]
         if (parameter or family) and not rows:
             raise InputError(
                 f"No group has an estimate of {name!r} under {family or 'its best family'}."
             )
         index = pd.Index(list(rows), name=self.name, tupleize_cols=False)
-        table = pd.DataFrame(list(rows.values()), index, ["median", "lower", "upper", "sound"])
+        table = pd.DataFrame(list(rows.values()), index, [*INTERVAL_COLUMNS, "sound"])
         return table.rename_axis(columns=name)
 
     @property
@@ -178,7 +199,7 @@ class Groups(Mapping[Hashable, Any], Presentable):
             | ({"reason": reason} if reason else self[label].to_dict())
             for label, reason in self.table["reason"].items()
         ]
-        facts = {name: getattr(self, name) for name in ("conclusion", "converged", "notes", "seed")}
+        facts = self._values("conclusion", "converged", "problems", "notes", "seed")
         return facts | {"count": sum(one.count for one in self.values()), "groups": groups}
 
     def __repr__(self) -> str:
@@ -206,6 +227,6 @@ class Groups(Mapping[Hashable, Any], Presentable):
         failures = [
             f"{_printable(label)} is not fitted. {why}" for label, why in self.failures.items()
         ]
-        more = len(failures) - _PRINTED_REASONS
-        failures[_PRINTED_REASONS:] = [f"The table has the reasons of {more:,} more."] * (more > 0)
+        if (more := len(failures) - _PRINTED_REASONS) > 0:
+            failures[_PRINTED_REASONS:] = [f"The table has the reasons of {more:,} more."]
         return "\n".join([*lines, *notes_as_lines([*failures, *self.notes])])

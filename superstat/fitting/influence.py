@@ -9,6 +9,7 @@ import numpy as np
 from superstat.data.compressed import CompressedData
 from superstat.fitting.fitted import Fitted, fit_families
 from superstat.fitting.mode import find_mode
+from superstat.intervals import median_interval
 from superstat.sampling.draws import Draws
 
 _MOST_WILD, _WILD_SHARE = 10, 0.01
@@ -60,7 +61,7 @@ def compared(
 
 
 def _interval(draws: np.ndarray) -> Interval:
-    median, lower, upper = np.quantile(draws, [0.5, 0.025, 0.975], method="nearest").tolist()
+    median, lower, upper = median_interval(draws).tolist()
     return Interval(median=median, lower=lower, upper=upper)
 
 

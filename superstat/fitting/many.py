@@ -5,10 +5,11 @@ import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from superstat.arguments import require_count
 from superstat.data.columns import name_of
@@ -21,40 +22,43 @@ from superstat.data.reading import CheckedOptions
 from superstat.errors import ConvergenceWarning, InputError
 from superstat.fitting import workers as sharing
 from superstat.fitting.families import Family
-from superstat.fitting.fit import fit_prepared
-from superstat.fitting.groups import Groups, notes_on, row_of, table_of
+from superstat.fitting.fit import Priors, fit_prepared
+from superstat.fitting.groups import Groups, Member, notes_on, row_of, table_of
 from superstat.fitting.options import FitOptions
 from superstat.fitting.result import Fit
 from superstat.laws.local import LocalLaw
 from superstat.machine import is_out_of_memory
 from superstat.progress import Report, progress_bar
 
-Fitter = Callable[[Rows, int, Report], Any]  # The number is the seed.
+if TYPE_CHECKING:
+    from distributed import Client
+
+Fitter = Callable[[Rows, int, Report], Member]  # The number is the seed.
 
 
 def fit_groups(
-    values: Any,
-    by: Any = None,
+    values: ArrayLike | Mapping[Any, ArrayLike] | Labelled,
+    by: ArrayLike | None = None,
     local: str | LocalLaw | None = None,
     xmin: float | None = None,
     xmax: float | None = None,
     resolution: float | str = "auto",
     rounding: str = "auto",
     dependence: bool | str = "auto",
-    cluster: Any = None,
-    censored: Any = None,
+    cluster: ArrayLike | None = None,
+    censored: ArrayLike | None = None,
     families: Sequence[str | Family] | None = None,
-    priors: Mapping[str, Any] | None = None,
+    priors: Priors | None = None,
     seed: int = 0,
     *,
-    client: Any = None,
+    client: "Client | None" = None,
     workers: int | None = None,
     progress: bool | None = None,
     missing: MissingArgument = None,
     floor: float | str | None = None,
     ceiling: float | str | None = None,
     drop_stuck: bool = True,
-) -> Groups:
+) -> Groups[Fit]:
     """`fit` for each group of values. One that cannot be fitted gets a row with the reason.
 
     The other arguments are those of `fit`. The result does not depend on where the work is done.
@@ -88,7 +92,9 @@ def _fit_group(
     return replace(fit, name=name_of(rows.values))
 
 
-def _attempt(fit_one: Fitter, job: tuple[Rows | str, int]) -> tuple[Any, dict[str, Any]]:
+def _attempt(
+    fit_one: Fitter[Member], job: tuple[Rows | str, int]
+) -> tuple[Member | None, dict[str, Any]]:
     member, seed = job
     if isinstance(member, str):
         return None, {"count": 0, "reason": member}
@@ -104,13 +110,13 @@ def _attempt(fit_one: Fitter, job: tuple[Rows | str, int]) -> tuple[Any, dict[st
 
 
 def fit_each(
-    fit_one: Fitter,
+    fit_one: Fitter[Member],
     labelled: Labelled,
     seed: int,
-    client: Any,
+    client: "Client | None",
     workers: int | None,
     progress: bool | None,
-) -> Groups:
+) -> Groups[Member]:
     if workers is not None:
         require_count("workers", workers)
     (labels, members, notes), task, done = labelled, partial(_attempt, fit_one), 0

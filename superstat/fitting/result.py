@@ -1,20 +1,22 @@
 """`Fit`: what a fit found, and the questions that it can answer."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from superstat.arguments import interval_quantiles
 from superstat.data.columns import as_column, refuse
 from superstat.data.compressed import CompressedData
 from superstat.errors import InputError
 from superstat.fitting import curves, wording
-from superstat.fitting.by_family import ByFamily
 from superstat.fitting.draws import EFFECTIVE_DRAWS, evenly, spread_over
+from superstat.fitting.family_fits import FamilyFits
 from superstat.fitting.fitted import fit_families
 from superstat.fitting.influence import Influence
 from superstat.fitting.likelihood import TOLERANCE, compress
@@ -22,7 +24,9 @@ from superstat.fitting.mode import find_mode
 from superstat.fitting.model import FamilyModel
 from superstat.fitting.numpyro_model import ModelData, as_numpyro
 from superstat.fitting.risk import SIDES, Tails
+from superstat.fitting.tail_check import LARGE_MISS
 from superstat.fitting.thresholds import q_by_threshold
+from superstat.intervals import INTERVAL_COLUMNS
 from superstat.laws.local import LocalLaw
 from superstat.laws.marginal import Superstatistics
 from superstat.sampling.draws import Draws
@@ -32,13 +36,12 @@ if TYPE_CHECKING:
 
     from superstat.sampling.comparison import Comparison
 
-_RISK_DRAWS, _CURVE_DRAWS, _MODEL_GUIDES = 1000, 256, 32
+_RISK_DRAWS, _CURVE_DRAWS, _MODEL_GUIDES = 1000, 160, 32
 _MOST_LEVELS, _MOST_PERIODS = 10_000, 100
-_CENTRES = ["median", "lower", "upper"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(ByFamily):
+class Fit(FamilyFits):
     """A mapping from the names of the families, best first, to their posterior `Draws`.
 
     Attributes:
@@ -74,9 +77,20 @@ class Fit(ByFamily):
     record: CompressedData
     posteriors: dict[str, tuple[FamilyModel, np.ndarray]]
     name: str | None = None
-    absent: dict[str, Any] = field(default_factory=dict)
+    absent: dict[str, dict[str, Any]] = field(default_factory=dict)
     lost_priors: tuple[str, ...] = ()
     influence: Influence | None = None
+
+    title = "Superstatistical fit"
+    plots: ClassVar = {
+        "overview": "fit_overview",
+        "density": "density",
+        "survival": "survival",
+        "ratios": "ratios",
+        "thresholds": "thresholds",
+    } | Draws.plots
+    large_miss = LARGE_MISS
+    _own_facts = ("share_kept", "effective_count", "dependent", "has_mixing", "light_tails")
 
     def __repr__(self) -> str:
         return wording.describe(self)
@@ -106,36 +120,12 @@ class Fit(ByFamily):
         return self.record.rounding
 
     @property
-    def best(self) -> str:
-        return self.plausible[0]
-
-    @property
-    def plausible(self) -> list[str]:
-        """The families that the data cannot rule out, best first."""
-        return list(self.ranking.index[self.ranking["plausible"]])
-
-    @property
     def adequate(self) -> bool:
         """False where even the best family misses the tails."""
-        return bool(self.ranking.loc[self.best, "adequate"])
+        return bool(self.ranking.at[self.best, "adequate"])
 
-    @property
-    def converged(self) -> bool:
-        """Whether the draws of all the plausible families can be trusted."""
-        return all(self[name].converged for name in self.plausible)
-
-    def summary(self, interval: float = 0.95) -> "pd.DataFrame":
-        """The `median`, `lower` and `upper` of each parameter, by family."""
-        import pandas as pd
-
-        quantiles = interval_quantiles(interval)
-        rows = {
-            (family, name): np.quantile(site, quantiles, method="nearest")
-            for family, draws in self.items()
-            for name, site in draws.items()
-        }
-        index = pd.MultiIndex.from_tuples(rows, names=["family", "parameter"])
-        return pd.DataFrame(list(rows.values()), index, _CENTRES)
+    def can_plot(self, kind: str) -> bool:
+        return self.can_evaluate("chi2") if kind == "thresholds" else super().can_plot(kind)
 
     def can_evaluate(self, family: str) -> bool:
         """False for a loaded family whose code was not given to `load`."""
@@ -201,7 +191,7 @@ class Fit(ByFamily):
         """The χ² fit again for the values beyond each threshold. If it is right, q stays put."""
         model = replace(self._posterior("chi2")[0], direct=False)
         with jax.enable_x64(True):
-            return q_by_threshold(model, self.record, self.dependent, self.seed)
+            return q_by_threshold(model, self["chi2"], self.record, self.dependent, self.seed)
 
     def curves(self, family: str | None = None) -> "dict[str, pd.DataFrame]":
         """What the plots show: the `density`, and the `upper` and `lower` tails.
@@ -222,7 +212,11 @@ class Fit(ByFamily):
         return {}
 
     def exceedance(
-        self, x: Any, side: str = "upper", interval: float = 0.95, families: Any = None
+        self,
+        x: ArrayLike,
+        side: str = "upper",
+        interval: float = 0.95,
+        families: str | Iterable[str] | None = None,
     ) -> "pd.DataFrame":
         """P(value > x) among the values kept, as they are recorded.
 
@@ -239,7 +233,11 @@ class Fit(ByFamily):
         return self._risk({"x": levels}, chances, side, families)
 
     def return_level(
-        self, m: Any, side: str = "upper", interval: float = 0.95, families: Any = None
+        self,
+        m: ArrayLike,
+        side: str = "upper",
+        interval: float = 0.95,
+        families: str | Iterable[str] | None = None,
     ) -> "pd.DataFrame":
         """The level that one in `m` of the values kept passes, on average, before rounding."""
         periods, quantiles = _periods(m), interval_quantiles(interval)
@@ -249,7 +247,12 @@ class Fit(ByFamily):
         )
 
     def largest_exceeds(
-        self, x: Any, m: float, side: str = "upper", interval: float = 0.95, families: Any = None
+        self,
+        x: ArrayLike,
+        m: float,
+        side: str = "upper",
+        interval: float = 0.95,
+        families: str | Iterable[str] | None = None,
     ) -> "pd.DataFrame":
         """The probability that the largest of `m` values kept passes x.
 
@@ -258,17 +261,17 @@ class Fit(ByFamily):
         count = _one_period(m)
         table = self.exceedance(x, side, interval, families)
         with np.errstate(divide="ignore"):
-            table[_CENTRES] = -np.expm1(count * np.log1p(-table[_CENTRES]))
+            table[INTERVAL_COLUMNS] = -np.expm1(count * np.log1p(-table[INTERVAL_COLUMNS]))
         table.insert(1, "m", count)
         return table.assign(bound=self.dependent)
 
     def largest(
         self,
         m: float,
-        probability: Any = (0.05, 0.5, 0.95),
+        probability: ArrayLike = (0.05, 0.5, 0.95),
         side: str = "upper",
         interval: float = 0.95,
-        families: Any = None,
+        families: str | Iterable[str] | None = None,
     ) -> "pd.DataFrame":
         """The level that the largest of `m` values kept stays within, with each `probability`.
 
@@ -285,7 +288,13 @@ class Fit(ByFamily):
         )
         return table.assign(bound=self.dependent)
 
-    def _risk(self, asked: dict, answer: Any, side: str, families: Any) -> "pd.DataFrame":
+    def _risk(
+        self,
+        asked: dict[str, np.ndarray],
+        answer: Callable[[Tails], np.ndarray],
+        side: str,
+        families: str | Iterable[str] | None,
+    ) -> "pd.DataFrame":
         import pandas as pd
 
         if side not in SIDES:
@@ -305,24 +314,26 @@ class Fit(ByFamily):
             with jax.enable_x64(True):
                 found = answer(Tails(model, evenly(positions, _RISK_DRAWS), self.record))
             facts = {"adequate": self.ranking.loc[name, "adequate"], "share_kept": self.share_kept}
-            columns = {"family": name} | asked | dict(zip(_CENTRES, found, strict=True)) | facts
+            columns = (
+                {"family": name} | asked | dict(zip(INTERVAL_COLUMNS, found, strict=True)) | facts
+            )
             parts.append(pd.DataFrame(columns))
         return pd.concat(parts).set_index("family")
 
-    def to_dict(self) -> dict[str, Any]:
-        """The conclusions and the estimates, as plain values."""
-        facts = ["count", "share_kept", "effective_count", "dependent", "resolution", "rounding"]
-        verdicts = ["best", "plausible", "has_mixing", "light_tails", "adequate", "converged"]
-        summary = self.summary()
-        names = ["influence", *facts, *verdicts, "notes", "seed"]
-        return {name: getattr(self, name) for name in names} | {
-            "conclusion": self.conclusion,
-            "ranking": self.ranking.to_dict("index"),
-            "families": {name: summary.xs(name).to_dict("index") for name in self},
-        }
+    def tables(self) -> "dict[str, pd.DataFrame]":
+        """The return levels run from a tenth of the sample's size to ten times that size."""
+        import pandas as pd
+
+        tables = super().tables()
+        if families := [name for name in self.plausible if self.can_evaluate(name)]:
+            periods = 10.0 ** (max(round(math.log10(self.count)), 2) + np.arange(-1, 2))
+            sides = ["upper", "lower"] if self.record.support.start is None else ["upper"]
+            parts = {side: self.return_level(periods, side, families=families) for side in sides}
+            tables["return_levels"] = pd.concat(parts, names=["side"]).astype({"m": "int64"})
+        return tables | {"tail_check": self.tail_check.copy()}
 
 
-def _numbers(name: str, given: Any, most: int) -> np.ndarray:
+def _numbers(name: str, given: ArrayLike, most: int) -> np.ndarray:
     numbers = as_column(given if np.ndim(given) else [given], name, finite=False)
     if not 0 < len(numbers) <= most:
         raise InputError(f"{name} must hold from 1 to {most:,} numbers, not {len(numbers):,}.")
@@ -330,14 +341,14 @@ def _numbers(name: str, given: Any, most: int) -> np.ndarray:
     return numbers
 
 
-def _periods(m: Any) -> np.ndarray:
+def _periods(m: ArrayLike) -> np.ndarray:
     periods = _numbers("m", m, _MOST_PERIODS)
     cure = "For a chance of 1% for each value, give m = 100."
     refuse(periods, periods < 1, "m counts values, so it is at least 1", "less", cure, "m")
     return periods
 
 
-def _one_period(m: Any) -> float:
+def _one_period(m: ArrayLike) -> float:
     if np.ndim(m):
         raise InputError(f"m must be one number here, not {m!r}.")
     return float(_periods(m)[0])

@@ -9,6 +9,8 @@ from superstat.fitting.fitted import fit_families
 from superstat.fitting.mode import find_mode
 from superstat.fitting.model import FamilyModel
 from superstat.fitting.tail_check import thresholds_of
+from superstat.intervals import INTERVAL_COLUMNS, median_interval
+from superstat.sampling.draws import Draws
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -17,11 +19,11 @@ _FEWEST = 50
 
 
 def q_by_threshold(
-    model: FamilyModel, record: CompressedData, is_dependent: bool, seed: int
+    model: FamilyModel, whole: Draws, record: CompressedData, is_dependent: bool, seed: int
 ) -> "pd.DataFrame":
     """For signed values, a threshold is a distance from their median, on either side.
 
-    Where the local law has no q, the table is of `q_mixing`.
+    Where the local law has no q, the table is of `q_mixing`. `whole` has the draws for all values.
     """
     import pandas as pd
 
@@ -45,13 +47,13 @@ def q_by_threshold(
 
     name, rows = "q_mixing" if model.local.power is None else "q", []
     for threshold, part in parts.items():
-        if (
-            part is record
-            or sum(one.weights.sum() for one in part.groups if not one.side) >= _FEWEST
-        ):
+        if part is record:
+            draws = whole
+        elif sum(one.weights.sum() for one in part.groups if not one.side) >= _FEWEST:
             [(_, fitted)] = fit_families({"chi2": find_mode(model, part)}, part, is_dependent, seed)
             draws = fitted.posterior.draws
-            quantiles = np.quantile(draws[name], [0.5, 0.025, 0.975])
-            rows.append([threshold, part.count, *quantiles, draws.converged])
-    columns = ["threshold", "count", "median", "lower", "upper", "converged"]
+        else:
+            continue
+        rows.append([threshold, part.count, *median_interval(draws[name]), draws.converged])
+    columns = ["threshold", "count", *INTERVAL_COLUMNS, "converged"]
     return pd.DataFrame(rows, columns=columns).rename_axis(columns=name)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from superstat.intervals import median_interval
 from superstat.text import to_error
 
 if TYPE_CHECKING:
@@ -15,7 +16,7 @@ WIDTH = 100
 
 
 def estimate(draws: np.ndarray) -> str:
-    return interval_text(*np.quantile(draws, [0.5, 0.025, 0.975], method="nearest").tolist())
+    return interval_text(*median_interval(draws).tolist())
 
 
 def interval_text(median: float, lower: float, upper: float) -> str:
@@ -35,7 +36,7 @@ def wrapped(text: str, indent: str = "") -> str:
 
 def notes_as_lines(notes: list[str]) -> list[str]:
     lines = [wrapped(f"- {note}", "  ") for note in notes]
-    return [""] * bool(lines) + lines
+    return ["", *lines] if lines else []
 
 
 def listed(names: list[str]) -> str:
@@ -93,11 +94,12 @@ def conclusion(fit: "Fit") -> str:
     elif len(fit.plausible) > 1:
         sentences.append(f"The data cannot choose between {listed(fit.plausible)}.")
     else:
-        kind = ", which is no superstatistics" * (best == "stretched")
+        kind = ", which is no superstatistics" if best == "stretched" else ""
         sentences.append(f"The best family is {best}{kind}. The others are ruled out.")
     adequate = [name for name in fit if fit.ranking.loc[name, "adequate"]]
     if fit.adequate:
-        sentences += [f"The tails of {best} match the data."] * bool(fit.has_mixing)
+        if fit.has_mixing:
+            sentences.append(f"The tails of {best} match the data.")
     elif adequate:
         sentences.append(
             f"The tails of {best} miss the data: {worst_miss(fit, best)}. Those of "
@@ -127,7 +129,7 @@ def describe(fit: "Fit") -> str:
     for name, row in fit.ranking.iterrows():
         shown = [site for site in fit[name] if site != "q_mixing"]
         # Of a family that is ruled out, one estimate is enough. q is what most users came for.
-        shown = shown if row.plausible else shown[: 1 + ("b" in shown)]
+        shown = shown if row.plausible else shown[: 2 if "b" in shown else 1]
         parts = [f"{site}={estimate(fit[name][site])}" for site in shown]
         plausible, adequate = ("yes" if flag else "no" for flag in (row.plausible, row.adequate))
         start = f"{name:<{width}} {scores[name]:>{score_width}}  {plausible:<9} {adequate:<8} "

@@ -1,21 +1,25 @@
 """Plots of a `Fit`, a `MixingFit` and `Groups`."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import FixedLocator, MaxNLocator
 
 from superstat.errors import InputError
-from superstat.fitting.tail_check import LARGE_MISS
+from superstat.report import sampler_plots
 from superstat.report.style import (
     BLUE,
     DATA,
+    Names,
     Panel,
     band,
     family_look,
     legend,
+    log_heights,
     name_axes,
     plain,
     symbol,
@@ -24,6 +28,7 @@ from superstat.report.style import (
 
 if TYPE_CHECKING:
     from superstat.fitting.free_result import MixingFit
+    from superstat.fitting.groups import Groups
     from superstat.fitting.result import Fit
 
 _WIDEST_RATIO = 30.0
@@ -31,7 +36,7 @@ _LINEAR_SPREADS = 60  # Signed values that reach further get a scale that levels
 MOST_NAMED_GROUPS = 60
 
 
-def _chosen(fit: "Fit", families: Any) -> list[str]:
+def _chosen(fit: "Fit", families: Names) -> list[str]:
     if families is None:
         return [name for name in fit if fit.can_evaluate(name)]
     names = [families] if isinstance(families, str) else list(families)
@@ -64,7 +69,13 @@ def _value_scale(axes: Axes, fit: "Fit", x: np.ndarray) -> np.ndarray:
     return (x > 0) | (axes.get_xscale() != "log")
 
 
-def _over_data(axes: Axes, fit: "Fit", names: list[str], parts: Any, markers: dict) -> None:
+def _over_data(
+    axes: Axes,
+    fit: "Fit",
+    names: list[str],
+    parts: Callable[[dict[str, pd.DataFrame]], list[pd.DataFrame]],
+    markers: dict[str, str],
+) -> None:
     """`parts` picks the pieces to draw from a set of curves: a table for each of `markers`."""
     entries, seen = [], [table[table["observed"] > 0] for table in parts(fit.curves())]
     on_log = axes.get_xscale() == "log"
@@ -79,15 +90,22 @@ def _over_data(axes: Axes, fit: "Fit", names: list[str], parts: Any, markers: di
         style = family_look(name, fit) | {"zorder": 3 + (name == fit.best)}
         for table in parts(fit.curves(name)):
             table = table[(table["x"] > 0) | (not on_log)]
-            line = band(axes, table["x"], table.clip(lower=1e-300), **style)
+            line = band(axes, table["x"], table, least=1e-300, **style)
         entries.append((line, style["label"]))
-    axes.set_yscale("log")
+    log_heights(axes)
     if len(heights):
         axes.set_ylim(heights.min() / 6, heights.max() * 2.5)
     legend(axes, entries, loc="lower left" if on_log else "best")
 
 
-def density(fit: "Fit", families: Any = None, label: str | None = None) -> list[Panel]:
+def overview(fit: "Fit", families: Names = None, label: str | None = None) -> list[Panel]:
+    panels = density(fit, families, label) + survival(fit, families, label)
+    panels += ratios(fit, families, label, key=not all(map(fit.can_evaluate, fit)))
+    family = "chi2" if "q" in fit.get("chi2", ()) else fit.best
+    return panels + sampler_plots.posterior(fit, family=family)[:1]
+
+
+def density(fit: "Fit", families: Names = None, label: str | None = None) -> list[Panel]:
     names = _chosen(fit, families)
 
     def panel(axes: Axes) -> None:
@@ -99,7 +117,7 @@ def density(fit: "Fit", families: Any = None, label: str | None = None) -> list[
     return [panel]
 
 
-def survival(fit: "Fit", families: Any = None, label: str | None = None) -> list[Panel]:
+def survival(fit: "Fit", families: Names = None, label: str | None = None) -> list[Panel]:
     names, centre = _chosen(fit, families), fit.record.centre
 
     def folded(curves: dict) -> list:
@@ -127,7 +145,7 @@ _SIDES = (("upper", 1), ("lower", -1))
 
 
 def ratios(
-    fit: "Fit", families: Any = None, label: str | None = None, key: bool = True
+    fit: "Fit", families: Names = None, label: str | None = None, key: bool = True
 ) -> list[Panel]:
     """Without `key`, the legend leaves the families to another panel's."""
     names = list(fit) if families is None else _chosen(fit, families)
@@ -150,9 +168,10 @@ def ratios(
                 axes.plot(rows["threshold"][misses], ratio[misses], **style | {"linestyle": "none"})
         miss = axes.plot([], [], "o", color="0.3", markersize=4)[0]
         axes.axhline(1, color="black", linewidth=0.8)
-        for level in (1 / LARGE_MISS, LARGE_MISS):
+        for level in (1 / fit.large_miss, fit.large_miss):
             axes.axhline(level, color="black", linewidth=0.5, linestyle=":")
-        axes.set(yscale="log", ylim=limits)
+        log_heights(axes)
+        axes.set_ylim(limits)
         axes.set_yticks([0.1, 0.5, 1, 2, 10], ["0.1", "0.5", "1", "2", "10"])
         name_axes(axes, f"threshold of {_name(fit, label)}", "observed / expected beyond")
         lines = [
@@ -166,7 +185,7 @@ def ratios(
             axes,
             [*lines, *entries, (miss, "a miss")],
             loc="lower left",
-            ncols=1 + key,
+            ncols=2 if key else 1,
             fontsize="x-small",
         )
 
@@ -215,14 +234,16 @@ def mixing_cdf(fit: "MixingFit") -> list[Panel]:
     return [panel]
 
 
-def by_group(groups: Any, parameter: str | None = None, family: str | None = None) -> list[Panel]:
+def by_group(
+    groups: "Groups", parameter: str | None = None, family: str | None = None
+) -> list[Panel]:
     table = groups.estimates(parameter, family)
     if table.empty:
         raise InputError("No group has that estimate, so there is nothing to plot.")
     return [partial(_forest, table.sort_values("median"), groups.name, len(groups.table))]
 
 
-def _forest(table: Any, name: str | None, total: int, axes: Axes) -> None:
+def _forest(table: pd.DataFrame, name: str | None, total: int, axes: Axes) -> None:
     is_named, entries = len(table) <= MOST_NAMED_GROUPS, []
     for is_sound, colour, word in [(True, BLUE, "adequate"), (False, "#D55E00", "in doubt")]:
         places = np.flatnonzero(table["sound"] == is_sound)
@@ -244,7 +265,8 @@ def _forest(table: Any, name: str | None, total: int, axes: Axes) -> None:
         axes.set_yticks(range(len(table)), names, parse_math=False, usetex=False, size="small")
     if (table["lower"] > 0).all():
         use_log(axes, "x", table[["lower", "upper"]], 10)
-    rank = ", by rank" * (not is_named) + f" ({len(table):,} of {total:,})" * (len(table) < total)
+    rank = "" if is_named else ", by rank"
+    rank += f" ({len(table):,} of {total:,})" if len(table) < total else ""
     name_axes(axes, symbol(table.columns.name), f"{plain(name or 'group')}{rank}")
     if not table["sound"].all():
         legend(axes, entries, loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderpad=0)

@@ -3,78 +3,96 @@
 import base64
 import io
 from collections.abc import Iterator
+from functools import cache
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from jinja2 import Environment, StrictUndefined
+import numpy as np
+from jinja2 import Environment, StrictUndefined, Template
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from PIL import Image
 
-from superstat.report.contents import caption_of, conclusion_of, seed_of
-from superstat.report.figures import KINDS, new_figure
+from superstat.report.contents import CAPTIONS
+from superstat.report.figures import PLOTS, fill
 from superstat.report.files import replacing
-from superstat.report.tables import as_cells
+from superstat.report.formatting import formatted
+from superstat.report.layout import set_margins
+
+if TYPE_CHECKING:
+    from superstat.result import Result
 
 _MOST_ROWS, _MOST_OPEN_ROWS = 2000, 30
 _DOTS_PER_INCH = 160
-_TITLES = {
-    "Fit": "Superstatistical fit",
-    "Series": "Hidden β and its time scale",
-    "MixingFit": "The law of β",
-    "Draws": "Posterior draws",
-    "Comparison": "Samplers compared",
-    "LocalKurtosis": "Local kurtosis",
-    "Groups": "Fits by group",
-}
 
 
-def _pictures(result: Any) -> Iterator[dict[str, Any]]:
-    for kind, (_, caption) in KINDS[type(result).__name__].items():
-        # Kinds without a caption are part of the overview.
-        if not caption or not _can_draw(result, kind):
+def _as_png(canvas: FigureCanvasAgg) -> bytes:
+    canvas.draw()
+    pixels = Image.frombuffer("RGBA", canvas.get_width_height(), canvas.buffer_rgba()).convert(
+        "RGB"
+    )
+    # With 256 colours the file is a third of the size, and much quicker to compress.
+    indexed = pixels.quantize(method=Image.Quantize.FASTOCTREE)
+    palette = np.reshape(indexed.getpalette() or [], (-1, 3))
+    palette[indexed.getpixel((0, 0))] = pixels.getpixel((0, 0))  # Else white comes out grey.
+    indexed.putpalette(palette.ravel().tolist())
+    indexed.save(image := io.BytesIO(), "png", compress_level=2)
+    return image.getvalue()
+
+
+def _pictures(result: "Result") -> Iterator[dict[str, object]]:
+    for kind, name in result.plots.items():
+        plot, caption = PLOTS[name], PLOTS[name].caption
+        if not caption or not result.can_plot(kind):
             continue
-        figure, image = new_figure(result, kind, {}, Figure), io.BytesIO()
-        figure.savefig(image, format="png", dpi=_DOTS_PER_INCH, metadata={"Software": None})
+        canvas = FigureCanvasAgg(figure := Figure(dpi=_DOTS_PER_INCH))
+        figure.set_layout_engine("none")  # Whatever the user's settings say.
+        set_margins(fill(figure, plot, plot.panels(result), result))
         if kind in ("posterior", "traces") and hasattr(result, "best"):
             caption += f" The family is {result.best}."
         yield {
-            "data": base64.b64encode(image.getvalue()).decode(),
+            "data": base64.b64encode(_as_png(canvas)).decode(),
             "caption": caption,
             "width": round(100 * figure.get_figwidth()),
         }
 
 
-def _can_draw(result: Any, kind: str) -> bool:
-    if kind == "thresholds":
-        return "chi2" in result and result.can_evaluate("chi2")
-    return kind != "estimates" or not result.estimates().empty
+def _seed_of(result: "Result") -> int | None:
+    draws = getattr(result, "draws", None)
+    first = next(iter(draws.values())) if isinstance(draws, dict) else draws
+    return getattr(result, "seed", getattr(first, "seed", None))
 
 
-def write_page(result: Any, path: str | Path, title: str | None, command: str | None) -> None:
+@cache
+def _template() -> Template:
     source = resources.files(__package__).joinpath("page.html").read_text("utf-8")
-    template = Environment(autoescape=True, undefined=StrictUndefined).from_string(source)
+    return Environment(autoescape=True, undefined=StrictUndefined).from_string(source)
+
+
+def write_page(result: "Result", path: str | Path, title: str | None, command: str | None) -> None:
     name = getattr(result, "name", None)
     with replacing(path) as draft:
         tables = [
             {
                 "title": key.replace("_", " ").capitalize(),
-                "caption": caption_of(key),
-                "cells": as_cells(table.iloc[:_MOST_ROWS]),
+                "caption": CAPTIONS.get(key, ""),
+                "cells": formatted(table.iloc[:_MOST_ROWS]),
                 "length": len(table),
                 "is_open": len(table) <= _MOST_OPEN_ROWS or key == "groups",
             }
             for key, table in result.tables().items()
             if key != "beta"  # It has a row for each sample, and is plotted.
         ]
-        page = template.render(
-            title=title or _TITLES[type(result).__name__] + (f": {name}" if name else ""),
-            conclusion=conclusion_of(result),
+        page = _template().render(
+            title=title or result.title + (f": {name}" if name else ""),
+            conclusion=repr(result).split("\n\n")[0],
             pictures=list(_pictures(result)),
             tables=tables,
             notes=getattr(result, "notes", []),
             local=getattr(result, "local", None),
             count=getattr(result, "count", None),
-            seed=seed_of(result),
+            seed=_seed_of(result),
             versions=result.versions,
             command=command,
         )

@@ -1,30 +1,38 @@
 """Plots of draws, and of samplers side by side."""
 
-from collections.abc import Iterable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from superstat.errors import InputError
-from superstat.report.style import BLUE, Panel, legend, look, name_axes, plain, symbol, use_log
+from superstat.intervals import median_interval
+from superstat.report.style import (
+    BLUE,
+    Names,
+    Panel,
+    legend,
+    look,
+    name_axes,
+    plain,
+    symbol,
+    use_log,
+)
 from superstat.sampling import diagnostics
-from superstat.sampling.draws import Draws
-from superstat.sampling.quantities import Quantities, featured
-from superstat.sampling.tails import shares_above
 
 if TYPE_CHECKING:
+    from superstat.fitting.family_fits import FamilyFits
     from superstat.sampling.comparison import Comparison
+    from superstat.sampling.draws import Draws
+    from superstat.sampling.tail_curves import TailCurves
 
 MAX_PANELS = 6
-_POINTS = 28
-_FEWEST_DRAWS = 10
 _TRACED_CHAINS, _TRACED_DRAWS = 4, 1000
 
 
-def _components(draws: Draws, sites: str | Iterable[str] | None) -> dict[str, np.ndarray]:
+def _components(draws: "Draws", sites: Names) -> dict[str, np.ndarray]:
     """(chain, draw) by label. A site may be named whole, or by one component, as in "x[3]"."""
     if sites is None:
         names = [name for name in draws if draws[name].size]
@@ -44,26 +52,30 @@ def _components(draws: Draws, sites: str | Iterable[str] | None) -> dict[str, np
     return dict(list(found.items())[: MAX_PANELS if sites is None else None])
 
 
-def _draws_of(result: Any, family: str | None) -> Draws:
-    if isinstance(result, Draws) and family is None:
-        return result
-    if isinstance(result, Draws) or (family is not None and family not in result):
-        raise InputError(f"The family {family!r} was not fitted.")
-    return result[family or result.best]
-
-
-def _named(result: Any, sites: Any, family: str | None) -> list[tuple[str, np.ndarray]]:
+def _named(result: "Draws | FamilyFits", sites: Names, family: str | None) -> dict[str, np.ndarray]:
     """A site in a user's own model keeps its name, whatever it means in a fit."""
-    found = _components(_draws_of(result, family), sites)
-    return [(k if isinstance(result, Draws) else symbol(k), x) for k, x in found.items()]
+    if hasattr(result, "best") and (family is None or family in result):
+        fits = cast("FamilyFits", result)
+        return {symbol(k): x for k, x in _components(fits[family or fits.best], sites).items()}
+    if family is not None:
+        raise InputError(f"The family {family!r} was not fitted.")
+    return _components(cast("Draws", result), sites)
 
 
-def posterior(result: Any, sites: Any = None, family: str | None = None) -> list[Panel]:
-    return [partial(_histogram, *item) for item in _named(result, sites, family)]
+def posterior(
+    result: "Draws | FamilyFits", sites: Names = None, family: str | None = None
+) -> list[Panel]:
+    return [partial(_histogram, *item) for item in _named(result, sites, family).items()]
 
 
-def traces(result: Any, sites: Any = None, family: str | None = None) -> list[Panel]:
-    return [partial(_trace, *item) for item in _named(result, sites, family)]
+def traces(
+    result: "Draws | FamilyFits", sites: Names = None, family: str | None = None
+) -> list[Panel]:
+    return [partial(_trace, *item) for item in _named(result, sites, family).items()]
+
+
+def _few_ticks() -> MaxNLocator:
+    return MaxNLocator(4, steps=[1, 2, 5, 10], min_n_ticks=3)
 
 
 def _histogram(label: str, values: np.ndarray, axes: Axes) -> None:
@@ -71,7 +83,7 @@ def _histogram(label: str, values: np.ndarray, axes: Axes) -> None:
     name_axes(axes, plain(label), "posterior density")
     if not len(values):
         return
-    low, lower, median, upper, high = np.quantile(values, [0.002, 0.025, 0.5, 0.975, 0.998])
+    low, high = np.quantile(values, [0.002, 0.998])
     if high - low < 60 and np.all(values == np.rint(values)) and high > low:
         edges = np.arange(np.floor(low) - 0.5, high + 1)
     elif low > 0 and high > 30 * low:
@@ -84,9 +96,11 @@ def _histogram(label: str, values: np.ndarray, axes: Axes) -> None:
         axes.xaxis.set_major_locator(MaxNLocator(5))
     widths = np.diff(np.log(edges) if axes.get_xscale() == "log" else edges)
     heights = np.histogram(values, edges)[0] / len(values) / widths
-    axes.stairs(heights, edges, fill=True, color=BLUE, alpha=0.25)
-    axes.stairs(heights, edges, color=BLUE)
-    for place, dashes in [(lower, ":"), (median, "-"), (upper, ":")]:
+    # `stairs` would give the same, but finds its limits one segment at a time.
+    outline = edges.repeat(2), np.pad(heights.repeat(2), 1)
+    axes.fill_between(*outline, facecolor=(BLUE, 0.25), edgecolor=BLUE).sticky_edges.y.append(0)
+    axes.yaxis.set_major_locator(_few_ticks())
+    for place, dashes in zip(median_interval(values), "-::", strict=True):
         axes.axvline(place, color="black", linewidth=0.9, linestyle=dashes)
 
 
@@ -98,6 +112,8 @@ def _trace(label: str, values: np.ndarray, axes: Axes) -> None:
     for number, chain in enumerate(chains):
         colour = look(number)["color"]
         axes.plot(steps, values[chain, steps], color=colour, linewidth=0.6, alpha=0.8)
+    axes.xaxis.set_major_locator(_few_ticks())
+    axes.yaxis.set_major_locator(_few_ticks())
     if (values > 0).all():
         use_log(axes, "y", values, 100)
     axes.margins(x=0)
@@ -105,8 +121,7 @@ def _trace(label: str, values: np.ndarray, axes: Axes) -> None:
 
 
 def tails(comparison: "Comparison") -> list[Panel]:
-    """For the first component of each site: those with an exact law, if there are any."""
-    return [partial(_tail_panel, group) for group in featured(comparison.quantities)[:MAX_PANELS]]
+    return [partial(_tail_panel, curves) for curves in comparison.tail_curves(MAX_PANELS)]
 
 
 def speed(comparison: "Comparison") -> list[Panel]:
@@ -124,49 +139,20 @@ def speed(comparison: "Comparison") -> list[Panel]:
     return [panel]
 
 
-def tail_grid(group: Quantities, count: int) -> tuple[np.ndarray, bool]:
-    """Places for the first component's tail, and whether they are even in their logarithm."""
-    pooled = np.sort(np.concatenate([series[0].ravel() for series in group.series.values()]))
-    pooled = pooled[np.isfinite(pooled)].astype(float) if np.isfinite(pooled).any() else np.ones(1)
-    last = pooled[-min(_FEWEST_DRAWS * len(group.series), len(pooled))]
-    positive = pooled[(pooled > 0) & (pooled <= last)]
-    first = np.quantile(positive, 0.1) if len(positive) > len(pooled) / 10 else np.nan
-    # A posterior that spans less than a factor of 10 is easier to read on a linear axis.
-    logarithmic = bool(last > 10 * first)
-    first = first if logarithmic else pooled[len(pooled) // 100]
-    points = (np.geomspace if logarithmic else np.linspace)(first, last, count)
-    return np.unique(np.round(points)) if _is_whole(group) else points, logarithmic
-
-
-def _is_whole(group: Quantities) -> bool:
-    return next(iter(group.series.values())).dtype.kind in "biu"
-
-
-def exact_cdf(group: Quantities) -> tuple[np.ndarray, np.ndarray]:
-    """Of the first component, at the places of its plot."""
-    assert group.cdf is not None
-    points = tail_grid(group, 300)[0]
-    typical = np.median(next(iter(group.series.values()))[:, 0], axis=1)
-    table = np.tile(np.round(typical) if _is_whole(group) else typical, (len(points), 1))
-    table[:, 0] = points
-    return points, group.cdf(table)[:, 0]
-
-
-def _tail_panel(group: Quantities, axes: Axes) -> None:
-    (points, logarithmic), entries = tail_grid(group, _POINTS), list[Any]()
-    if group.cdf is not None:
-        places, below = exact_cdf(group)
+def _tail_panel(curves: "TailCurves", axes: Axes) -> None:
+    points, entries = curves.points, list[tuple[object, str]]()
+    if curves.exact is not None:
+        places, below = curves.exact
         entries.append((axes.plot(places, 1 - below, color="black", linewidth=1)[0], "exact"))
-    for i, (name, series) in enumerate(group.series.items()):
-        tail, ess = shares_above(np.asarray(series[0], float), points)
+    for i, (name, (tail, ess)) in enumerate(curves.shares.items()):
         tail[tail == 0] = np.nan
         # Two Monte Carlo errors, taken on the logarithm so that the bars stay above zero.
         factor = np.exp(2 * np.sqrt((1 - tail) / (tail * ess)))
         bars = [tail - tail / factor, np.minimum(tail * factor, 1) - tail]
         style = look(i) | {"linestyle": "none", "fillstyle": "none", "markersize": 4 + 2 * i}
         entries.append((axes.errorbar(points, tail, bars, elinewidth=0.8, **style), name))
-    if logarithmic:
+    if curves.logarithmic:
         use_log(axes, "x", points)
     axes.set_yscale("log")
-    name_axes(axes, "x", f"P({plain(group.labels[0])} > x)")
+    name_axes(axes, "x", f"P({plain(curves.label)} > x)")
     legend(axes, entries, loc="lower left")

@@ -1,5 +1,6 @@
 """Plots of a `Series` and a `LocalKurtosis`."""
 
+from collections.abc import Hashable
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -9,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from superstat.errors import InputError
+from superstat.report import sampler_plots
 from superstat.report.style import BLUE, DATA, Panel, band, legend, name_axes, plain, use_log
-from superstat.series.kurtosis import TARGETS
 
 if TYPE_CHECKING:
     from superstat.series.kurtosis import LocalKurtosis
@@ -28,7 +29,9 @@ def _times(index: pd.Index) -> tuple[np.ndarray, str]:
     return np.arange(len(index)), "sample"
 
 
-def _extremes(times: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[Any, Any, Any]:
+def _extremes(
+    times: np.ndarray, low: np.ndarray, high: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     starts = np.arange(0, len(times), -(-len(times) // _COLUMNS))
     return times[starts], np.fmin.reduceat(low, starts), np.fmax.reduceat(high, starts)
 
@@ -42,7 +45,7 @@ def _trace(axes: Axes, times: np.ndarray, values: np.ndarray, **style: Any) -> N
         axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
 
 
-def _part(index: pd.Index, start: Any, stop: Any) -> slice:
+def _part(index: pd.Index, start: Hashable, stop: Hashable) -> slice:
     """Whole numbers count samples. Others, such as dates, are looked up in the index."""
     are_places = all(end is None or isinstance(end, Integral) for end in (start, stop))
     try:
@@ -58,7 +61,7 @@ def _part(index: pd.Index, start: Any, stop: Any) -> slice:
 
 
 def beta(
-    series: "Series", label: str | None = None, start: Any = None, stop: Any = None
+    series: "Series", label: str | None = None, start: Hashable = None, stop: Hashable = None
 ) -> list[Panel]:
     part = _part(series.beta.index, start, stop)
     times, clock = _times(series.beta.index)
@@ -78,6 +81,13 @@ def beta(
     return [values, hidden]
 
 
+def overview(
+    series: "Series", label: str | None = None, start: Hashable = None, stop: Hashable = None
+) -> list[Panel]:
+    panels = beta(series, label, start, stop) + autocorrelation(series)
+    return panels + sampler_plots.posterior(series, "T")
+
+
 def autocorrelation(series: "Series") -> list[Panel]:
     def panel(axes: Axes) -> None:
         table = series.autocorrelation
@@ -94,7 +104,7 @@ def autocorrelation(series: "Series") -> list[Panel]:
 
 def kurtosis(result: "LocalKurtosis") -> list[Panel]:
     def panel(axes: Axes) -> None:
-        curve, target = result.curve.sort_index(), TARGETS[result.local]
+        curve, target = result.curve.sort_index(), result.target
         entries = [
             (axes.plot(curve.index, curve, color=BLUE, marker=".")[0], "data"),
             (axes.axhline(target, color="black", linewidth=0.8), f"{result.local} law"),

@@ -2,24 +2,23 @@
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import fields
 from pathlib import Path
 from typing import Any, NamedTuple
-
-import numpy as np
 
 import superstat
 from superstat.errors import InputError
 from superstat.fitting.families import Family
+from superstat.fitting.family_fits import FamilyFits
 from superstat.fitting.free_result import MixingFit
 from superstat.fitting.groups import Groups
 from superstat.fitting.result import Fit
 from superstat.laws.local import LocalLaw
-from superstat.presentable import Presentable
 from superstat.report import stored_runs as runs
 from superstat.report.files import replacing
+from superstat.report.stored_fields import StoredFields
 from superstat.report.stored_fits import Code, get_fit, put_fit
 from superstat.report.tree import Tree
+from superstat.result import Result
 from superstat.sampling.comparison import Comparison
 from superstat.sampling.draws import Draws
 from superstat.series.baseline import Baseline
@@ -28,63 +27,61 @@ from superstat.series.kurtosis import LocalKurtosis
 from superstat.series.result import Series
 
 FORMAT = 1
-
-
-def _put_fields(tree: Tree, record: Any, *left_out: str) -> None:
-    """Of a dataclass. So the names of its fields are part of the format."""
-    values = {f.name: getattr(record, f.name) for f in fields(record) if f.name not in left_out}
-    arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
-    tree.put_facts(**{name: value for name, value in values.items() if name not in arrays})
-    (tree / "arrays").put_arrays(**arrays)
-
-
-def _get_fields(tree: Tree) -> dict[str, Any]:
-    return tree.facts() | (tree / "arrays").arrays()
+_MIXING = StoredFields("beta", "count", "effective_count", "notes", "power", "light_tails")
+_SERIES = StoredFields(
+    *("local", "count", "log_bayes_factor", "misfits", "explained_away", "notes", "resolution"),
+    *("origin", "rounding", "seed", "recorded", "name", "influence"),
+)
+_BASELINE = StoredFields("length", "degree", "frequencies", "shift_terms", "factor_terms")
+_OUTLOOK = StoredFields(
+    "log_beta", "offset", "now", "fresh", "T", "loc", "phi", "last", "idle", "centre"
+)
+_KURTOSIS = StoredFields("T", "local", "windows", "count", "shuffled")
 
 
 def _put_mixing(tree: Tree, fit: MixingFit) -> None:
     runs.put_draws(tree, fit.draws)
-    _put_fields(tree, fit, "draws")
+    _MIXING.put(tree, fit)
 
 
 def _get_mixing(tree: Tree, code: Code) -> MixingFit:
-    return MixingFit(draws=runs.get_draws(tree), **_get_fields(tree))
-
-
-_SERIES_TABLES = ("ranking", "beta", "autocorrelation")
+    return MixingFit(draws=runs.get_draws(tree), **_MIXING.get(tree))
 
 
 def _put_series(tree: Tree, series: Series) -> None:
-    _put_fields(tree, series, "draws", "baseline", "outlooks", *_SERIES_TABLES)
+    _SERIES.put(tree, series)
     runs.put_runs(tree / "families", series.draws)
-    _put_fields(tree / "baseline", series.baseline)
-    for name in _SERIES_TABLES:
-        (tree / name).put_table(getattr(series, name))
+    _BASELINE.put(tree / "baseline", series.baseline)
+    (tree / "ranking").put_table(series.ranking)
+    (tree / "beta").put_table(series.beta)
+    (tree / "autocorrelation").put_table(series.autocorrelation)
     (tree / "outlooks").put_facts(families=list(series.outlooks))
     for i, outlook in enumerate(series.outlooks.values()):
-        _put_fields(tree / f"outlooks/{i}", outlook)
+        _OUTLOOK.put(tree / f"outlooks/{i}", outlook)
 
 
 def _get_series(tree: Tree, code: Code) -> Series:
     families = enumerate((tree / "outlooks").facts()["families"])
     return Series(
         draws=runs.get_runs(tree / "families"),
-        baseline=Baseline(**_get_fields(tree / "baseline")),
-        outlooks={name: Outlook(**_get_fields(tree / f"outlooks/{i}")) for i, name in families},
-        **{name: (tree / name).table() for name in _SERIES_TABLES},
-        **_get_fields(tree),
+        baseline=Baseline(**_BASELINE.get(tree / "baseline")),
+        outlooks={name: Outlook(**_OUTLOOK.get(tree / f"outlooks/{i}")) for i, name in families},
+        ranking=(tree / "ranking").table(),
+        beta=(tree / "beta").table(),
+        autocorrelation=(tree / "autocorrelation").table(),
+        **_SERIES.get(tree),
     )
 
 
 def _put_kurtosis(tree: Tree, result: LocalKurtosis) -> None:
-    _put_fields(tree, result, "curve", "betas")
-    for name in ("curve", "betas"):
-        (tree / name).put_table(getattr(result, name).to_frame())
+    _KURTOSIS.put(tree, result)
+    (tree / "curve").put_table(result.curve.to_frame())
+    (tree / "betas").put_table(result.betas.to_frame())
 
 
 def _get_kurtosis(tree: Tree, code: Code) -> LocalKurtosis:
-    columns = {name: (tree / name).table().iloc[:, 0] for name in ("curve", "betas")}
-    return LocalKurtosis(**columns, **_get_fields(tree))
+    curve, betas = ((tree / name).table().iloc[:, 0] for name in ("curve", "betas"))
+    return LocalKurtosis(curve=curve, betas=betas, **_KURTOSIS.get(tree))
 
 
 def _put_groups(tree: Tree, groups: Groups) -> None:
@@ -97,27 +94,30 @@ def _get_groups(tree: Tree, code: Code) -> Groups:
     table = (tree / "table").table()
     results = [_result_of(member, code) for member in (tree / "members").many()]
     fitted = table.index[table["reason"] == ""]
-    return Groups(dict(zip(fitted, results, strict=True)), table, **tree.facts())
+    facts = tree.facts()
+    return Groups(dict(zip(fitted, results, strict=True)), table, facts["notes"], facts["seed"])
 
 
-class _Kind(NamedTuple):
-    result: type[Presentable]
+class _StoredKind(NamedTuple):
+    result: type[Result]
     put: Callable[[Tree, Any], None]
-    get: Callable[[Tree, Code], Any]
+    get: Callable[[Tree, Code], Result]
 
 
 _KINDS = {
-    "draws": _Kind(Draws, runs.put_draws, lambda tree, _: runs.get_draws(tree)),
-    "comparison": _Kind(Comparison, runs.put_comparison, lambda tree, _: runs.get_comparison(tree)),
-    "fit": _Kind(Fit, put_fit, get_fit),
-    "mixing": _Kind(MixingFit, _put_mixing, _get_mixing),
-    "series": _Kind(Series, _put_series, _get_series),
-    "kurtosis": _Kind(LocalKurtosis, _put_kurtosis, _get_kurtosis),
-    "groups": _Kind(Groups, _put_groups, _get_groups),
+    "draws": _StoredKind(Draws, runs.put_draws, lambda tree, _: runs.get_draws(tree)),
+    "comparison": _StoredKind(
+        Comparison, runs.put_comparison, lambda tree, _: runs.get_comparison(tree)
+    ),
+    "fit": _StoredKind(Fit, put_fit, get_fit),
+    "mixing": _StoredKind(MixingFit, _put_mixing, _get_mixing),
+    "series": _StoredKind(Series, _put_series, _get_series),
+    "kurtosis": _StoredKind(LocalKurtosis, _put_kurtosis, _get_kurtosis),
+    "groups": _StoredKind(Groups, _put_groups, _get_groups),
 }
 
 
-def _tree_of(result: Any) -> Tree:
+def _tree_of(result: Result) -> Tree:
     tree = Tree()
     for name, kind in _KINDS.items():
         if isinstance(result, kind.result):
@@ -138,11 +138,11 @@ def _result_of(tree: Tree, code: Code) -> Any:
     return result
 
 
-def save(result: Any, path: str | Path) -> None:
+def save(result: Result, path: str | Path) -> None:
     """Write `result` to `path`. If that fails, a file that was there before is left whole."""
     tree = _tree_of(result)
     tree.put({"superstat_format": FORMAT, "superstat_version": superstat.__version__})
-    if isinstance(result, Fit | Series):
+    if isinstance(result, FamilyFits):
         runs.put_for_arviz(tree, result[result.best])
     elif isinstance(result, Comparison):
         runs.put_for_arviz(tree, next(iter(result.draws.values())))
@@ -151,7 +151,7 @@ def save(result: Any, path: str | Path) -> None:
 
 
 def load(path: str | Path, local: LocalLaw | None = None, families: Sequence[Family] = ()) -> Any:
-    """Read what `save` wrote.
+    """Read what `save` wrote. The file decides the class; a subclass comes back as its base.
 
     A file holds no code. So for the risks and curves of a fit that used a potential or a `Family`
     of your own, give them again as `local` and `families`.

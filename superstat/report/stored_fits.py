@@ -18,12 +18,22 @@ from superstat.fitting.local_laws import ARGUMENTS, arguments_of
 from superstat.fitting.model import FamilyModel
 from superstat.fitting.result import Fit
 from superstat.laws import local as laws
+from superstat.report.stored_fields import StoredFields
 from superstat.report.stored_runs import get_runs, put_runs
 from superstat.report.tree import Tree
 
-_VERDICTS = ("has_mixing", "light_tails", "dependent", "effective_count", "likelihood_error")
-_FACTS = (*_VERDICTS, "notes", "seed", "name")
-_RECORD_FACTS = ("xmin", "xmax", "centre", "spread", "offered", "rounding")
+_FIT = StoredFields(
+    *("has_mixing", "light_tails", "dependent", "effective_count", "likelihood_error", "notes"),
+    *("seed", "name", "influence"),
+)
+_RECORD = StoredFields("xmin", "xmax", "centre", "spread", "offered", "rounding")
+_SUPPORT = StoredFields("low", "high", "is_discrete")
+_AXIS = StoredFields("centre", "floor")
+_GRID = StoredFields("step", "offset", "slack")
+_GROUP = StoredFields("source", "is_rounded", "side")
+_GROUP_ARRAYS = StoredFields("nodes", "weights", "gaps")
+_SCALES = StoredFields("log_beta", "centre", "spread")
+_PEAK = StoredFields("place", "blur")
 _OWN_FAMILIES = MIXTURES | REFERENCE_MODELS
 
 
@@ -38,45 +48,45 @@ class Code:
 
 def _put_record(tree: Tree, record: CompressedData) -> None:
     tree.put_facts(
-        **{name: getattr(record, name) for name in (*_RECORD_FACTS, "hole")},
-        support=record.support._asdict(),
-        axis=record.axis._asdict(),
+        **_RECORD.of(record),
+        hole=record.hole,
+        support=_SUPPORT.of(record.support),
+        axis=_AXIS.of(record.axis),
         recordings=[
-            {"lattice": one.lattice and one.lattice._asdict(), "digits": one.digits}
+            {"lattice": one.lattice and _GRID.of(one.lattice), "digits": one.digits}
             for one in record.recordings
         ],
-        groups=[
-            {"source": one.source, "is_rounded": one.is_rounded, "side": one.side}
-            for one in record.groups
-        ],
+        groups=[_GROUP.of(group) for group in record.groups],
     )
     tree.put_arrays(cuts=record.cuts)
     for i, group in enumerate(record.groups):
-        arrays = {f"{name}_{i}": getattr(group, name) for name in ("nodes", "weights", "gaps")}
-        tree.put_arrays(**arrays)
+        tree.put_arrays(**{f"{name}_{i}": x for name, x in _GROUP_ARRAYS.of(group).items()})
 
 
 def _get_record(tree: Tree) -> CompressedData:
-    facts = tree.facts()
-    arrays: Any = tree.arrays()
+    facts, arrays, groups = tree.facts(), tree.arrays(), []
+    for i, group in enumerate(facts["groups"]):
+        own: dict[str, Any] = {
+            name: arrays[f"{key}_{i}"] for key, name in _GROUP_ARRAYS.attributes.items()
+        }
+        groups.append(Group(**own, **_GROUP.arguments(group)))
     return CompressedData(
-        groups=tuple(
-            Group(**{name: arrays[f"{name}_{i}"] for name in ("nodes", "weights", "gaps")}, **one)
-            for i, one in enumerate(facts["groups"])
-        ),
+        groups=tuple(groups),
         recordings=tuple(
-            Recording(one["lattice"] and RoundingGrid(**one["lattice"]), one["digits"])
+            Recording(
+                one["lattice"] and RoundingGrid(**_GRID.arguments(one["lattice"])), one["digits"]
+            )
             for one in facts["recordings"]
         ),
-        support=Support(**facts["support"]),
-        axis=BinScale(**facts["axis"]),
+        support=Support(**_SUPPORT.arguments(facts["support"])),
+        axis=BinScale(**_AXIS.arguments(facts["axis"])),
         cuts=arrays["cuts"],
         hole=facts["hole"] and tuple(facts["hole"]),
-        **{name: facts[name] for name in _RECORD_FACTS},
+        **_RECORD.arguments(facts),
     )
 
 
-def _describe_law(local: Any) -> dict[str, Any]:
+def _describe_law(local: laws.LocalLaw | str) -> dict[str, Any]:
     arguments = arguments_of(local)
     return {
         "name": str(local) if arguments is None else type(local).__name__,
@@ -96,18 +106,13 @@ def put_fit(tree: Tree, fit: Fit) -> None:
     for name, (model, positions) in fit.posteriors.items():
         is_own = name in _OWN_FAMILIES and law["arguments"] is not None
         models[name] = {
-            "scales": model.scales._asdict(),
-            "peak": model.peak._asdict(),
+            "scales": _SCALES.of(model.scales),
+            "peak": _PEAK.of(model.peak),
             "free_loc": model.free_loc,
             "has_own_priors": bool(model.chosen) or name in fit.lost_priors,
             "probe": None if is_own else _probe(model, positions, fit.record),
         }
-    tree.put_facts(
-        **{name: getattr(fit, name) for name in _FACTS},
-        local=law,
-        models=models,
-        influence=fit.influence,
-    )
+    tree.put_facts(**_FIT.of(fit), local=law, models=models)
     put_runs(tree / "families", fit.draws)
     _put_record(tree / "record", fit.record)
     (tree / "ranking").put_table(fit.ranking)
@@ -118,7 +123,7 @@ def put_fit(tree: Tree, fit: Fit) -> None:
         (tree / "q_by_threshold").put_table(fit.q_by_threshold)
 
 
-def _get_law(described: dict[str, Any], code: Code) -> Any:
+def _get_law(described: dict[str, Any], code: Code) -> laws.LocalLaw | str:
     name, arguments = described["name"], described["arguments"]
     if arguments is None or name not in ARGUMENTS:
         return code.local or name
@@ -137,9 +142,9 @@ def get_fit(tree: Tree, code: Code) -> Fit:
         model = FamilyModel(
             family=families[name],
             local=local,
-            scales=Scales(**stored["scales"]),
+            scales=Scales(**_SCALES.arguments(stored["scales"])),
             free_loc=stored["free_loc"],
-            peak=Peak(**stored["peak"]),
+            peak=Peak(**_PEAK.arguments(stored["peak"])),
             chosen={},
             direct=True,
             call=code.call,
@@ -170,8 +175,7 @@ def get_fit(tree: Tree, code: Code) -> Fit:
             for name, stored in facts["models"].items()
             if stored.get("has_own_priors", name != "chi2" or "q_by_threshold" in tree)
         ),
-        influence=facts.get("influence"),
-        **{name: facts[name] for name in _FACTS},
+        **_FIT.arguments(facts),
     )
     if "q_by_threshold" in tree:
         vars(fit)["q_by_threshold"] = (tree / "q_by_threshold").table()

@@ -4,10 +4,17 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import LogFormatter, NullFormatter
+from matplotlib.lines import Line2D
+from matplotlib.ticker import LogFormatter, NullFormatter, NullLocator
+from numpy.typing import ArrayLike
+
+from superstat.intervals import INTERVAL_COLUMNS
 
 Panel = Callable[[Axes], None]
+Names = str | Iterable[str] | None
+Style = Any  # A dict of matplotlib's keywords, which its own types cannot follow through `|`.
 
 # Okabe and Ito's colours. Dashes and markers keep the curves apart in grey print too.
 _LOOKS = [
@@ -29,15 +36,15 @@ _FAMILIES = {
 _SYMBOLS = {"beta0": "β₀", "mu": "μ", "phi": "φ", "T_over_tau": "T/τ"}
 _SYMBOLS |= {"T": "T (samples)", "tau": "τ (samples)"}
 BLUE = _LOOKS[0][0]
-DATA: Any = {"color": "black", "markersize": 3.5, "linestyle": "none", "zorder": 5}
+DATA: Style = {"color": "black", "markersize": 3.5, "linestyle": "none", "zorder": 5}
 _LONGEST_NAME = 40
 
 
-def look(number: int) -> Any:
+def look(number: int) -> Style:
     return dict(zip(("color", "linestyle", "marker"), _LOOKS[number % len(_LOOKS)], strict=True))
 
 
-def family_look(family: str, fitted: Iterable[str]) -> Any:
+def family_look(family: str, fitted: Iterable[str]) -> Style:
     """A family of the library's looks the same in every plot."""
     names = [*_FAMILIES, *sorted(set(fitted) - set(_FAMILIES))]
     return look(names.index(family)) | {"label": _FAMILIES.get(family, family)}
@@ -47,7 +54,7 @@ def symbol(parameter: str) -> str:
     return _SYMBOLS.get(parameter, parameter)
 
 
-def plain(name: Any) -> str:
+def plain(name: object) -> str:
     """A user's name for something, on one short line."""
     text = "".join(c if c.isprintable() else " " for c in str(name))
     return text if len(text) <= _LONGEST_NAME else text[: _LONGEST_NAME - 1] + "…"
@@ -69,15 +76,24 @@ def legend(axes: Axes, entries: list[tuple[Any, str]], **options: Any) -> None:
         text.set(text=plain(name), parse_math=False, usetex=False)
 
 
-def band(axes: Axes, x: Any, table: Any, **style: Any) -> Any:
+def band(
+    axes: Axes, x: ArrayLike, table: pd.DataFrame, least: float = -np.inf, **style: Any
+) -> Line2D:
     """The `median` as a line, within the area from `lower` to `upper`."""
     style.setdefault("color", BLUE)
     style.update(linewidth=1.3, marker="")
-    axes.fill_between(x, table["lower"], table["upper"], color=style["color"], alpha=0.2, lw=0)
-    return axes.plot(x, table["median"], **style)[0]
+    median, lower, upper = (np.maximum(table[end].to_numpy(), least) for end in INTERVAL_COLUMNS)
+    axes.fill_between(x, lower, upper, color=style["color"], alpha=0.2, lw=0)
+    return axes.plot(x, median, **style)[0]
 
 
-def use_log(axes: Axes, which: str, values: Any, least_ratio: float = 1.0) -> None:
+def log_heights(axes: Axes) -> None:
+    """For heights over many decades, where minor ticks add little and take long to draw."""
+    axes.set_yscale("log")
+    axes.yaxis.set_minor_locator(NullLocator())
+
+
+def use_log(axes: Axes, which: str, values: ArrayLike, least_ratio: float = 1.0) -> None:
     """Where the positive values span at least this factor."""
     positive = np.asarray(values, float)
     positive = positive[np.isfinite(positive) & (positive > 0)]

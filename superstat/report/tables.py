@@ -1,21 +1,18 @@
-"""Tables as text cells, CSV and LaTeX. A user's names stay text in each."""
+"""Tables as text, CSV and LaTeX. A user's names stay text in each."""
 
 import re
+from collections.abc import Sequence
 from contextlib import ExitStack
-from numbers import Integral, Real
 from pathlib import Path
-from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from superstat.errors import InputError
-from superstat.presentable import Presentable
 from superstat.report.files import replacing
-from superstat.text import to_error
+from superstat.report.formatting import flattened, formatted
+from superstat.result import Result
 
 _MOST_LATEX_ROWS = 2000
-_COUNTS = ("observed", "expected")
 # What a spreadsheet would take for the start of a formula.
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")
 _LATEX = str.maketrans(
@@ -28,50 +25,8 @@ _LATEX = str.maketrans(
 )
 
 
-class Cells(NamedTuple):
-    names: list[str]
-    rows: list[tuple[str, ...]]
-    is_numeric: list[bool]
-
-
-def _flat(table: pd.DataFrame) -> pd.DataFrame:
-    """With its index as columns, unless that only counts the rows."""
-    counts_rows = table.index.name is None and table.index.equals(pd.RangeIndex(len(table)))
-    return table.reset_index(drop=counts_rows, allow_duplicates=True)
-
-
-def _cell(value: Any, error: float) -> str:
-    if isinstance(value, bool | np.bool_):
-        return "yes" if value else "no"
-    if pd.api.types.is_scalar(value) and pd.isna(value):
-        return ""
-    if isinstance(value, Integral) or not isinstance(value, Real):
-        return str(value)
-    number = float(value)
-    if 0 < error < np.inf and number:
-        return to_error(number, min(error, abs(number)))
-    return f"{number:.0f}" if 1e3 <= abs(number) < 1e9 else f"{number:.4g}"
-
-
-def as_cells(table: pd.DataFrame) -> Cells:
-    """Estimates get the digits that their intervals justify. Labels keep all of theirs."""
-    flat = _flat(table)
-    labels = len(flat.columns) - len(table.columns)
-    columns, is_numeric = [], []
-    for i, (name, column) in enumerate(flat.items()):
-        stem, errors = re.sub("_?(median|lower|upper)$", "", str(name)), np.zeros(len(flat))
-        ends = [f"{stem}_{end}".lstrip("_") for end in ("lower", "upper")]
-        is_numeric.append(i >= labels and column.dtype.kind in "iuf")
-        if is_numeric[-1] and set(ends) <= set(table) and not set(_COUNTS) <= set(table):
-            errors = (table[ends[1]] - table[ends[0]]).to_numpy(float, na_value=np.nan) / 2
-        if i < labels and column.dtype.kind == "f":
-            column = column.map("{:.15g}".format)
-        columns.append(list(map(_cell, column, errors)))
-    return Cells(list(map(str, flat.columns)), list(zip(*columns, strict=True)), is_numeric)
-
-
 def as_text(table: pd.DataFrame) -> str:
-    names, rows, _ = as_cells(table)
+    names, rows, _ = formatted(table)
     return pd.DataFrame(rows, columns=names).to_string(index=False)
 
 
@@ -82,9 +37,9 @@ def _latex_number(text: str) -> str:
 
 def as_latex(table: pd.DataFrame) -> str:
     """A tabular that needs no package."""
-    names, rows, is_numeric = as_cells(table)
+    names, rows, is_numeric = formatted(table)
 
-    def line(cells: Any, numeric: Any) -> str:
+    def line(cells: Sequence[str], numeric: list[bool]) -> str:
         texts = (
             _latex_number(cell) if is_number else cell.translate(_LATEX)
             for cell, is_number in zip(cells, numeric, strict=True)
@@ -104,13 +59,13 @@ def as_latex(table: pd.DataFrame) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _no_formula(cell: Any) -> Any:
+def _no_formula(cell: object) -> object:
     is_formula = isinstance(cell, str) and _FORMULA.match(cell)
-    return f"'{cell}" if is_formula and not re.fullmatch(r"-\d+(\.\d+)?", cell) else cell
+    return f"'{cell}" if is_formula and not re.fullmatch(r"-\d+(\.\d+)?", str(cell)) else cell
 
 
 def _as_csv(table: pd.DataFrame) -> bytes:
-    flat = _flat(table).apply(lambda c: c if c.dtype.kind in "biufmM" else c.map(_no_formula))
+    flat = flattened(table).apply(lambda c: c if c.dtype.kind in "biufmM" else c.map(_no_formula))
     text = flat.rename(columns=_no_formula).to_csv(index=False, lineterminator="\r\n")
     # Excel takes a file for UTF-8 only if it has a byte-order mark.
     return text.encode("utf-8-sig", "replace")
@@ -128,7 +83,7 @@ def _write(tables: dict[Path, pd.DataFrame]) -> list[Path]:
     return list(tables)
 
 
-def export(what: Any, path: str | Path) -> list[Path]:
+def export(what: pd.DataFrame | Result, path: str | Path) -> list[Path]:
     """Write a table to a .csv or .tex file, or a result's tables to a folder in both forms.
 
     CSV keeps every digit, and LaTeX those that matter. In a folder, a table of more than 2,000 rows
@@ -138,7 +93,7 @@ def export(what: Any, path: str | Path) -> list[Path]:
     is_file = path.suffix.lower() in (".csv", ".tex")
     if isinstance(what, pd.DataFrame) and is_file:
         return _write({path: what})
-    if not isinstance(what, Presentable) or is_file:
+    if not isinstance(what, Result) or is_file:
         raise InputError(
             "export takes a table and a name that ends in .csv or .tex, or a result and a folder. "
             f"It got a {type(what).__name__} and {path}. A result's tables are in its .tables()."

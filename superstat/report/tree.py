@@ -3,7 +3,7 @@
 import datetime
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -33,12 +33,12 @@ class Node(NamedTuple):
     variables: dict[str, Variable]
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     """What JSON lacks."""
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
 
 
-def as_json(value: Any) -> str:
+def as_json(value: object) -> str:
     return json.dumps(value, default=_plain)
 
 
@@ -63,7 +63,7 @@ class Tree:
         node.attrs.update(attrs)
         node.variables.update(variables)
 
-    def put_facts(self, **facts: Any) -> None:
+    def put_facts(self, **facts: object) -> None:
         self.put({"facts": as_json(facts)})
 
     def facts(self) -> dict[str, Any]:
@@ -182,10 +182,10 @@ class Tree:
         return cls(nodes)
 
 
-def free_name(wanted: Any, taken: Any, default: str) -> str:
+def free_name(wanted: object, taken: Container[str], default: str) -> str:
     """One that netCDF can hold, whatever a user called the thing."""
     is_plain = isinstance(wanted, str) and wanted.isascii() and wanted.isidentifier()
-    name = wanted[:100] if is_plain else default
+    name = str(wanted)[:100] if is_plain else default
     while name in taken or name == "row":
         name += "_"
     return name
@@ -199,7 +199,7 @@ def _encoded(column: pd.Series) -> Variable:
         is_date = column.dtype.kind == "M"
         times = pd.DatetimeIndex(column) if is_date else pd.TimedeltaIndex(column)
         unit = {"s": "", "ms": "milli", "us": "micro", "ns": "nano"}[times.unit]
-        attrs["units"] = f"{unit}seconds" + " since 1970-01-01" * is_date
+        attrs["units"] = f"{unit}seconds since 1970-01-01" if is_date else f"{unit}seconds"
         return Variable(["row"], times.asi8, attrs)
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
         return Variable(["row"], column.to_numpy(), attrs)

@@ -1,7 +1,7 @@
 """`Comparison`: samplers and exact laws side by side, with one verdict."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -9,11 +9,12 @@ from scipy.special import ndtr, ndtri
 
 from superstat.arguments import require_count
 from superstat.errors import InputError
-from superstat.presentable import Presentable
+from superstat.result import Result
 from superstat.sampling import tails
 from superstat.sampling.diagnostics import MIN_ESS
 from superstat.sampling.draws import Draws
 from superstat.sampling.quantities import Quantities, check_exact, featured, gather
+from superstat.sampling.tail_curves import TailCurves, tail_curves
 from superstat.text import to_error, with_error
 
 FALSE_ALARM_RATE = 0.001
@@ -26,7 +27,7 @@ _PRINTED_QUANTITIES = 4
 _PRINTED = {"quantile": (0.05, 0.5, 0.95), "tail": (0.99, 0.999)}
 
 
-class Comparison(Presentable):
+class Comparison(Result):
     """What `compare_samplers` found.
 
     Attributes:
@@ -40,10 +41,13 @@ class Comparison(Presentable):
         draws: Each sampler's `Draws`.
     """
 
+    title = "Samplers compared"
+    plots: ClassVar = {"tails": "tails", "speed": "speed"}
+
     def __init__(
         self,
         runs: Mapping[str, Draws],
-        exact: Mapping[str, Any] | None = None,
+        exact: Mapping[str, object] | None = None,
         effective_draws: int | None = None,
     ) -> None:
         """Compare finished runs of one model. The other arguments are as in `compare_samplers`."""
@@ -71,11 +75,7 @@ class Comparison(Presentable):
         self.max_z = float(abs(worst["z"])) if worst else np.nan
         self.p_value = float(np.minimum(1, 2 * len(rows) * ndtr(-self.max_z)))
 
-        self.reasons = [
-            f"{name} did not converge. {problem}"
-            for name, run in runs.items()
-            for problem in run.problems
-        ]
+        self.reasons = self.problems
         self.reasons += [
             f"{name} reached only {run.effective_draws:,.0f} of the {goal:,.0f} effective draws "
             "that are needed for agreement to mean something."
@@ -94,6 +94,14 @@ class Comparison(Presentable):
             )
 
     @property
+    def problems(self) -> list[str]:
+        return [
+            f"{name} did not converge. {problem}"
+            for name, run in self.draws.items()
+            for problem in run.problems
+        ]
+
+    @property
     def agree(self) -> bool:
         return self.verdict == "agree"
 
@@ -102,10 +110,18 @@ class Comparison(Presentable):
         """The smallest difference in a probability that every test would find 9 times in 10."""
         return float(self.tests["detectable"].max())
 
+    def tail_curves(self, most: int) -> list[TailCurves]:
+        """For the first component of each site: those with an exact law, if there are any."""
+        return [tail_curves(group) for group in featured(self.quantities)[:most]]
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        speed = self.performance.rename_axis("sampler")
+        return {"comparison": self.table.copy(), "speed": speed.copy()}
+
     def to_dict(self) -> dict[str, Any]:
         """Everything but the draws, as plain values."""
         facts = ("verdict", "agree", "reasons", "p_value", "max_z", "critical_z", "detectable")
-        return {name: getattr(self, name) for name in facts} | {
+        return self._values(*facts, "converged", "problems") | {
             "false_alarm_rate": FALSE_ALARM_RATE,
             "tests": len(self.tests),
             "samplers": self.performance.to_dict("index"),
@@ -184,7 +200,7 @@ class Comparison(Presentable):
         return text
 
 
-def needed_draws(exact: Mapping[str, Any], effective_draws: int | None) -> int:
+def needed_draws(exact: Mapping[str, object], effective_draws: int | None) -> int:
     """The effective draws that each run must have before it may agree."""
     if effective_draws is None:
         return _GOAL_WITH_EXACT if exact else _GOAL_WITHOUT_EXACT

@@ -4,12 +4,12 @@ import copy
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from superstat.arguments import require_between
-from superstat.presentable import Presentable
+from superstat.result import ResultMapping
 from superstat.sampling import diagnostics
 from superstat.text import format_table
 
@@ -20,16 +20,6 @@ if TYPE_CHECKING:
 _PRINTED_ROWS = 14
 _PRINTED_COLUMNS = ["median", "lower", "upper", "mcse_median", "ess_bulk", "ess_tail", "r_hat"]
 ARVIZ_STAT_NAMES = {"accept_prob": "acceptance_rate", "log_density": "lp", "num_steps": "n_steps"}
-RUN_FACTS = (
-    "sampler",
-    "settings",
-    "seed",
-    "warmup",
-    "thin",
-    "gradients",
-    "compile_seconds",
-    "run_seconds",
-)
 
 
 def held_fixed(names: Iterable[str]) -> str:
@@ -40,7 +30,7 @@ def held_fixed(names: Iterable[str]) -> str:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Draws(Mapping[str, np.ndarray], Presentable):
+class Draws(ResultMapping[str, np.ndarray]):
     """A mapping from latent and deterministic sites to arrays of shape (chain, draw, ...).
 
     Attributes:
@@ -76,9 +66,8 @@ class Draws(Mapping[str, np.ndarray], Presentable):
     superchains: int | None = None
     fixed: tuple[str, ...] = ()
 
-    # A mapping's own equality would compare arrays for a single truth value.
-    __eq__ = object.__eq__
-    __hash__ = object.__hash__
+    title = "Posterior draws"
+    plots: ClassVar = {"posterior": "posterior", "traces": "traces"}
 
     def __getitem__(self, name: str) -> np.ndarray:
         if name not in self.sites:
@@ -114,7 +103,7 @@ class Draws(Mapping[str, np.ndarray], Presentable):
         judged = {name: site for name, site in self.sites.items() if name not in self.unjudged}
         return diagnostics.examine(judged, self.stats, self.superchains)
 
-    def with_facts(self, **facts: Any) -> "Draws":
+    def with_facts(self, **facts: object) -> "Draws":
         """The same draws and diagnostics, with other facts of the run."""
         other = copy.copy(self)
         vars(other).update(facts)
@@ -124,10 +113,6 @@ class Draws(Mapping[str, np.ndarray], Presentable):
     def problems(self) -> list[str]:
         """Why the run cannot be trusted, and what to try. Empty for a good run."""
         return [*self.sampler_problems, *self._health.problems]
-
-    @property
-    def converged(self) -> bool:
-        return not self.problems
 
     @property
     def too_short(self) -> bool:
@@ -194,17 +179,16 @@ class Draws(Mapping[str, np.ndarray], Presentable):
             }
         )
 
+    def tables(self) -> "dict[str, pd.DataFrame]":
+        return {"summary": self.summary().rename_axis("site")}
+
     def to_dict(self) -> dict[str, Any]:
         """The facts of the run and its summary, as plain values."""
-        return {name: getattr(self, name) for name in RUN_FACTS} | {
+        run = ("sampler", "settings", "seed", "warmup", "thin", "gradients", "superchains")
+        checks = ("converged", "problems", "divergences", "acceptance_rate", "effective_draws")
+        return self._values(*run, "compile_seconds", "run_seconds", *checks) | {
             "chains": self.num_chains,
             "draws": self.num_draws,
-            "superchains": self.superchains,
-            "converged": self.converged,
-            "problems": self.problems,
-            "divergences": self.divergences,
-            "acceptance_rate": self.acceptance_rate,
-            "effective_draws": self.effective_draws,
             "summary": self.summary().to_dict("index"),
         }
 
@@ -213,7 +197,7 @@ class Draws(Mapping[str, np.ndarray], Presentable):
         each = None if sum(sizes.values()) <= _PRINTED_ROWS else max(1, _PRINTED_ROWS // len(self))
         table = self._summarise(dict.fromkeys(list(self)[:_PRINTED_ROWS], each), 0.95)
         hidden = sum(sizes.values()) - len(table)
-        thinned = f" (1 in {self.thin})" * (self.thin > 1)
+        thinned = f" (1 in {self.thin})" if self.thin > 1 else ""
         lines = [
             "Converged." if self.converged else "NOT CONVERGED: do not trust these draws.",
             *(f"- {problem}" for problem in self.problems),
@@ -228,4 +212,6 @@ class Draws(Mapping[str, np.ndarray], Presentable):
             lines.append(held_fixed(self.fixed))
         if self.superchains:
             lines.append(f"r_hat is nested R-hat, over {self.superchains} superchains.")
-        return "\n".join(lines + [f"... and {hidden} more rows in summary()"] * bool(hidden))
+        if hidden:
+            lines.append(f"... and {hidden} more rows in summary()")
+        return "\n".join(lines)

@@ -3,15 +3,17 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from superstat.arguments import require_count
 from superstat.data.missing import MissingArgument
 from superstat.data.timeline import on_even_steps
 from superstat.errors import InputError
-from superstat.presentable import Presentable
+from superstat.laws.local import LocalLaw
+from superstat.result import Result
 from superstat.series.observations import checked_series, name_of_local
 
 if TYPE_CHECKING:
@@ -25,7 +27,7 @@ _NEAR = 1.3  # The factor by which they may differ from it.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LocalKurtosis(Presentable):
+class LocalKurtosis(Result):
     """The length of window in which the mean kurtosis is that of the local law.
 
     Attributes:
@@ -43,6 +45,19 @@ class LocalKurtosis(Presentable):
     curve: "pd.Series"
     betas: "pd.Series"
 
+    title = "Local kurtosis"
+    plots: ClassVar = {"curve": "kurtosis"}
+
+    @property
+    def problems(self) -> list[str]:
+        """Always empty, as nothing is sampled."""
+        return []
+
+    @property
+    def target(self) -> float:
+        """The kurtosis of the local law."""
+        return TARGETS[self.local]
+
     @property
     def shuffled_T(self) -> float:
         """The median over the shuffled copies. NaN if most of them have none."""
@@ -56,25 +71,30 @@ class LocalKurtosis(Presentable):
         """Whether T is longer than in every shuffled copy. With 19 of them, that is a 5% test."""
         return bool(len(self.shuffled) and np.all(self.shuffled < self.T))
 
+    def tables(self) -> "dict[str, pd.DataFrame]":
+        return {"kurtosis": self.curve.to_frame().copy(), "betas": self.betas.to_frame().copy()}
+
     def to_dict(self) -> dict[str, Any]:
         names = ("T", "shuffled_T", "exceeds_shuffled", "local", "windows", "count")
-        return {name: getattr(self, name) for name in names}
+        return self._values(*names, "converged", "problems")
 
     def __repr__(self) -> str:
-        method = f"{self.windows} windows reach the {self.local} kurtosis {TARGETS[self.local]:g}"
+        method = f"{self.windows} windows reach the {self.local} kurtosis {self.target:g}"
         if math.isnan(self.T):
             return f"No T: no {method}. The tails may be no heavier than the local law's."
         lines = [f"T = {self.T:.0f} samples: there, {method}."]
         if len(self.shuffled):
             verdict = "is longer than" if self.exceeds_shuffled else "DOES NOT STAND OUT from"
-            usual = f", whose median is {self.shuffled_T:.0f}" * (not math.isnan(self.shuffled_T))
+            usual = (
+                "" if math.isnan(self.shuffled_T) else f", whose median is {self.shuffled_T:.0f}"
+            )
             lines.append(f"It {verdict} that of {len(self.shuffled)} shuffled copies{usual}.")
         return "\n".join([*lines, "This method is biased and has no error bar: see ss.fit_series."])
 
 
 def local_kurtosis(
-    x: Any,
-    local: Any = "gaussian",
+    x: ArrayLike,
+    local: str | LocalLaw = "gaussian",
     windows: str = "sliding",
     shuffles: int = 19,
     seed: int = 0,

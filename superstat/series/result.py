@@ -3,22 +3,23 @@
 import itertools
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from superstat.arguments import require_between, require_count
 from superstat.data.columns import as_column, refuse
 from superstat.errors import InputError
-from superstat.fitting.by_family import ByFamily
+from superstat.fitting.family_fits import FamilyFits
 from superstat.fitting.influence import Influence
 from superstat.fitting.risk import SIDES
 from superstat.fitting.wording import notes_as_lines, on_influence, wrapped
+from superstat.intervals import median_interval, named_interval
 from superstat.sampling.draws import Draws
 from superstat.series import forecast
 from superstat.series.baseline import Baseline
 from superstat.series.observations import ROUNDINGS
-from superstat.series.track import LEVELS
 from superstat.text import to_error
 
 if TYPE_CHECKING:
@@ -31,13 +32,13 @@ _SHOWN = ("T", "tau", "T_over_tau", "phi", "q", "q_mixing")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Series(ByFamily):
+class Series(FamilyFits):
     """A mapping from the families, best first, to their posterior `Draws`.
 
     Attributes:
         count: The values used. `beta` has a row for each gap as well.
-        ranking: For each family, its log evidence less the best one's, the error of that
-            difference, and whether it is plausible.
+        ranking: For each family, its `log_evidence` less the best one's (also named `difference`,
+            as for a `Fit`), the `error` of that, and whether it is `plausible`.
         log_bayes_factor: For a free T against T = 1, over all the families.
         beta: The median and the central 95% interval of β at each time, under the best family.
         autocorrelation: Of |u| by lag: as observed, and the best model's median and 95% band.
@@ -73,13 +74,17 @@ class Series(ByFamily):
     name: str | None = None
     influence: Influence | None = None
 
-    @property
-    def best(self) -> str:
-        return str(self.ranking.index[0])
+    title = "Hidden β and its time scale"
+    plots: ClassVar = {
+        "overview": "series_overview",
+        "beta": "beta",
+        "autocorrelation": "autocorrelation",
+    } | Draws.plots
+    _own_facts = ("local", "has_time_scale", "log_bayes_factor", "misfits")
 
-    @property
-    def plausible(self) -> list[str]:
-        return list(self.ranking.index[self.ranking["plausible"]])
+    def __post_init__(self) -> None:
+        if "difference" not in self.ranking:  # As in the first files.
+            self.ranking.insert(1, "difference", self.ranking["log_evidence"])
 
     @property
     def has_time_scale(self) -> bool:
@@ -91,27 +96,12 @@ class Series(ByFamily):
         """Whether no misfit was found, and no wild value sets the answer."""
         return not (self.misfits or self.influence)
 
-    @property
-    def problems(self) -> list[str]:
-        """Why some family's draws cannot be trusted. Empty for a good run."""
-        return [f"{name}: {problem}" for name, run in self.items() for problem in run.problems]
-
-    @property
-    def converged(self) -> bool:
-        return not self.problems
-
-    def summary(self, interval: float = 0.95) -> "pd.DataFrame":
-        """The `median`, `lower` and `upper` of each parameter, by family."""
-        import pandas as pd
-
-        tables = {
-            family: pd.DataFrame({name: _interval(site, interval) for name, site in run.items()}).T
-            for family, run in self.items()
-        }
-        return pd.concat(tables, names=["family", "parameter"])
+    def tables(self) -> "dict[str, pd.DataFrame]":
+        own = {"autocorrelation": self.autocorrelation.copy(), "beta": self.beta.copy()}
+        return super().tables() | own
 
     def exceedance(
-        self, x: Any, steps: int = 1, side: str = "upper", interval: float = 0.95
+        self, x: ArrayLike, steps: int = 1, side: str = "upper", interval: float = 0.95
     ) -> "pd.DataFrame":
         """The probability that at least one of the next `steps` values exceeds x, as recorded.
 
@@ -135,7 +125,7 @@ class Series(ByFamily):
         for family, level in itertools.product(self.plausible, levels):
             chances = self._chances(self.outlooks[family], *self._edges(level, side), steps)
             asked = {"family": family, "x": level, "steps": steps, "probability": chances.mean()}
-            rows.append(asked | _interval(chances, interval) | {"adequate": self.adequate})
+            rows.append(asked | named_interval(chances, interval) | {"adequate": self.adequate})
         return pd.DataFrame(rows).set_index("family")
 
     def _edges(self, level: float, side: str) -> tuple[float, float]:
@@ -163,22 +153,6 @@ class Series(ByFamily):
         edges = ((edge - centres) / factors for edge in (low, high))
         bounds = forecast.Bounds(*(edge[:, None] - outlook.loc for edge in edges))
         return forecast.langevin_chances(outlook, bounds, np.random.default_rng(self.seed))
-
-    def to_dict(self) -> dict[str, Any]:
-        """The conclusions, and each family's parameters, as plain values."""
-        recording = ("local", "count", "resolution", "rounding")
-        facts = ("has_time_scale", "log_bayes_factor", "best", "plausible")
-        checks = ("adequate", "converged", "problems", "misfits", "notes", "seed")
-        return {
-            name: getattr(self, name) for name in ("influence", *recording, *facts, *checks)
-        } | {
-            "conclusion": self.conclusion,
-            "ranking": self.ranking.to_dict("index"),
-            "families": {
-                name: {site: _interval(values) for site, values in run.items()}
-                for name, run in self.items()
-            },
-        }
 
     @property
     def conclusion(self) -> str:
@@ -213,24 +187,22 @@ class Series(ByFamily):
             *(f"MISFIT: {misfit}" for misfit in self.misfits),
             *([] if self.misfits else ["The autocorrelation of |u| agrees with the model."]),
         ]
+        doubts = [
+            f"{name} did not converge. It is ruled out anyway, but do not quote its estimates."
+            for name, draws in self.items()
+            if name not in self.plausible and not draws.converged
+        ]
         lines = [
             *map(wrapped, sentences),
             "",
             table.reindex(["log evidence", *shown]).dropna().to_string(),
             "Medians, with central 95% intervals.",
-            *notes_as_lines(self.notes),
+            *notes_as_lines([*self.notes, *doubts]),
         ]
         return "\n".join(lines)
 
 
-def _interval(values: np.ndarray, interval: float = 0.95) -> dict[str, float]:
-    require_between("interval", interval, 0, 1)
-    # Nothing lies between two infinities, so no interpolation.
-    found = np.quantile(values, [0.5, (1 - interval) / 2, (1 + interval) / 2], method="nearest")
-    return dict(zip(LEVELS, found.tolist(), strict=True))
-
-
 def _text(values: np.ndarray) -> str:
-    median, lower, upper = _interval(values).values()
+    median, lower, upper = median_interval(values).tolist()
     width = min(median - lower, upper - median) if math.isfinite(median) else math.inf
     return "{} ({} to {})".format(*(to_error(each, width) for each in (median, lower, upper)))
