@@ -15,7 +15,7 @@ import pytest
 from fits import lomax_of, waits
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
-from support import ROOT
+from support import ROOT, made_up_draws
 
 import superstat as ss
 from superstat.report.figures import PLOTS, fill
@@ -147,8 +147,9 @@ def test_every_result_says_whether_it_can_be_trusted(kind):
 
 @pytest.mark.parametrize("kind", ["fit", "series"])
 def test_only_a_plausible_family_makes_a_fit_untrustworthy(kind):
-    base = saved(kind)
-    stuck = base[base.best].with_facts(sampler_problems=("It stuck.",))
+    sound = made_up_draws(q=np.random.default_rng(0).normal(size=(4, 1000)))
+    base = replace(base := saved(kind), draws=dict.fromkeys(base, sound))
+    stuck = sound.with_facts(sampler_problems=("It stuck.",))
 
     def with_stuck_family(is_plausible):
         row = base.ranking.iloc[:1].set_axis(["other"]).assign(plausible=is_plausible)

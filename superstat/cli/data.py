@@ -110,7 +110,8 @@ def fit(
         shared |= {"local": local, "xmin": xmin, "xmax": xmax, "rounding": rule}
         shared |= {"censored": data.censored, "cluster": data.cluster}
         shared |= {"floor": _limit(floor), "ceiling": _limit(ceiling)}
-        return (ss.fit_groups if by else ss.fit)(data.values, **shared)
+        fit_all: Callable[..., Any] = ss.fit_groups if by else ss.fit
+        return fit_all(data.values, **shared)
 
     _run(files, locals(), analyse)
 
