@@ -1,8 +1,9 @@
 """`FamilyFits`: what the results of `fit` and `fit_series` share."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from superstat.errors import InputError
 from superstat.fitting.influence import Influence
 from superstat.intervals import INTERVAL_COLUMNS, median_interval, named_interval
 from superstat.result import ResultMapping
@@ -61,6 +62,12 @@ class FamilyFits(ResultMapping[str, Draws]):
     def problems(self) -> list[str]:
         """Why the draws of some plausible family cannot be trusted. Empty for a good fit."""
         return [f"{name}: {problem}" for name in self.plausible for problem in self[name].problems]
+
+    def require_fitted(self, families: str | Iterable[str]) -> list[str]:
+        names = [families] if isinstance(families, str) else list(families)
+        if unknown := [name for name in names if name not in self]:
+            raise InputError(f"The family {unknown[0]!r} was not fitted. These were: {list(self)}.")
+        return names
 
     def summary(self, interval: float = 0.95) -> "pd.DataFrame":
         """The `median`, `lower` and `upper` of each parameter, by family."""

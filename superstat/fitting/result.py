@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from superstat.sampling.comparison import Comparison
 
 _RISK_DRAWS, _CURVE_DRAWS, _MODEL_GUIDES = 1000, 160, 32
+_Names = str | Iterable[str] | None
 _MOST_LEVELS, _MOST_PERIODS = 10_000, 100
 
 
@@ -212,11 +213,7 @@ class Fit(FamilyFits):
         return {}
 
     def exceedance(
-        self,
-        x: ArrayLike,
-        side: str = "upper",
-        interval: float = 0.95,
-        families: str | Iterable[str] | None = None,
+        self, x: ArrayLike, side: str = "upper", interval: float = 0.95, families: _Names = None
     ) -> "pd.DataFrame":
         """P(value > x) among the values kept, as they are recorded.
 
@@ -225,7 +222,7 @@ class Fit(FamilyFits):
             side: "lower" gives P(value < x), and "both" gives P(|value| > x).
             families: The default is the plausible ones.
         """
-        levels, quantiles = _numbers("x", x, _MOST_LEVELS), interval_quantiles(interval)
+        levels, quantiles = as_numbers("x", x, _MOST_LEVELS), interval_quantiles(interval)
 
         def chances(tails: Tails) -> np.ndarray:
             return np.quantile(np.exp(tails.log_beyond(levels, side)), quantiles, axis=0)
@@ -233,11 +230,7 @@ class Fit(FamilyFits):
         return self._risk({"x": levels}, chances, side, families)
 
     def return_level(
-        self,
-        m: ArrayLike,
-        side: str = "upper",
-        interval: float = 0.95,
-        families: str | Iterable[str] | None = None,
+        self, m: ArrayLike, side: str = "upper", interval: float = 0.95, families: _Names = None
     ) -> "pd.DataFrame":
         """The level that one in `m` of the values kept passes, on average, before rounding."""
         periods, quantiles = _periods(m), interval_quantiles(interval)
@@ -252,7 +245,7 @@ class Fit(FamilyFits):
         m: float,
         side: str = "upper",
         interval: float = 0.95,
-        families: str | Iterable[str] | None = None,
+        families: _Names = None,
     ) -> "pd.DataFrame":
         """The probability that the largest of `m` values kept passes x.
 
@@ -271,14 +264,14 @@ class Fit(FamilyFits):
         probability: ArrayLike = (0.05, 0.5, 0.95),
         side: str = "upper",
         interval: float = 0.95,
-        families: str | Iterable[str] | None = None,
+        families: _Names = None,
     ) -> "pd.DataFrame":
         """The level that the largest of `m` values kept stays within, with each `probability`.
 
         Under dependence it is only a bound, and `bound` says so: the truth is less extreme.
         """
         count, quantiles = _one_period(m), interval_quantiles(interval)
-        within = _numbers("probability", probability, _MOST_PERIODS)
+        within = as_numbers("probability", probability, _MOST_PERIODS)
         need, bad = "Each probability must lie between 0 and 1", (within <= 0) | (within >= 1)
         refuse(within, bad, need, "outside", "For 95%, give 0.95.", "probability")
         chances = -np.expm1(np.log(within) / count)
@@ -293,19 +286,13 @@ class Fit(FamilyFits):
         asked: dict[str, np.ndarray],
         answer: Callable[[Tails], np.ndarray],
         side: str,
-        families: str | Iterable[str] | None,
+        families: _Names,
     ) -> "pd.DataFrame":
         import pandas as pd
 
         if side not in SIDES:
             raise InputError(f"side must be one of {SIDES}, not {side!r}.")
-        names = (
-            [families]
-            if isinstance(families, str)
-            else list(self.plausible if families is None else families)
-        )
-        if unknown := [name for name in names if name not in self]:
-            raise InputError(f"The family {unknown[0]!r} was not fitted. These were: {list(self)}.")
+        names = self.require_fitted(self.plausible if families is None else families)
         if not names:
             raise InputError(f"families is empty. Name some of {list(self)}.")
         parts = []
@@ -333,7 +320,7 @@ class Fit(FamilyFits):
         return tables | {"tail_check": self.tail_check.copy()}
 
 
-def _numbers(name: str, given: ArrayLike, most: int) -> np.ndarray:
+def as_numbers(name: str, given: ArrayLike, most: int) -> np.ndarray:
     numbers = as_column(given if np.ndim(given) else [given], name, finite=False)
     if not 0 < len(numbers) <= most:
         raise InputError(f"{name} must hold from 1 to {most:,} numbers, not {len(numbers):,}.")
@@ -342,7 +329,7 @@ def _numbers(name: str, given: ArrayLike, most: int) -> np.ndarray:
 
 
 def _periods(m: ArrayLike) -> np.ndarray:
-    periods = _numbers("m", m, _MOST_PERIODS)
+    periods = as_numbers("m", m, _MOST_PERIODS)
     cure = "For a chance of 1% for each value, give m = 100."
     refuse(periods, periods < 1, "m counts values, so it is at least 1", "less", cure, "m")
     return periods

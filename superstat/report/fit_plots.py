@@ -39,10 +39,7 @@ MOST_NAMED_GROUPS = 60
 def _chosen(fit: "Fit", families: Names) -> list[str]:
     if families is None:
         return [name for name in fit if fit.can_evaluate(name)]
-    names = [families] if isinstance(families, str) else list(families)
-    if unknown := [name for name in names if name not in fit]:
-        raise InputError(f"The family {unknown[0]!r} was not fitted. These were: {list(fit)}.")
-    return names
+    return fit.require_fitted(families)
 
 
 def _name(fit: "Fit", label: str | None) -> str:
@@ -82,9 +79,8 @@ def _over_data(
     seen = [table[(table["x"] > 0) | (not on_log)] for table in seen]
     for table, (word, marker) in zip(seen, markers.items(), strict=True):
         hollow = {"fillstyle": "none"} if marker == "v" else {}
-        entries += [
-            (axes.plot(table["x"], table["observed"], marker=marker, **DATA | hollow)[0], word)
-        ]
+        points = axes.plot(table["x"], table["observed"], marker=marker, **DATA | hollow)
+        entries.append((points[0], word))
     heights = np.concatenate([table["observed"] for table in seen])
     for name in names:
         style = family_look(name, fit) | {"zorder": 3 + (name == fit.best)}
@@ -174,20 +170,10 @@ def ratios(
         axes.set_ylim(limits)
         axes.set_yticks([0.1, 0.5, 1, 2, 10], ["0.1", "0.5", "1", "2", "10"])
         name_axes(axes, f"threshold of {_name(fit, label)}", "observed / expected beyond")
-        lines = [
-            (
-                axes.plot([], [], fillstyle="none", markersize=4, linewidth=1, **style)[0],
-                style["label"],
-            )
-            for style in (family_look(name, fit) for name in names if key)
-        ]
-        legend(
-            axes,
-            [*lines, *entries, (miss, "a miss")],
-            loc="lower left",
-            ncols=2 if key else 1,
-            fontsize="x-small",
-        )
+        styles = [family_look(name, fit) | {"fillstyle": "none"} for name in names if key]
+        lines = [(axes.plot([], [], markersize=4, lw=1, **one)[0], one["label"]) for one in styles]
+        keys = [*lines, *entries, (miss, "a miss")]
+        legend(axes, keys, loc="lower left", ncols=2 if key else 1, fontsize="x-small")
 
     return [panel]
 

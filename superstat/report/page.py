@@ -35,7 +35,7 @@ def _as_png(canvas: FigureCanvasAgg) -> bytes:
     # With 256 colours the file is a third of the size, and much quicker to compress.
     indexed = pixels.quantize(method=Image.Quantize.FASTOCTREE)
     palette = np.reshape(indexed.getpalette() or [], (-1, 3))
-    palette[indexed.getpixel((0, 0))] = pixels.getpixel((0, 0))  # Else white comes out grey.
+    palette[np.asarray(indexed)[0, 0]] = pixels.getpixel((0, 0))  # Else white comes out grey.
     indexed.putpalette(palette.ravel().tolist())
     indexed.save(image := io.BytesIO(), "png", compress_level=2)
     return image.getvalue()

@@ -31,12 +31,13 @@ _MIXING = StoredFields("beta", "count", "effective_count", "notes", "power", "li
 _SERIES = StoredFields(
     *("local", "count", "log_bayes_factor", "misfits", "explained_away", "notes", "resolution"),
     *("origin", "rounding", "seed", "recorded", "name", "influence"),
+    *("ranking", "beta", "autocorrelation"),
 )
 _BASELINE = StoredFields("length", "degree", "frequencies", "shift_terms", "factor_terms")
 _OUTLOOK = StoredFields(
     "log_beta", "offset", "now", "fresh", "T", "loc", "phi", "last", "idle", "centre"
 )
-_KURTOSIS = StoredFields("T", "local", "windows", "count", "shuffled")
+_KURTOSIS = StoredFields("T", "local", "windows", "count", "shuffled", "curve", "betas")
 
 
 def _put_mixing(tree: Tree, fit: MixingFit) -> None:
@@ -52,9 +53,6 @@ def _put_series(tree: Tree, series: Series) -> None:
     _SERIES.put(tree, series)
     runs.put_runs(tree / "families", series.draws)
     _BASELINE.put(tree / "baseline", series.baseline)
-    (tree / "ranking").put_table(series.ranking)
-    (tree / "beta").put_table(series.beta)
-    (tree / "autocorrelation").put_table(series.autocorrelation)
     (tree / "outlooks").put_facts(families=list(series.outlooks))
     for i, outlook in enumerate(series.outlooks.values()):
         _OUTLOOK.put(tree / f"outlooks/{i}", outlook)
@@ -66,22 +64,13 @@ def _get_series(tree: Tree, code: Code) -> Series:
         draws=runs.get_runs(tree / "families"),
         baseline=Baseline(**_BASELINE.get(tree / "baseline")),
         outlooks={name: Outlook(**_OUTLOOK.get(tree / f"outlooks/{i}")) for i, name in families},
-        ranking=(tree / "ranking").table(),
-        beta=(tree / "beta").table(),
-        autocorrelation=(tree / "autocorrelation").table(),
         **_SERIES.get(tree),
     )
 
 
-def _put_kurtosis(tree: Tree, result: LocalKurtosis) -> None:
-    _KURTOSIS.put(tree, result)
-    (tree / "curve").put_table(result.curve.to_frame())
-    (tree / "betas").put_table(result.betas.to_frame())
-
-
 def _get_kurtosis(tree: Tree, code: Code) -> LocalKurtosis:
-    curve, betas = ((tree / name).table().iloc[:, 0] for name in ("curve", "betas"))
-    return LocalKurtosis(curve=curve, betas=betas, **_KURTOSIS.get(tree))
+    found = _KURTOSIS.get(tree)
+    return LocalKurtosis(**found | {name: found[name].iloc[:, 0] for name in ("curve", "betas")})
 
 
 def _put_groups(tree: Tree, groups: Groups) -> None:
@@ -112,7 +101,7 @@ _KINDS = {
     "fit": _StoredKind(Fit, put_fit, get_fit),
     "mixing": _StoredKind(MixingFit, _put_mixing, _get_mixing),
     "series": _StoredKind(Series, _put_series, _get_series),
-    "kurtosis": _StoredKind(LocalKurtosis, _put_kurtosis, _get_kurtosis),
+    "kurtosis": _StoredKind(LocalKurtosis, _KURTOSIS.put, _get_kurtosis),
     "groups": _StoredKind(Groups, _put_groups, _get_groups),
 }
 
@@ -174,7 +163,7 @@ def load(path: str | Path, local: LocalLaw | None = None, families: Sequence[Fam
     own = [family for family in given if isinstance(family, Family)]
     try:
         return _result_of(tree, Code(local if isinstance(local, LocalLaw) else None, own))
-    except KeyError as error:
+    except (KeyError, TypeError) as error:  # The second is a class that misses an argument.
         raise InputError(
-            f"{path} lacks {error}. Another program may have saved only part of it."
+            f"{path} lacks a part ({error}). Another program may have saved only part of it."
         ) from error

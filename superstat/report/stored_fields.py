@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from superstat.report.tree import Tree
 
@@ -23,10 +24,15 @@ class StoredFields:
         return {name: values[key] for key, name in self.attributes.items() if key in values}
 
     def put(self, tree: Tree, source: object) -> None:
-        values = self.of(source)
-        arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
-        tree.put_facts(**{name: value for name, value in values.items() if name not in arrays})
+        facts, arrays = dict[str, Any](), dict[str, Any]()
+        for name, value in self.of(source).items():
+            if isinstance(value, pd.DataFrame | pd.Series):
+                (tree / name).put_table(pd.DataFrame(value))
+            else:
+                (arrays if isinstance(value, np.ndarray) else facts)[name] = value
+        tree.put_facts(**facts)
         (tree / "arrays").put_arrays(**arrays)
 
     def get(self, tree: Tree) -> dict[str, Any]:
-        return self.arguments(tree.facts() | (tree / "arrays").arrays())
+        tables = {name: (tree / name).table() for name in self.attributes if name in tree}
+        return self.arguments(tree.facts() | (tree / "arrays").arrays() | tables)

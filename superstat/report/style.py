@@ -1,6 +1,6 @@
 """What all plots share. Sizes and fonts are left to the user's matplotlib settings."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -67,7 +67,7 @@ def name_axes(axes: Axes, x: str | None, y: str | None) -> None:
             axis.set_label_text(text, parse_math=False, usetex=False)
 
 
-def legend(axes: Axes, entries: list[tuple[Any, str]], **options: Any) -> None:
+def legend(axes: Axes, entries: Sequence[tuple[Any, str]], **options: Any) -> None:
     handles = [handle for handle, _ in entries]
     options.setdefault("fontsize", "small")
     box = axes.legend(handles, ["·"] * len(entries), frameon=False, **options)

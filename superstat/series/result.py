@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from superstat.arguments import require_between, require_count
-from superstat.data.columns import as_column, refuse
 from superstat.errors import InputError
 from superstat.fitting.family_fits import FamilyFits
 from superstat.fitting.influence import Influence
+from superstat.fitting.result import as_numbers
 from superstat.fitting.risk import SIDES
 from superstat.fitting.wording import notes_as_lines, on_influence, wrapped
 from superstat.intervals import median_interval, named_interval
@@ -114,9 +114,7 @@ class Series(FamilyFits):
         """
         import pandas as pd
 
-        levels = as_column(np.atleast_1d(x), "x", finite=False)
-        refuse(levels, ~np.isfinite(levels), "x must be finite", "not", "Give numbers.", "x")
-        require_count("the number of levels", len(levels), most=MOST_STEPS)
+        levels = as_numbers("x", x, MOST_STEPS)
         require_count("steps", steps, most=MOST_STEPS)
         require_between("interval", interval, 0, 1)
         if not (isinstance(side, str) and side in SIDES):
