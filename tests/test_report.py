@@ -167,6 +167,20 @@ def test_only_a_plausible_family_makes_a_fit_untrustworthy(kind):
     assert groups.problems == ["b, other: It stuck."]
 
 
+def test_a_family_that_is_ruled_out_is_spared_its_diagnostics():
+    fit = ss.fit(waits(20_000), "exponential", families=["chi2", "unmixed"])
+    assert fit.to_dict()["converged"]
+    assert ["_health" in vars(draws) for draws in fit.values()] == [True, False]
+
+
+def test_a_fit_that_cannot_be_trusted_warns_its_caller_with_advice(monkeypatch):
+    monkeypatch.setattr("superstat.fitting.draws.MAX_ERROR", -1.0)
+    with pytest.warns(ss.ConvergenceWarning, match="(?s)chi2: The log likel.*narrow its") as caught:
+        fit = ss.fit(waits(3000), "exponential", families=["chi2"])
+    assert caught[0].filename == __file__
+    assert fit.notes[-1].startswith("chi2 did not converge")
+
+
 @pytest.mark.parametrize(
     ("arguments", "options", "message"),
     [
