@@ -1,7 +1,6 @@
 """The local law that a user names, and whether values can have come from it."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -9,37 +8,19 @@ from superstat.data.columns import refuse
 from superstat.data.compressed import Support
 from superstat.errors import InputError
 from superstat.laws import local as laws
+from superstat.laws.local import NAMED
 from superstat.laws.parameters import ends_of
 
-NAMED = {
-    "exponential": laws.Exponential,
-    "gaussian": laws.Gaussian,
-    "maxwell": laws.Maxwell,
-    "poisson": laws.Poisson,
-}
-# The arguments that make each law.
-ARGUMENTS = {
-    "Exponential": (),
-    "Gamma": ("shape",),
-    "Gaussian": ("loc", "mass", "dim"),
-    "LogNormal": ("mu",),
-    "Maxwell": ("dim", "mass"),
-    "Pareto": ("minimum",),
-    "Poisson": (),
-    "Uniform": (),
-    "Weibull": ("shape",),
-}
+# The names of the laws that a saved file can make again.
+ARGUMENTS = {name for name in laws.__all__ if getattr(laws, name).argument_names is not None}
 
 
 def arguments_of(local: object) -> dict[str, float] | None:
-    """Those that make a law again. None for one that holds the user's own code."""
-    name = type(local).__name__
-    if name not in ARGUMENTS or type(local) is not getattr(laws, name):
-        return None
-    return {key: np.asarray(getattr(local, key)).item() for key in ARGUMENTS[name]}
+    """None for a law of the user's, or for the text that stands for one in a loaded fit."""
+    return local.arguments() if isinstance(local, laws.LocalLaw) else None
 
 
-def choose_local(local: Any) -> laws.LocalLaw:
+def choose_local(local: str | laws.LocalLaw) -> laws.LocalLaw:
     if isinstance(local, str) and local.strip().lower() in NAMED:
         return NAMED[local.strip().lower()]()
     if not isinstance(local, laws.LocalLaw):
@@ -69,7 +50,7 @@ def check_values(support: Support, name: str, column: np.ndarray, used: np.ndarr
     """Refuse any of the values marked in `used` that the law of this name cannot give."""
     low, high, is_discrete = support
     law = f"The {name} local law needs"
-    signed = ' For signed data such as returns, pass local="gaussian".' * (low == 0)
+    signed = ' For signed data such as returns, pass local="gaussian".' if low == 0 else ""
     refuse(
         column,
         used & (column < low),

@@ -20,3 +20,8 @@ __all__ = [
     "Uniform",
     "Weibull",
 ]
+
+# The laws that a user can ask for by a word.
+NAMED: dict[str, type[LocalLaw]] = {
+    law.name.lower(): law for law in (Exponential, Gaussian, Maxwell, Poisson)
+}

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 from numpyro import distributions as dist
@@ -108,6 +109,20 @@ class LocalLaw(Parametrised):
 
     conjugate: ClassVar[type | None] = ChiSquare  # The family that `beta_given` stays in.
     support: Any = constraints.nonnegative
+    name: ClassVar[str]  # In messages and saved files. It is that of the class.
+    argument_names: ClassVar[tuple[str, ...] | None] = None
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.name = cls.__name__
+        # A subclass may hold code of its own, which its parent's arguments would not bring back.
+        cls.argument_names = vars(cls).get("argument_names")
+
+    def arguments(self) -> dict[str, float] | None:
+        """Those that make this law again. None for one that holds the user's own code."""
+        if self.argument_names is None:
+            return None
+        return {key: np.asarray(getattr(self, key)).item() for key in self.argument_names}
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{k}={v}' for k, v in vars(self).items())})"

@@ -59,6 +59,7 @@ class Gaussian(PrecisionLaw):
     axis, and so may `loc` be.
     """
 
+    argument_names = ("loc", "mass", "dim")
     arrays = ("loc", "mass")
 
     def __init__(self, loc: ArrayLike = 0.0, mass: ArrayLike = 1.0, dim: int = 1) -> None:
@@ -139,6 +140,7 @@ def _lognormal_moment(x: Array, order: Array) -> Array:
 class LogNormal(PrecisionLaw):
     """log u is normal with the mean `mu`. β is its precision 1/σ²."""
 
+    argument_names = ("mu",)
     arrays = ("mu",)
     support = constraints.positive
     excludes_low_end = True

@@ -27,6 +27,7 @@ def _about_the_peak(x: Array, total: Array, size: Array, peak: Array) -> Array:
 class Poisson(FormulaLaw):
     """Counts: p(u|β) = β^u·exp(−β)/u!. β is the mean."""
 
+    argument_names = ()
     support = constraints.nonnegative_integer
     is_discrete = True
 

@@ -137,6 +137,8 @@ class _ExponentialFromZero(dist.Exponential):
 class Exponential(PowerEnergy):
     """Waiting times: p(u|β) = β·exp(−β·u). β is the rate."""
 
+    argument_names = ()
+
     def given(self, beta: ArrayLike) -> dist.Distribution:
         return _ExponentialFromZero(beta)
 
@@ -150,6 +152,7 @@ class Exponential(PowerEnergy):
 class Maxwell(PowerEnergy):
     """Speeds in `dim` dimensions: p(u|β) ∝ u^(dim − 1)·exp(−β·mass·u²/2). β is as in `Gaussian`."""
 
+    argument_names = ("dim", "mass")
     arrays = ("mass",)
     is_exponential = False
     _exponent = 2
@@ -174,6 +177,7 @@ class Maxwell(PowerEnergy):
 class Gamma(PowerEnergy):
     """p(u|β) = β^shape·u^(shape − 1)·exp(−β·u)/Γ(shape). β is the rate."""
 
+    argument_names = ("shape",)
     arrays = ("shape",)
     is_exponential = False
 
@@ -191,6 +195,7 @@ class Gamma(PowerEnergy):
 class Weibull(PowerEnergy):
     """The survival function is exp(−β·u^shape). β is a rate: the usual scale is β^(−1/shape)."""
 
+    argument_names = ("shape",)
     arrays = ("shape",)
 
     def __init__(self, shape: ArrayLike) -> None:
@@ -222,6 +227,7 @@ class _ParetoFromMinimum(dist.Pareto):
 class Pareto(RateLaw):
     """The survival function is (u/minimum)^(−β), for u ≥ minimum. β is the tail index."""
 
+    argument_names = ("minimum",)
     arrays = ("minimum",)
 
     def __init__(self, minimum: ArrayLike) -> None:

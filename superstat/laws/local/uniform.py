@@ -30,6 +30,7 @@ def _uniform_tail(x: Array, upper: Array, log_u: Array, unit: Array, shift: Arra
 class Uniform(FormulaLaw):
     """p(u|β) = 1/β for 0 ≤ u ≤ β. β is the upper end."""
 
+    argument_names = ()
     conjugate = dist.Pareto
 
     def given(self, beta: ArrayLike) -> dist.Distribution:
