@@ -30,6 +30,7 @@ import superstat as ss
 from superstat.fitting.families import CHI2
 from superstat.markov.renewal import WIDE_VECTORS
 from superstat.sampling import diagnostics
+from superstat.series.family import CompiledFamily
 from superstat.series.observations import observe
 from superstat.series.refinement import Refinement
 
@@ -54,7 +55,9 @@ def timed_fit(x, seed=0):
 def potential_of(x):
     """Minus the log posterior of (log n, log beta0, log(T − 1), loc, atanh φ)."""
     observations = observe(x, "gaussian", 0, "auto", True, None, None)
-    refinement = Refinement(observations, [CHI2], np.random.default_rng(0), lambda *_: None)
+    refinement = Refinement(
+        observations, [CompiledFamily(CHI2)], np.random.default_rng(0), lambda *_: None
+    )
     refinement.settle()
     grid, priors = refinement.grid, CHI2.priors_for(observations.scales)
 

@@ -9,7 +9,7 @@ from scipy import special, stats
 
 import superstat as ss
 from superstat.markov import hidden, renewal
-from superstat.series.emissions import Langevin
+from superstat.series.langevin import Langevin
 
 
 def by_enumeration(table, weights, T):

@@ -8,14 +8,15 @@ from scipy import integrate, special, stats
 
 from superstat.fitting.families import MIXTURES
 from superstat.series import coordinates
-from superstat.series.emissions import RoundedLangevin
-from superstat.series.grid import Demand, Layout
-from superstat.series.model import Model
+from superstat.series.family import CompiledFamily
+from superstat.series.grid import GridLayout, NodeDensity
+from superstat.series.langevin import RoundedLangevin
+from superstat.series.model import SeriesModel
 from superstat.series.observations import observe
 
 pytestmark = pytest.mark.usefixtures("float64")
 NODES = np.linspace(-9, 6, 50)
-GRID = Layout([Demand(NODES, np.ones(50), -9, 6)]).grid(96)
+GRID = GridLayout([NodeDensity(NODES, np.ones(50), -9, 6)]).grid(96)
 
 
 def exact_chi2(power, energy, constant, n, beta0, T):
@@ -36,7 +37,10 @@ def exact_chi2(power, energy, constant, n, beta0, T):
 def fitted(x, local, point, resolution=0, rounding="auto", family="chi2", is_slow=True):
     """Our log likelihood, in the units of x, and the parameters at the point."""
     observations = observe(x, local, resolution, rounding, False, None, None)
-    model, points = Model(observations, MIXTURES[family], is_slow), np.array([point])
+    model, points = (
+        SeriesModel(observations, CompiledFamily(MIXTURES[family]), is_slow),
+        np.array([point]),
+    )
     if observations.unit != 1:
         points[:, 1] += observations.log_beta_unit
     value = model.log_density(points, GRID)[0] - model.hidden(points, GRID).log_prior[0]
@@ -105,6 +109,6 @@ def test_the_coordinates_keep_the_stated_priors():
     rng, step = np.random.default_rng(0), 1e-6
     for family, point in itertools.product(MIXTURES.values(), rng.normal(0, 2, (3, 2))):
         points = point + np.vstack([np.zeros(2), step * np.eye(2)])
-        free, log_jacobian = coordinates.unconstrained(family, points, np.full(3, -0.3))
+        free, log_jacobian = coordinates.unconstrained(family.coordinates, points, np.full(3, -0.3))
         numerical = np.linalg.slogdet((free[1:] - free[0]) / step)[1]
         assert log_jacobian[0] == pytest.approx(numerical, abs=1e-4)

@@ -1,5 +1,6 @@
 """The families that are fitted, and their default priors."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -19,20 +20,24 @@ from superstat.posterior.priors import Priors
 # Each default prior gives the relative width of β's law a half-normal law with this scale.
 _WIDTH = 2.0
 _LOG_SCALE_WIDTH = 5.0
-_LOC_WIDTH = 10.0
+LOC_WIDTH = 10.0
+
+Number = float | Array  # An array while JAX traces.
+Coordinates = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray, float]]
+PriorsArgument = Mapping[str, dist.Distribution | Priors] | None
 
 
 class Scales(NamedTuple):
     """Rough sizes of the data. Default priors are centred on them, and so have no units."""
 
-    log_beta: Any  # Of the β that suits the middle of the data.
-    centre: Any  # The median of signed values, and else the start of the local law's support.
-    spread: Any  # The median distance from it.
+    log_beta: Number  # Of the β that suits the middle of the data.
+    centre: Number  # The median of signed values, and else the start of the local law's support.
+    spread: Number  # The median distance from it.
 
 
 class Peak(NamedTuple):
-    place: Any  # The start of the support, or a signed law's centre.
-    blur: Any  # About as well as the data can fix a centre.
+    place: Number  # The start of the support, or a signed law's centre.
+    blur: Number  # About as well as the data can fix a centre.
 
 
 class Width(NamedTuple):
@@ -48,22 +53,36 @@ class Width(NamedTuple):
 
 @dataclass(frozen=True)
 class Family:
-    """A family of mixing laws for `ss.fit`.
+    """A family of mixing laws for `ss.fit` and `ss.fit_series`.
 
     Attributes:
         name: Its name in the results.
         mixing: A function from the parameters, as keywords, to f(β), a NumPyro distribution.
         priors: A NumPyro distribution of one number for each parameter. To be free of units, give
             a function that makes this dict from the data's `Scales`.
+        start: From the `Scales` to parameters at which to start the search for the mode.
+        derived: From the local law's `power` and the parameters to what follows from them, such as
+            `q_mixing`. Without it, `q_mixing` is found from the mixing law.
+        width: Which parameter sets the width of f(β), for the test of light tails.
+        coordinates: From the logarithms of the relative width and of the scale of f(β), to the
+            first two parameters, unconstrained, and the log Jacobian. `fit_series` then samples
+            those two, whose posterior is closer to normal. By default it samples the parameters.
+        is_mixture: False for a reference model, in which β does not vary.
+        has_cusp: Whether the density can have a cusp or a pole at its peak.
     """
 
     name: str
     mixing: Callable[..., dist.Distribution]
     priors: Priors | Callable[[Scales], Priors]
-    # The rest serves the families below.
-    start: Callable[[Scales], dict[str, Any]] | None = field(default=None, kw_only=True, repr=False)
-    derived: Callable[..., dict[str, Any]] | None = field(default=None, kw_only=True, repr=False)
+    start: Callable[[Scales], Mapping[str, Number]] | None = field(
+        default=None, kw_only=True, repr=False
+    )
+    derived: Callable[..., dict[str, np.ndarray]] | None = field(
+        default=None, kw_only=True, repr=False
+    )
     width: Width | None = field(default=None, kw_only=True, repr=False)
+    coordinates: Coordinates | None = field(default=None, kw_only=True, repr=False)
+    is_mixture: bool = field(default=True, kw_only=True, repr=False)
     has_cusp: bool = field(default=False, kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
@@ -77,7 +96,7 @@ class Family:
 
     @property
     def has_mixing(self) -> bool:
-        return self.name not in REFERENCE_MODELS
+        return self.is_mixture
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """The library's own are pickled by name, as their functions have none."""
@@ -93,7 +112,10 @@ class Family:
         return Superstatistics(local, self.mixing(**parameters)).smooth_log_prob(u)
 
 
-def check_priors(priors: Any, family: str) -> None:
+FamiliesArgument = str | Family | Sequence[str | Family] | None
+
+
+def check_priors(priors: object, family: str) -> None:
     if not (isinstance(priors, Mapping) and priors):
         raise InputError(
             f"The priors of {family!r} must be a dict from its parameters to NumPyro "
@@ -108,7 +130,7 @@ def check_priors(priors: Any, family: str) -> None:
 
 
 def loc_prior(scales: Scales) -> dist.Distribution:
-    return dist.Normal(scales.centre, _LOC_WIDTH * scales.spread)
+    return dist.Normal(scales.centre, LOC_WIDTH * scales.spread)
 
 
 def _chi2_priors(scales: Scales) -> Priors:
@@ -117,7 +139,7 @@ def _chi2_priors(scales: Scales) -> Priors:
     return {"n": n, "beta0": dist.LogNormal(scales.log_beta, _LOG_SCALE_WIDTH)}
 
 
-def _chi2_start(scales: Scales) -> dict[str, Any]:
+def _chi2_start(scales: Scales) -> dict[str, Number]:
     return {"n": 6.0, "beta0": jnp.exp(scales.log_beta)}
 
 
@@ -126,6 +148,15 @@ def _chi2_derived(power: float | None, n: np.ndarray, beta0: np.ndarray) -> dict
         {} if power is None else {"q": 1 + 2 / (n + 2 * power), "b": beta0 * (1 + 2 * power / n)}
     )
     return exact | {"q_mixing": 1 + 2 / n}
+
+
+def _chi2_coordinates(log_width: np.ndarray, log_scale: np.ndarray) -> tuple:
+    return math.log(2) - 2 * log_width, log_scale, math.log(2)
+
+
+def _inverse_chi2_coordinates(log_width: np.ndarray, log_scale: np.ndarray) -> tuple:
+    # The data fix the mean of 1/β, and for small n say little of the mean of β.
+    return _chi2_coordinates(log_width, log_scale + np.logaddexp(0, 2 * log_width))
 
 
 def _inverse_chi2_derived(power: float | None, n: np.ndarray, beta0: np.ndarray) -> dict[str, Any]:
@@ -164,9 +195,14 @@ CHI2 = Family(
     start=_chi2_start,
     derived=_chi2_derived,
     width=Width("n", 2.0, -1.0),
+    coordinates=_chi2_coordinates,
 )
 INVERSE_CHI2 = replace(
-    CHI2, name="inverse_chi2", mixing=mixing.InverseChiSquare, derived=_inverse_chi2_derived
+    CHI2,
+    name="inverse_chi2",
+    mixing=mixing.InverseChiSquare,
+    derived=_inverse_chi2_derived,
+    coordinates=_inverse_chi2_coordinates,
 )
 LOGNORMAL = Family(
     "lognormal",
@@ -178,6 +214,7 @@ LOGNORMAL = Family(
     start=lambda scales: {"mu": scales.log_beta, "s": 0.6},
     derived=_lognormal_derived,
     width=Width("s", 1.0, 2.0),
+    coordinates=lambda log_width, log_scale: (log_scale, log_width, 0.0),
 )
 UNMIXED = Family(
     "unmixed",
@@ -185,6 +222,7 @@ UNMIXED = Family(
     lambda scales: {"beta0": dist.LogNormal(scales.log_beta, _LOG_SCALE_WIDTH)},
     start=lambda scales: {"beta0": jnp.exp(scales.log_beta)},
     derived=lambda power, beta0: {"q_mixing": np.ones_like(beta0)},
+    is_mixture=False,
 )
 STRETCHED = _Stretched(
     "stretched",
@@ -195,6 +233,7 @@ STRETCHED = _Stretched(
     },
     start=lambda scales: {"s": 1.4 * scales.spread, "k": 1.0},
     derived=lambda power, s, k: {},
+    is_mixture=False,
     has_cusp=True,
 )
 MIXTURES = {family.name: family for family in (CHI2, INVERSE_CHI2, LOGNORMAL)}
@@ -209,7 +248,7 @@ def _own_family(name: str) -> Family:
     return (MIXTURES | REFERENCE_MODELS)[name]
 
 
-def choose_families(wanted: Any, offered: Mapping[str, Family]) -> list[Family]:
+def choose_families(wanted: FamiliesArgument, offered: Mapping[str, Family]) -> list[Family]:
     """`wanted` is None for all that are offered, or names and `Family` records."""
     if wanted is None:
         return list(offered.values())
@@ -228,3 +267,34 @@ def choose_families(wanted: Any, offered: Mapping[str, Family]) -> list[Family]:
         if taken or chosen.setdefault(family.name, family) is not family:
             raise InputError(f"The name {family.name!r} is taken. Give your family another.")
     return list(chosen.values())
+
+
+def priors_by_family(
+    priors: PriorsArgument, parameters: Mapping[str, list[str]]
+) -> dict[str, dict[str, dist.Distribution]]:
+    """`priors` is by family and then by parameter, or by parameter for all that have it."""
+    chosen: dict[str, dict[str, dist.Distribution]] = {name: {} for name in parameters}
+    if priors is None:
+        return chosen
+    if not isinstance(priors, Mapping):
+        raise InputError(
+            f'priors must be a dict such as {{"chi2": {{"n": dist.LogNormal(2, 1)}}}}: {priors!r}.'
+        )
+    for key, entry in sorted(priors.items(), key=lambda item: isinstance(item[1], Mapping)):
+        is_shared = not isinstance(entry, Mapping)
+        own = entry if isinstance(entry, Mapping) else {key: entry}
+        takers = [k for k, names in parameters.items() if (key in names if is_shared else k == key)]
+        check_priors(own, key)
+        if not takers or not all(set(own) <= set(parameters[name]) for name in takers):
+            raise InputError(
+                f"priors[{key!r}] names a family or a parameter that is not fitted. The families "
+                f"and the parameters that take priors are {parameters}."
+            )
+        if key == "s" and {LOGNORMAL.name, STRETCHED.name} <= set(takers):
+            raise InputError(
+                's means one thing in "lognormal" and another in "stretched". Name the family, as '
+                'in priors={"lognormal": {"s": ...}}.'
+            )
+        for name in takers:
+            chosen[name] |= own
+    return chosen

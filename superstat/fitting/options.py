@@ -4,9 +4,10 @@ import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpyro.distributions import Distribution
 
 from superstat.data.compressed import CompressedData
 from superstat.data.options import DataOptions
@@ -16,19 +17,21 @@ from superstat.fitting.families import (
     MIXTURES,
     STRETCHED,
     UNMIXED,
+    FamiliesArgument,
     Family,
     Peak,
+    PriorsArgument,
     Scales,
-    check_priors,
     choose_families,
+    priors_by_family,
 )
 from superstat.fitting.local_laws import check_values, choose_local, support_of
 from superstat.fitting.mode import Mode, NoStart, find_mode
 from superstat.fitting.model import FamilyModel
 from superstat.laws.local import Gaussian, LocalLaw
 
-# In nats, between rounding rules. The stretched rival's pole at 0 can mimic rounding down, so it
-# has a handicap in that choice.
+# In nats, between rounding rules. A law with a cusp can look like data that were rounded down, so
+# it must win by more before it decides the rule.
 _TIE, _CLEAR, _HANDICAP = 0.25, 3.0, 3.0
 _COARSE = 1e-3  # Of the spread. Under a finer step no rounding rule could matter.
 
@@ -38,11 +41,13 @@ class FitOptions:
     local: LocalLaw
     free_loc: bool
     families: list[Family]
-    priors: Any
+    priors: PriorsArgument
     call: uuid.UUID = field(default_factory=uuid.uuid4)
 
     @classmethod
-    def of(cls, local: Any, families: Any = None, priors: Any = None) -> Self:
+    def of(
+        cls, local: str | LocalLaw, families: FamiliesArgument = None, priors: PriorsArgument = None
+    ) -> Self:
         law = choose_local(local)
         support, offered = support_of(law), MIXTURES | {UNMIXED.name: UNMIXED}
         if isinstance(law, Gaussian) or not (support.start is None or support.is_discrete):
@@ -59,7 +64,7 @@ class FitOptions:
 
     def reading(self, options: DataOptions, has_clusters: bool) -> CheckedOptions:
         support = support_of(self.local)
-        check = partial(check_values, support, type(self.local).__name__)
+        check = partial(check_values, support, self.local.name)
         reading = options.checked(support, self.peak, has_clusters)
         drops = reading.drop_stuck and isinstance(self.local, Gaussian)
         return replace(reading, check=check, drop_stuck=drops)
@@ -74,12 +79,12 @@ class FitOptions:
         scales = scales._replace(log_beta=log_beta)
         return {one.name: self._model(one, scales, peak, chosen[one.name]) for one in self.families}
 
-    def chosen_priors(self) -> dict[str, dict[str, Any]]:
+    def chosen_priors(self) -> dict[str, dict[str, Distribution]]:
         """The user's, by family."""
         blank = Scales(0.0, 0.0, 1.0), Peak(0.0, 1.0)
         families = self.families if self.priors is not None else []
         names = {one.name: self._model(one, *blank, {}).traced_names() for one in families}
-        return {one.name: {} for one in self.families} | _by_family(self.priors, names)
+        return {one.name: {} for one in self.families} | priors_by_family(self.priors, names)
 
     def _model(self, family: Family, scales: Scales, peak: Peak, chosen: dict) -> FamilyModel:
         return FamilyModel(
@@ -116,7 +121,7 @@ class FitOptions:
             return record, modes
 
         tried = {"nearest": modes}
-        for rule in ["down"] + ["up"] * (not record.has_value_at_start):
+        for rule in ["down"] if record.has_value_at_start else ["down", "up"]:
             tried[rule] = _modes(models, replace(record, rounding=rule), modes)
         heights = {rule: _height(found) for rule, found in tried.items()}
         if (
@@ -160,7 +165,10 @@ def _modes(
 
 
 def _height(modes: Mapping[str, Mode]) -> float:
-    heights = (m.log_likelihood - _HANDICAP * (k == STRETCHED.name) for k, m in modes.items())
+    heights = (
+        mode.log_likelihood - (_HANDICAP if mode.likelihood.model.family.has_cusp else 0.0)
+        for mode in modes.values()
+    )
     return max(heights, default=-np.inf)
 
 
@@ -181,32 +189,3 @@ def _typical_log_beta(unmixed: FamilyModel, record: CompressedData) -> float:
         logs = np.fmax(unmixed.evaluate(positions, points)[0], -1e300)
         best = positions[logs.sum(axis=1).argmax(), 0]
     return float(best)
-
-
-def _by_family(priors: Any, parameters: dict[str, list[str]]) -> dict[str, dict[str, Any]]:
-    """`priors` is by family and then by parameter, or by parameter for all that have it."""
-    chosen: dict[str, dict[str, Any]] = {name: {} for name in parameters}
-    if priors is None:
-        return chosen
-    if not isinstance(priors, Mapping):
-        raise InputError(
-            f'priors must be a dict such as {{"chi2": {{"n": dist.LogNormal(2, 1)}}}}: {priors!r}.'
-        )
-    for key, entry in sorted(priors.items(), key=lambda item: isinstance(item[1], Mapping)):
-        is_shared = not isinstance(entry, Mapping)
-        own = {key: entry} if is_shared else entry
-        takers = [k for k, names in parameters.items() if (key in names if is_shared else k == key)]
-        check_priors(own, key)
-        if not takers or not all(set(own) <= set(parameters[name]) for name in takers):
-            raise InputError(
-                f"priors[{key!r}] names a family or a parameter that is not fitted. The families "
-                f"and the parameters that take priors are {parameters}."
-            )
-        if key == "s" and {"lognormal", "stretched"} <= set(takers):
-            raise InputError(
-                's means one thing in "lognormal" and another in "stretched". Name the family, as '
-                'in priors={"lognormal": {"s": ...}}.'
-            )
-        for name in takers:
-            chosen[name] |= own
-    return chosen

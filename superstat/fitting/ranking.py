@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from superstat.data.compressed import CompressedData
+from superstat.fitting.families import UNMIXED
 from superstat.fitting.fitted import Fitted, Gap, terms_at
 from superstat.fitting.mode import Mode
 from superstat.posterior.dependence import Variation
@@ -47,21 +48,21 @@ def rank(
     plausible = [
         name
         for name, gap in gaps.items()
-        if (_allows_no_mixing if name == "unmixed" else _is_small)(gap)
+        if (_allows_no_mixing if name == UNMIXED.name else _is_small)(gap)
     ]
-    mixtures = [fits[name] for name in names if fits[name].model.family.has_mixing]
+    mixtures = [fits[name] for name in names if fits[name].model.family.is_mixture]
     light = any(tails_are_light(one.mode, one.terms, record, is_dependent) for one in mixtures)
-    if "unmixed" in plausible:
-        plausible.sort(key=lambda name: name != "unmixed")
-        gaps = {name: gaps[name] for name in ["unmixed", *names]}
-    if light or "unmixed" in plausible:
+    if UNMIXED.name in plausible:
+        plausible.sort(key=lambda name: name != UNMIXED.name)
+        gaps = {name: gaps[name] for name in [UNMIXED.name, *names]}
+    if light or UNMIXED.name in plausible:
         return Ranking(gaps, plausible, False, light)
     if not mixtures or unmixed is None:
         return Ranking(gaps, plausible, None, light)
 
     best = mixtures[0]
-    if "unmixed" in fits:
-        size, terms = best.score - fits["unmixed"].score, fits["unmixed"].terms
+    if UNMIXED.name in fits:
+        size, terms = best.score - fits[UNMIXED.name].score, fits[UNMIXED.name].terms
     else:
         # Each parameter costs a score about one nat.
         size = (
@@ -71,8 +72,8 @@ def rank(
         )
         terms = terms_at(unmixed, record)
     gap = Gap.of(size, best.terms[0] - terms[0], record, is_dependent)
-    # Only a rival that beats the local law where mixing does not, leaves the answer "none".
-    has_mixing = size > _NATS if "unmixed" in fits else not _allows_no_mixing(gap)
+    # The answer stays "none" only where a reference model beats the local law and mixing does not.
+    has_mixing = size > _NATS if UNMIXED.name in fits else not _allows_no_mixing(gap)
     return Ranking(gaps, plausible, bool(has_mixing), light)
 
 

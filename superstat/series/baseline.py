@@ -1,15 +1,20 @@
 """A trend and cycles of known period, to be taken out of a series before it is fitted."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.polynomial import legendre
+from numpy.typing import ArrayLike
 from scipy import linalg
 
 from superstat.arguments import require_count
 from superstat.errors import InputError
+
+Trend = str | int | None
+Period = float | Sequence[float] | None
 
 _MAX_DEGREE = 10
 _MAX_HARMONICS = 12
@@ -44,21 +49,21 @@ class Baseline:
         trend = legendre.legvander(2 * times / self.length - 1, self.degree)
         return np.hstack([trend, np.cos(angles), np.sin(angles)])
 
-    def combine(self, terms: np.ndarray, times: Any) -> np.ndarray:
+    def combine(self, terms: np.ndarray, times: ArrayLike) -> np.ndarray:
         times = np.atleast_1d(np.asarray(times, float))
         if not terms.any():
             return np.zeros(len(times))
         blocks = np.split(times, range(_BLOCK, len(times), _BLOCK))
         return np.concatenate([self.design(block) @ terms for block in blocks])
 
-    def shift(self, times: Any) -> np.ndarray:
+    def shift(self, times: ArrayLike) -> np.ndarray:
         return self.combine(self.shift_terms, times)
 
-    def factor(self, times: Any) -> np.ndarray:
+    def factor(self, times: ArrayLike) -> np.ndarray:
         return np.exp(self.combine(self.factor_terms, times))
 
 
-def fit_baseline(values: np.ndarray, signed: bool, trend: Any, period: Any) -> Baseline:
+def fit_baseline(values: np.ndarray, signed: bool, trend: Trend, period: Period) -> Baseline:
     """Signed values lose a trend and cycles in their mean, and cycles in their spread.
 
     Others are divided by both. Constants are left in, for the fit to find.
@@ -87,18 +92,19 @@ def fit_baseline(values: np.ndarray, signed: bool, trend: Any, period: Any) -> B
     return replace(blank, shift_terms=np.append(0.0, terms[1:]), factor_terms=factor_terms)
 
 
-def _degree(trend: Any) -> int:
+def _degree(trend: Trend) -> int:
     named = {None: 0, False: 0, True: 1, "linear": 1}
     if isinstance(trend, str | bool | None) and trend in named:
         return named[trend]
     require_count(
         'trend, if not "linear", is the degree of a polynomial and', trend, 0, _MAX_DEGREE
     )
-    return int(trend)
+    return int(trend or 0)
 
 
-def _frequencies(period: Any, length: int, count: int) -> np.ndarray:
-    periods = [] if period is None else list(period) if np.ndim(period) == 1 else [period]
+def _frequencies(period: Period, length: int, count: int) -> np.ndarray:
+    given: Any = period
+    periods = [] if given is None else list(given) if np.ndim(given) == 1 else [given]
     longest = length / _FEWEST_CYCLES
     if len(periods) > _MAX_PERIODS or not all(
         isinstance(each, Real) and 2 <= float(each) <= longest for each in periods

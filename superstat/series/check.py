@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import fft, ndimage
 
+from superstat.series.emissions import Observations
 from superstat.series.forecast import Outlook
-from superstat.series.observations import ROUNDINGS, Observations
-from superstat.series.simulation import autoregression, segments
+from superstat.series.simulation import segments
 
 # A test fails only if the series is beyond every copy, so each errs once in 200 times.
 _COPIES = 199
@@ -46,35 +46,15 @@ def _measurer(seen: np.ndarray, lags: int) -> Callable[[np.ndarray], _Memory]:
     return measure
 
 
-def _sizes(observations: Observations, values: np.ndarray, loc: float, part: slice) -> np.ndarray:
-    if observations.local == "poisson":
-        # Dividing by the factor would blow up the rare count where it is near 0.
-        factor, seen = observations.factor[part], observations.seen[part]
-        return values - factor * values[seen].sum() / factor[seen].sum()
-    adjusted = (values - observations.shift[part] - observations.centre) / observations.factor[part]
-    return abs(adjusted - loc) / observations.spread
-
-
 def _copy(
     observations: Observations, outlook: Outlook, draw: int, part: slice, rng: np.random.Generator
 ) -> np.ndarray:
     """A series from one posterior draw, recorded as the real one was."""
-    factor = observations.factor[part]
-    segment = segments(rng, len(factor), outlook.T[draw])
+    segment = segments(rng, len(observations.seen[part]), outlook.T[draw])
     nodes = rng.choice(len(outlook.log_beta), segment[-1] + 1, p=outlook.fresh[draw])
     beta = np.exp(outlook.log_beta[nodes] + outlook.offset[draw])[segment]
-    if observations.local == "poisson":
-        return rng.poisson(np.minimum(beta * factor, 1e18)).astype(float)
-    if observations.signed:
-        noise = rng.normal(size=len(beta)) / np.sqrt(beta)
-        values = factor * (outlook.loc[draw] + autoregression(noise, outlook.phi[draw]))
-        values += outlook.centre + observations.shift[part]
-    else:
-        values = factor * rng.exponential(size=len(beta)) / beta
-    if step := observations.step:
-        origin, start = observations.origin, ROUNDINGS[observations.rounding]
-        values = origin + step * np.floor((values - origin) / step - start)
-    return values
+    values = observations.draw(beta, outlook.loc[draw], outlook.phi[draw], part, rng)
+    return observations.recorded(values, rng)
 
 
 def _busiest_part(seen: np.ndarray) -> slice:
@@ -90,11 +70,11 @@ def check_memory(observations: Observations, outlook: Outlook, rng: np.random.Ge
     seen, loc = observations.seen[part], float(np.median(outlook.loc))
     wanted = np.clip(_LAGS_PER_T * np.median(outlook.T), _FEWEST_LAGS, _MOST_LAGS)
     measure = _measurer(seen, int(min(wanted, len(seen) // 4)))
-    own = measure(_sizes(observations, observations.values[part], loc, part))
+    own = measure(observations.sizes(observations.values[part], loc, part))
     copies = []
     for draw in (i % len(outlook.T) for i in range(_COPIES)):
         values = _copy(observations, outlook, draw, part, rng)
-        copies.append(measure(_sizes(observations, values, outlook.loc[draw], part)))
+        copies.append(measure(observations.sizes(values, outlook.loc[draw], part)))
 
     correlations = np.array([each.correlations for each in (own, *copies)])
     band = np.quantile(correlations[1:], [0.5, 0.025, 0.975], axis=0)

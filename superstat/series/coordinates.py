@@ -10,11 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from superstat.fitting.families import MIXTURES, Family
+from superstat.fitting.families import LOC_WIDTH, Coordinates
 
 # The prior of T fades beyond the length over this. With no renewal, any f(β) would fit.
 _FEWEST_RENEWALS = 10
-_LOC_WIDTH = 10.0
 _MAX_SCORE = 12.0  # And of atanh φ. Beyond it there is no prior mass worth the name.
 _LOG_ROOT_TAU = math.log(math.tau) / 2
 
@@ -47,33 +46,31 @@ def time_scale(score: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
     return T, wall + log_slope - T / longest - math.log(special.exp1(1 / longest))
 
 
-def langevin(loc: np.ndarray, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """φ, and the log prior of both coordinates: loc is normal, and φ uniform."""
+def location(loc: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """loc is its own coordinate under its default prior, which is normal."""
+    return loc, -((loc / LOC_WIDTH) ** 2) / 2 - math.log(LOC_WIDTH) - _LOG_ROOT_TAU
+
+
+def memory(free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """φ, which is uniform, and the log prior of its coordinate."""
     free, wall = _bounded(free)
     phi = np.tanh(free)
-    log_loc = -((loc / _LOC_WIDTH) ** 2) / 2 - math.log(_LOC_WIDTH) - _LOG_ROOT_TAU
-    return phi, wall + np.log((1 - phi**2) / 2) + log_loc
+    return phi, wall + np.log((1 - phi**2) / 2)
 
 
 def unconstrained(
-    family: Family, points: np.ndarray, log_innovation: np.ndarray
+    coordinates: Coordinates | None, points: np.ndarray, log_innovation: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The family's parameters as NumPyro would sample them, and the log Jacobian of the change.
+    """A family's parameters as NumPyro would sample them, and the log Jacobian of the change.
 
-    For our own families the points hold the score of the width, and the log scale of β/(1 − φ²).
+    With `coordinates`, a point begins with the width's score and the log scale of β/(1 − φ²).
     """
-    if family.name not in MIXTURES:
+    if coordinates is None:
         return points, np.zeros(len(points))
     score, wall = _bounded(points[:, 0])
     # A half-normal width. Near 0 the quantile needs its own form, to keep its digits.
     small = math.sqrt(2) * special.erfinv(special.ndtr(np.minimum(score, 0)))
     half = np.where(score < 0, small, -special.ndtri(special.ndtr(-score) / 2))
     log_width, log_slope = np.log(2 * half), (half**2 - score**2) / 2 - np.log(2 * half)
-    log_scale = points[:, 1] + log_innovation
-    if family.name == "lognormal":
-        return np.column_stack([log_scale, log_width]), wall + log_slope
-    if family.name == "inverse_chi2":
-        # The data fix the mean of 1/β, and for small n say little of the mean of β.
-        log_scale = log_scale + np.logaddexp(0, 2 * log_width)
-    log_n = math.log(2) - 2 * log_width
-    return np.column_stack([log_n, log_scale]), wall + log_slope + math.log(2)
+    first, second, log_jacobian = coordinates(log_width, points[:, 1] + log_innovation)
+    return np.column_stack([first, second, points[:, 2:]]), wall + log_slope + log_jacobian

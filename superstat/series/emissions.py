@@ -1,129 +1,248 @@
-"""The law of one value given β and the value before it, in the form that the filter needs.
+"""What `fit_series` needs of a local law, and the part of it that all local laws share.
 
-`log_beta` has the axes (model, node). Each class says what the columns of its rows are.
+An emission is the law of one value given β and the value before it, in the form that the filter
+needs. Its `log_beta` has the axes (model, node), and it says what the columns of its rows are.
 """
 
 import math
-from typing import Any, NamedTuple
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar, NamedTuple
 
-import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from superstat.markov.renewal import quick_exp
+from superstat.data.lattice import find_rounding_grid
+from superstat.data.recording import ROUNDINGS
+from superstat.fitting.families import Scales
+from superstat.laws.local import LocalLaw
+from superstat.markov import renewal
+from superstat.markov.renewal import Emission
+from superstat.series.baseline import Baseline
+from superstat.series.coordinates import Dynamics
 
-_FAR = 25.0  # erfc underflows beyond 26.5.
-
-
-def _langevin(law: "Langevin | RoundedLangevin", lag: Array) -> tuple[Array, Array]:
-    """The slope on the last value, and the variance about it, taking β as fixed since then.
-
-    The rounding error of the last value is treated as normal noise, which flattens the slope.
-    """
-    beta, memory = jnp.exp(law.log_beta), law.phi ** lag.astype(law.phi.dtype)
-    slope = memory / (1 + beta * law.noise)
-    return slope, (1 - memory * slope) / beta
+Location = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # To loc and its log prior.
 
 
-def _residual(law: "Langevin | RoundedLangevin", row: Array) -> Array:
-    return row[0] - law.loc - law.slope * (row[1] - law.loc)
+class Rounding(NamedTuple):
+    """The true values that are recorded as 0, in steps."""
+
+    start: float  # They reach from here for one step.
+    blur: float  # The width over which each end fades, about its place.
+
+    @classmethod
+    def of(cls, rule: str) -> "Rounding":
+        first, second, *_ = ROUNDINGS[rule]
+        return cls((first + second) / 2, second - first)
 
 
-class Langevin(NamedTuple):
-    """Gaussian values with AR(1) dynamics. Fine rounding adds its variance, `noise`.
+class Censored(NamedTuple):
+    """Rows end with −1 at a floor, 1 at a ceiling, and else 0."""
 
-    Rows: the value, and the last one that was observed.
-    """
+    inside: Emission
+    beyond: Emission
 
-    log_beta: Any
-    loc: Any
-    phi: Any
-    noise: Any
-    # `after` fills these in.
-    slope: Any = None
-    half_precision: Any = None
-    log_peak: Any = None
-
-    def after(self, lag: Array) -> "Langevin":
-        slope, variance = _langevin(self, lag)
-        variance += self.noise
-        log_peak = -jnp.log(2 * math.pi * variance) / 2
-        return self._replace(slope=slope, half_precision=0.5 / variance, log_peak=log_peak)
+    def after(self, lag: Array) -> "Censored":
+        return Censored(self.inside.after(lag), self.beyond.after(lag))
 
     def log_prob(self, row: Array) -> Array:
-        return self.log_peak - self.half_precision * _residual(self, row) ** 2
+        return lax.cond(row[-1] == 0, self.inside.log_prob, self.beyond.log_prob, row)
 
     def prob(self, row: Array) -> Array:
-        return quick_exp(self.log_prob(row))
+        return lax.cond(row[-1] == 0, self.inside.prob, self.beyond.prob, row)
 
 
-def _log_erfc(z: Array) -> Array:
-    far = jnp.maximum(z, _FAR)
-    series = jnp.log1p(-0.5 / far**2 + 0.75 / far**4) - far**2 - jnp.log(far * math.pi**0.5)
-    return jnp.where(z < _FAR, jnp.log(lax.erfc(jnp.minimum(z, _FAR))), series)
-
-
-class RoundedLangevin(NamedTuple):
-    """As `Langevin`, with the probability of each value's cell. Rows end with its half-width."""
-
-    log_beta: Any
-    loc: Any
-    phi: Any
-    noise: Any
-    slope: Any = None
-    sharpness: Any = None
-
-    def after(self, lag: Array) -> "RoundedLangevin":
-        slope, variance = _langevin(self, lag)
-        return self._replace(slope=slope, sharpness=lax.rsqrt(2 * variance))
-
-    def _edges(self, row: Array) -> tuple[Array, Array]:
-        distance = abs(_residual(self, row))
-        return (distance - row[2]) * self.sharpness, (distance + row[2]) * self.sharpness
-
-    def log_prob(self, row: Array) -> Array:
-        near, far = map(_log_erfc, self._edges(row))
-        return near + jnp.log(-jnp.expm1(jnp.minimum(far - near, 0.0)) / 2)
-
-    def prob(self, row: Array) -> Array:
-        near, far = self._edges(row)
-        return jnp.maximum(lax.erfc(near) - lax.erfc(far), 0.0) / 2
-
-
-class Waits(NamedTuple):
-    """Exponential values. Rows: where the value's cell starts, and its width, or 0 if exact."""
-
-    log_beta: Any  # One row serves all models.
-    beta: Any = None
-
-    def after(self, lag: Array) -> "Waits":
-        return self._replace(beta=jnp.exp(self.log_beta))
-
-    def _factor(self, row: Array) -> Array:
-        return jnp.where(row[1] > 0, -jnp.expm1(-self.beta * row[1]), self.beta)
-
-    def log_prob(self, row: Array) -> Array:
-        return _shared(jnp.log(self._factor(row)) - self.beta * row[0])
-
-    def prob(self, row: Array) -> Array:
-        return _shared(self._factor(row) * jnp.exp(-self.beta * row[0]))
-
-
-class Counts(NamedTuple):
-    """Poisson values. Rows: the count, the factor on its mean, and the part that is free of β."""
-
-    log_beta: Any  # One row serves all models.
-    beta: Any = None
-
-    def after(self, lag: Array) -> "Counts":
-        return self._replace(beta=jnp.exp(self.log_beta))
-
-    def log_prob(self, row: Array) -> Array:
-        return row[0] * self.log_beta - row[1] * self.beta + row[2]
-
-    def prob(self, row: Array) -> Array:
-        return _shared(jnp.exp(self.log_prob(row)))
-
-
-def _shared(values: Array) -> Array:
+def shared(values: Array) -> Array:
     """Keeps XLA from working these out again for each model."""
     return lax.optimization_barrier(values)
+
+
+@dataclass(frozen=True, eq=False)
+class Observations(ABC):
+    """A series under one local law, each of which has a subclass.
+
+    Attributes:
+        values: As recorded, with NaN at gaps. They were rounded to `step`, if it is not 0.
+        floor, ceiling: Values that equal one of these are censored.
+    """
+
+    law: ClassVar[LocalLaw]
+    has_autoregression: ClassVar[bool] = False
+    can_stick: ClassVar[bool] = True  # Whether values can repeat more than any β explains.
+
+    values: np.ndarray
+    step: float
+    rounding: str
+    baseline: Baseline
+    notes: tuple[str, ...]
+    floor: float = -math.inf
+    ceiling: float = math.inf
+
+    @cached_property
+    def seen(self) -> np.ndarray:
+        return ~np.isnan(self.values)
+
+    @cached_property
+    def sides(self) -> np.ndarray:
+        """For each value that was seen: −1 at the floor, 1 at the ceiling, and else 0."""
+        values = self.values[self.seen]
+        return (values >= self.ceiling).astype(np.int8) - (values <= self.floor)
+
+    @cached_property
+    def origin(self) -> float:
+        return grid_origin(self.values[self.seen][self.sides == 0], self.step)
+
+    @cached_property
+    def factor(self) -> np.ndarray:
+        return self.baseline.factor(np.arange(len(self.values)))
+
+    @cached_property
+    def shift(self) -> np.ndarray:
+        return self.baseline.shift(np.arange(len(self.values)))
+
+    @property
+    def centre(self) -> float:
+        return 0.0
+
+    @cached_property
+    def adjusted(self) -> np.ndarray:
+        """The values without their baseline, about their centre."""
+        return self.values / self.factor
+
+    @cached_property
+    def spread(self) -> float:
+        sizes = abs(self.adjusted[self.seen])
+        return float(np.median(sizes) or sizes.mean())
+
+    @property
+    def unit(self) -> float:
+        """Of the values that the filter sees."""
+        return self.spread
+
+    @property
+    def log_beta_unit(self) -> float:
+        return -math.log(self.unit) / (self.law.power or 1.0)
+
+    @property
+    def scales(self) -> Scales:
+        return Scales(self.typical_log_beta + self.log_beta_unit, self.centre, self.spread)
+
+    @cached_property
+    def pieces(self) -> list[renewal.Piece]:
+        columns = self.columns()
+        rows, lags = np.zeros((len(self.values), len(columns))), np.zeros(len(self.values), int)
+        rows[self.seen], lags[self.seen] = np.column_stack(columns), self.lags()
+        return renewal.cut(rows, lags)
+
+    @property
+    @abstractmethod
+    def typical_log_beta(self) -> float:
+        """That which suits the median size of the values, in the filter's units."""
+
+    @abstractmethod
+    def columns(self) -> list[np.ndarray]:
+        """Of the emission's rows, for the values that were seen."""
+
+    @abstractmethod
+    def emission(self, log_beta: np.ndarray, loc: np.ndarray, phi: np.ndarray) -> Emission:
+        """For values in `unit`s. The arguments have a row for each model."""
+
+    @abstractmethod
+    def draw(
+        self, beta: np.ndarray, loc: float, phi: float, part: slice, rng: np.random.Generator
+    ) -> np.ndarray:
+        """True values for a part of the series, in the data's units."""
+
+    @staticmethod
+    def tail(low: float, high: float, blur: float, factor: float, beta: np.ndarray) -> np.ndarray:
+        """The chance of a value outside two edges, for a law without autoregression."""
+        raise NotImplementedError
+
+    @classmethod
+    def rounding_step(
+        cls, values: np.ndarray, given: float | None
+    ) -> tuple[np.ndarray, float, list[str]]:
+        """The values without the float noise about their rounding grid, its step, and notes."""
+        if given is not None or not (grid := find_rounding_grid(values)):
+            return values, given or 0.0, []
+        return (
+            grid.snap(values),
+            grid.step,
+            [f"The values are rounded to steps of {grid.step:.6g}."],
+        )
+
+    def other_roundings(self) -> list[str]:
+        """The rules that these values could tell from "nearest"."""
+        return []
+
+    def lags(self) -> np.ndarray | int:
+        return 1
+
+    def information(self, log_beta: np.ndarray) -> np.ndarray:
+        """That one value holds on log β."""
+        return np.full(len(log_beta), self.law.power)
+
+    @property
+    def first_phi(self) -> float:
+        return 0.0
+
+    @property
+    def log_largest(self) -> float:
+        return math.log(np.nanmax(abs(self.adjusted)) / self.unit)
+
+    def first_range(self) -> tuple[float, float, float]:
+        """The low end, the middle and the high end of the first grid in log β."""
+        typical = self.typical_log_beta - math.log1p(-(self.first_phi**2))
+        return min(-self.log_largest / self.law.power - 3, typical - 6), typical, typical + 7
+
+    def fewest_nodes(self) -> float:
+        return 0.0
+
+    def own_start(self) -> list[float]:
+        """The coordinates that the local law adds to a point, where a search begins."""
+        return []
+
+    def own_dynamics(self, points: np.ndarray, location: Location) -> tuple[np.ndarray, ...]:
+        """loc, φ and their log prior."""
+        return tuple(np.zeros((3, len(points))))
+
+    def own_sites(self, dynamics: Dynamics) -> dict[str, np.ndarray]:
+        return {}
+
+    def deviations(self) -> np.ndarray:
+        """In whose sizes a wild value stands out."""
+        return self.adjusted
+
+    def sizes(self, values: np.ndarray, loc: float, part: slice) -> np.ndarray:
+        """The |u| of the check, for these values or a copy's."""
+        return (
+            abs((values - self.shift[part] - self.centre) / self.factor[part] - loc) / self.spread
+        )
+
+    def recorded(self, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """True values, rounded and limited as these were."""
+        if self.step:
+            steps, (start, blur) = (values - self.origin) / self.step, Rounding.of(self.rounding)
+            # A difference is rounded up or down by where the last level lay within its step.
+            phase = (rng.random() + np.append(0, np.cumsum(steps[:-1] % 1))) % 1 if blur else -start
+            values = self.origin + self.step * np.floor(steps + phase)
+        return np.clip(values, self.floor, self.ceiling)
+
+    @abstractmethod
+    def check_values(self) -> None:
+        """Refuse a series that this law cannot fit."""
+
+    def check_fit(self, sites: Mapping[str, np.ndarray], beta: np.ndarray) -> list[str]:
+        """Cautions where the fit shows the emission to be rough. It refuses where that is gross."""
+        return []
+
+
+def grid_origin(values: np.ndarray, step: float) -> float:
+    """A point of the rounding grid, which is 0 wherever that is one."""
+    if not step:
+        return 0.0
+    steps = np.quantile(values, 0.5, method="nearest") / step
+    is_zero = (values == 0).any() or abs(steps - round(steps)) < 1e-3
+    return 0.0 if is_zero else float(steps % 1 * step)

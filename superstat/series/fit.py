@@ -1,16 +1,16 @@
 """`fit_series`: the hidden β(t) of a series, and its time scale."""
 
-import math
 import time
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import special
 
 from superstat.arguments import require_count
@@ -21,39 +21,49 @@ from superstat.data.missing import Missing, MissingArgument
 from superstat.data.parts import Rows
 from superstat.data.timeline import on_even_steps
 from superstat.errors import ConvergenceWarning, InputError
-from superstat.fitting.families import MIXTURES, Family, choose_families
+from superstat.fitting.families import (
+    MIXTURES,
+    FamiliesArgument,
+    Family,
+    PriorsArgument,
+    choose_families,
+    priors_by_family,
+)
+from superstat.fitting.groups import Groups
 from superstat.fitting.influence import Influence, compared, headline
 from superstat.fitting.many import fit_each
-from superstat.laws.mixing_parts import check_mixing, levels_of, members, range_of
+from superstat.laws.local import LocalLaw
 from superstat.machine import cores
 from superstat.posterior import independence
+from superstat.posterior.priors import Priors
 from superstat.posterior.proposal import LearntProposal
 from superstat.progress import Report, progress_bar
 from superstat.sampling.draws import Draws
 from superstat.series import forecast
+from superstat.series.baseline import Period, Trend
 from superstat.series.check import check_memory
-from superstat.series.impostors import find_impostor, wild_places
-from superstat.series.model import BATCH, Model
-from superstat.series.observations import LOCAL_LAWS, Observations, name_of_local, observe
+from superstat.series.emissions import Observations
+from superstat.series.family import BATCH, CompiledFamily, parameter_names
+from superstat.series.observations import LOCAL_LAWS, checked_options, name_of_local, observe
 from superstat.series.refinement import (
-    LANES,
+    CAREFUL_BATCH,
     Pair,
     Refinement,
     compile_usual_sizes,
-    first_phi,
 )
 from superstat.series.result import CONVINCING, Series
+from superstat.series.spurious import find_spurious_time_scale, wild_places
 from superstat.series.track import track_beta
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 _DECISIVE = 50.0  # Nats of lead, beyond which the Laplace fit of T = 1 is good enough.
 _CLEAR = 2.0  # Nats, and errors.
-_FEWEST_IN_FIRST_CELL = 20
 _MOST_THREADS = 8
-# With more memory than this, rounding is only handled down to changes of so many steps.
-_STRONG_PHI, _SMALLEST_CHANGE = 0.5, 0.3
 
 
-class Posterior(NamedTuple):
+class SeriesPosterior(NamedTuple):
     draws: Draws
     points: np.ndarray  # Unconstrained, with the chains in turn.
     log_evidence: float
@@ -64,22 +74,25 @@ class Posterior(NamedTuple):
 
 
 def fit_series(
-    x: Any,
-    local: Any = "gaussian",
-    families: Any = None,
+    x: ArrayLike | Mapping[Hashable, ArrayLike] | Labelled,
+    local: str | LocalLaw = "gaussian",
+    families: FamiliesArgument = None,
     seed: int = 0,
     *,
-    trend: Any = None,
-    period: Any = None,
-    resolution: Any = "auto",
+    trend: Trend = None,
+    period: Period = None,
+    resolution: float | str = "auto",
     rounding: str = "auto",
     drop_stuck: bool = True,
     progress: bool | None = None,
-    by: Any = None,
-    client: Any = None,
+    by: ArrayLike | None = None,
+    client: "Client | None" = None,
     workers: int | None = None,
     missing: MissingArgument = None,
-) -> Any:
+    floor: float | str | None = None,
+    ceiling: float | str | None = None,
+    priors: PriorsArgument = None,
+) -> Series | Groups:
     """Fit a β that stays with the probability 1 − 1/T at each step, and else is redrawn from f(β).
 
     Args:
@@ -92,25 +105,36 @@ def fit_series(
         trend: "linear", or the degree of a polynomial, to take out first.
         period: The length of a cycle in samples, or a list of them, to take out first.
         resolution: The step that the values were rounded to, or 0 for continuous ones.
-        rounding: "nearest", "down" or "up". By default the data choose, where they can.
+        rounding: "nearest", "down", "up" or "difference". By default the data choose among the
+            first three, where they can.
         drop_stuck: Treat values as gaps where they repeat more than rounding can explain.
         progress: Show a progress bar. The default shows one on long runs.
         by: A label for each value. Each label's values are a series, and the result is `Groups`.
             So it is where `x` is a dict of series.
         client, workers: For many series, as in `fit_groups`.
         missing: Numbers that mean a gap, or "none", as in `fit`.
+        floor, ceiling: Values at or beyond them are censored. "none" says that ties at that end
+            are true values. By default such ties are refused.
+        priors: NumPyro distributions that replace the defaults, as in `fit`.
 
     Raises:
         InputError: For bad arguments, and for values that the local law cannot give.
     """
-    name = name_of_local(local, LOCAL_LAWS, "fit_series")
+    name = name_of_local(local, tuple(LOCAL_LAWS), "fit_series")
     chosen = choose_families(families, MIXTURES)
     require_count("seed", seed, least=0, most=2**63 - 1)
+    # A mistake in these is no fault of any one series.
+    checked_options(name, missing, floor, ceiling, drop_stuck)
+    shared = ["loc"] if LOCAL_LAWS[name].has_autoregression else []
+    with jax.enable_x64(True):
+        own_priors = priors_by_family(
+            priors, {one.name: parameter_names(one) + shared for one in chosen}
+        )
     recording = {"resolution": resolution, "rounding": rounding, "drop_stuck": drop_stuck}
-    Missing.of(missing)  # A mistake in it is no fault of any one series.
-    options = recording | {"trend": trend, "period": period, "missing": missing}
+    limits = {"missing": missing, "floor": floor, "ceiling": ceiling}
+    options = recording | limits | {"trend": trend, "period": period}
     # Between the rows of one label lie those of the others, which are no gaps.
-    fit_one = partial(_fit, name, chosen, options, by is None)
+    fit_one = partial(_fit, name, chosen, own_priors, options, by is None)
     if by is not None or isinstance(x, Mapping | Labelled):
         labelled = split(x, by)
         return fit_each(fit_one, labelled, int(seed), client, workers, progress)
@@ -126,7 +150,8 @@ def fit_series(
 
 def _fit(
     name: str,
-    chosen: list[Family],
+    families: list[Family],
+    priors: Mapping[str, Priors],
     options: dict,
     has_row_numbers: bool,
     rows: Rows,
@@ -138,9 +163,10 @@ def _fit(
     x, rounding, rng = rows.values, options["rounding"], np.random.default_rng(seed)
     x, on_index = on_even_steps(x, has_row_numbers) if isinstance(x, pd.Series) else (x, None)
     observations = observe(x, name, **options)
+    chosen = [CompiledFamily(family, priors[family.name]) for family in families]
     with jax.enable_x64(True):
         for family in chosen:
-            _require_smooth(observations, family)
+            family.require_smooth(observations.scales)
         refinement = _begin(
             observations, rounding, partial(Refinement, families=chosen, rng=rng, report=report)
         )
@@ -157,14 +183,14 @@ def _fit(
             if ranking["plausible"].iloc[i]
         }
         best = order[0]
-        beta = track_beta(refinement, refinement.pairs[best].slow, refinement.surveys[best])
+        beta = track_beta(refinement, refinement.pairs[best].slow, refinement.references[best])
         report("checking the fit", 0, 0)
         check = check_memory(observations, outlooks[chosen[best].name], rng)
         draws = {chosen[i].name: posteriors[i].draws for i in order}
         influence = _influence(refinement, draws, log_bayes_factor > CONVINCING, seed)
 
-    impostor, is_all = (
-        find_impostor(observations) if log_bayes_factor > CONVINCING else (None, False)
+    spurious, is_all = (
+        find_spurious_time_scale(observations) if log_bayes_factor > CONVINCING else (None, False)
     )
     lags = pd.RangeIndex(1, len(check.columns["observed"]) + 1, name="lag")
     series = Series(
@@ -175,7 +201,7 @@ def _fit(
         log_bayes_factor=log_bayes_factor,
         beta=pd.DataFrame(beta, x.index if isinstance(x, pd.Series) else None),
         autocorrelation=pd.DataFrame(check.columns, lags),
-        misfits=[*filter(None, [impostor]), *observations.misfits, *check.misfits],
+        misfits=[*filter(None, [spurious]), *check.misfits],
         explained_away=is_all,
         notes=[
             *filter(None, [on_index]),
@@ -192,8 +218,8 @@ def _fit(
         name=name_of(x),
         influence=influence,
     )
-    _refuse_if_too_coarse(series)
-    return replace(series, notes=[*_cautions(series), *series.notes])
+    cautions = observations.check_fit(series[series.best], beta["median"])
+    return replace(series, notes=[*cautions, *_cautions(series), *series.notes])
 
 
 def _influence(
@@ -201,7 +227,7 @@ def _influence(
 ) -> Influence | None:
     """One family is fitted again without the wild values, if there are any."""
     observations, quoted = refinement.observations, headline(draws)
-    places = wild_places(observations, first_phi(observations) if observations.signed else 0.0)
+    places = wild_places(observations)
     if not len(places):
         return None
     name, parameter = quoted or (next(iter(draws)), "T")
@@ -220,53 +246,31 @@ def _influence(
     return next(filter(None, found), None)
 
 
-def _require_smooth(observations: Observations, family: Family) -> None:
-    """A sum over a grid cannot follow an edge or a single level."""
-    if family.name in MIXTURES:
-        return
-    start = Model(observations, family, True).guess
-    try:
-        law = family.mixing(**start)
-    except TypeError as error:
-        raise InputError(f"The priors of {family.name!r} do not suit its law: {error}") from error
-    check_mixing(law)
-    low, high = range_of(law)
-    if any(map(levels_of, members(law))) or low or (high is not None and high < math.inf):
-        raise InputError(
-            f"fit_series needs a density that is smooth for all β > 0, and that of {family.name!r} "
-            "has edges or levels. For levels, see ss.markov.hidden_states."
-        )
-    if taken := {"T", "loc", "phi", "tau", "T_over_tau"} & set(start):
-        raise InputError(
-            f"Rename the parameters {sorted(taken)} of {family.name!r}: they are taken."
-        )
-
-
 def _begin(
     observations: Observations, rounding: str, refine: Callable[[Observations], Refinement]
 ) -> Refinement:
-    """Only the first cell of an exponential law shows which way its values were rounded."""
-    refinement = refine(observations)
-    compile_usual_sizes(refinement)
-    values, step = observations.values, observations.step
-    if rounding != "auto" or observations.local != "exponential" or not step or observations.origin:
-        return refinement
-    if np.count_nonzero(values <= 1.5 * step) < _FEWEST_IN_FIRST_CELL:
-        return refinement
-    rule = "down" if (values == 0).any() else "up"
-    notes = (*observations.notes, f"They fit best as rounded {rule}.")
-    other = refine(replace(observations, rounding=rule, notes=notes))
-    own, rival = (max(pair.slow_mode.height for pair in each.pairs) for each in (refinement, other))
-    return other if rival > own + _CLEAR else refinement
+    """Under the rounding rule that fits clearly best, and else under "nearest"."""
+
+    def height(refinement: Refinement) -> float:
+        return max(pair.slow_mode.height for pair in refinement.pairs)
+
+    best = refine(observations)
+    compile_usual_sizes(best)
+    to_beat = height(best) + _CLEAR
+    for rule in observations.other_roundings() if rounding == "auto" else []:
+        notes = (*observations.notes, f"They fit best as rounded {rule}.")
+        if height(other := refine(replace(observations, rounding=rule, notes=notes))) > to_beat:
+            best, to_beat = other, height(other)
+    return best
 
 
-def _posteriors(refinement: Refinement, seed: int) -> list[Posterior]:
+def _posteriors(refinement: Refinement, seed: int) -> list[SeriesPosterior]:
     """The grid is settled about the modes, and then tested at the draws themselves."""
     refinement.settle()
     for is_last in (False, False, True):
         posteriors = [sample_family(refinement, pair, seed) for pair in refinement.pairs]
         points = [
-            np.vstack([pair.slow_mode.mode, posterior.spread_out(LANES - 2)])
+            np.vstack([pair.slow_mode.mode, posterior.spread_out(CAREFUL_BATCH - 2)])
             for pair, posterior in zip(refinement.pairs, posteriors, strict=True)
         ]
         was_settled = refinement.error <= 1
@@ -284,7 +288,7 @@ def _posteriors(refinement: Refinement, seed: int) -> list[Posterior]:
     ]
 
 
-def sample_family(refinement: Refinement, pair: Pair, seed: int) -> Posterior:
+def sample_family(refinement: Refinement, pair: Pair, seed: int) -> SeriesPosterior:
     started, model = time.perf_counter(), pair.slow
 
     def of_batch(points: np.ndarray) -> np.ndarray:
@@ -322,10 +326,10 @@ def sample_family(refinement: Refinement, pair: Pair, seed: int) -> Posterior:
         if (draws := as_draws(chains)).converged:
             break
     points = chains.points.swapaxes(0, 1).reshape(-1, chains.points.shape[2])
-    return Posterior(draws, points, *chains.sample.evidence())
+    return SeriesPosterior(draws, points, *chains.sample.evidence())
 
 
-def _against_independence(refinement: Refinement, posteriors: list[Posterior]) -> float:
+def _against_independence(refinement: Refinement, posteriors: list[SeriesPosterior]) -> float:
     slow, fast = special.logsumexp([each.log_evidence for each in posteriors]), []
     for pair in refinement.pairs:
         log_evidence = pair.fast_mode.log_evidence
@@ -338,30 +342,16 @@ def _against_independence(refinement: Refinement, posteriors: list[Posterior]) -
     return float(slow - special.logsumexp(fast))
 
 
-def _ranking(refinement: Refinement, posteriors: list[Posterior]) -> dict[str, np.ndarray]:
+def _ranking(refinement: Refinement, posteriors: list[SeriesPosterior]) -> dict[str, np.ndarray]:
     """The error of a lead is from its scatter over stretches of the series, and Monte Carlo."""
     evidence, noise = np.transpose([(each.log_evidence, each.error) for each in posteriors])
     best = np.argmax(evidence)
-    scores = np.array([survey.scores for survey in refinement.surveys])
+    scores = np.array([reference.scores for reference in refinement.references])
     scatter = np.var(scores - scores[best], axis=1, ddof=1) * scores.shape[1]
     error = np.sqrt(scatter + noise**2 + noise[best] ** 2) * (np.arange(len(scores)) != best)
     lag = evidence[best] - evidence
     plausible = lag <= np.maximum(_CLEAR * error, _CLEAR)
     return {"log_evidence": 0.0 - lag, "error": error, "plausible": plausible}
-
-
-def _refuse_if_too_coarse(series: Series) -> None:
-    """A slow value then flickers at a cell's edge and rests inside it, as if β had changed."""
-    if series.local != "gaussian" or not series.resolution:
-        return
-    phi = np.median(series[series.best]["phi"])
-    change = math.sqrt((1 - phi**2) / series.beta["median"].median()) / series.resolution
-    if abs(phi) >= _STRONG_PHI and change <= _SMALLEST_CHANGE:
-        lag = max(math.ceil(-1 / math.log(abs(phi))), 2)
-        raise InputError(
-            f"The values move by only {change:.2g} of their rounding step at a time, which would "
-            f"fake a changing β. Fit fewer of them, as in x[::{lag}]."
-        )
 
 
 def _cautions(series: Series) -> list[str]:

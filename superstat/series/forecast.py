@@ -4,13 +4,18 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special, stats
+from numpy.polynomial import legendre
+from scipy import special
 
 from superstat.markov import hidden, renewal
-from superstat.series.model import BATCH, Model, batches
+from superstat.series.emissions import Rounding
+from superstat.series.family import BATCH, batches
+from superstat.series.model import SeriesModel
+from superstat.series.observations import LOCAL_LAWS
 from superstat.series.refinement import Refinement
 
 DRAWS = 4 * BATCH
+_BLUR_NODES = 24
 _PATHS = 2**16  # For each draw, over all its steps.
 _FEWEST_PATHS, _MOST_PATHS = 128, 4096
 
@@ -25,6 +30,7 @@ class Outlook:
         fresh: The same after a renewal.
         loc, last: The mean, and the last value observed. Both are less the baseline and `centre`.
         idle: The steps from that value to the end of the series.
+        blur: The width over which rounding smears a level, less the baseline of the next step.
     """
 
     log_beta: np.ndarray
@@ -37,13 +43,14 @@ class Outlook:
     last: float
     idle: int
     centre: float
+    blur: float = 0.0
 
     @property
     def beta(self) -> np.ndarray:
         return np.exp(self.log_beta + self.offset[:, None])
 
 
-def outlook_of(refinement: Refinement, model: Model, points: np.ndarray) -> Outlook:
+def outlook_of(refinement: Refinement, model: SeriesModel, points: np.ndarray) -> Outlook:
     observations, dynamics, grid = model.observations, model.dynamics(points), refinement.grid
     last = int(np.flatnonzero(observations.seen)[-1])
     pieces = renewal.first_steps(observations.pieces, last + 1)
@@ -59,6 +66,7 @@ def outlook_of(refinement: Refinement, model: Model, points: np.ndarray) -> Outl
     now, idle = np.zeros(renewed.shape), len(observations.values) - 1 - last
     now[:, fine.live][:, ::split] = np.vstack(states)
     kept = (1 - 1 / dynamics.T[:, None]) ** idle
+    [factor] = observations.baseline.factor(len(observations.values))
     return Outlook(
         fine.nodes + observations.log_beta_unit,
         dynamics.log_innovation,
@@ -70,6 +78,7 @@ def outlook_of(refinement: Refinement, model: Model, points: np.ndarray) -> Outl
         float(observations.adjusted[last]),
         idle,
         observations.centre,
+        float(Rounding.of(observations.rounding).blur * observations.step / factor),
     )
 
 
@@ -82,19 +91,15 @@ def independent_chances(
     tail, known = np.zeros(len(beta)), None
     for factor in factors:
         if factor != known:
-            tail, known = _beyond(local, *edges, factor, beta), factor
+            tail, known = (
+                LOCAL_LAWS[local].tail(*edges, outlook.blur * factors[0], factor, beta),
+                factor,
+            )
         # `state` is joint with there having been no exceedance yet.
         state = (1 - chance) * state + chance * state.sum(axis=1, keepdims=True) * outlook.fresh
         total += state @ tail
         state *= 1 - tail
     return np.minimum(total, 1.0)
-
-
-def _beyond(local: str, low: float, high: float, factor: float, beta: np.ndarray) -> np.ndarray:
-    if local == "poisson":
-        law = stats.poisson(factor * beta)
-        return np.minimum(law.cdf(low) + law.sf(high), 1.0)
-    return np.exp(-beta * max(high, 0) / factor) - np.expm1(-beta * max(low, 0) / factor)
 
 
 class Bounds(NamedTuple):
@@ -115,14 +120,18 @@ def langevin_chances(outlook: Outlook, bounds: Bounds, rng: np.random.Generator)
     chance, memory = 1 / outlook.T[:, None], outlook.phi[:, None] ** (outlook.idle + 1)
     mean = memory * (outlook.last - outlook.loc[:, None])
     width = np.sqrt((1 - memory**2) / outlook.beta)
-    tail = _outside(*((bound[0, :, None] - mean) / width for bound in bounds))
+    nodes, weights = legendre.leggauss(_BLUR_NODES if outlook.blur else 1)
+    tail = sum(
+        weight * _outside(*((bound[0, :, None] + shift - mean) / width for bound in bounds))
+        for shift, weight in zip(nodes * outlook.blur / 2, weights / 2, strict=True)
+    )
     return np.sum(((1 - chance) * outlook.now + chance * outlook.fresh) * tail, axis=1)
 
 
 def _choose(chances: np.ndarray, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """For each entry of `rows`, a node drawn from that row of `chances`."""
-    ladder = np.cumsum(chances / chances.sum(axis=1, keepdims=True))
-    found = np.searchsorted(ladder, rows + rng.random(rows.shape), side="right")
+    totals = np.cumsum(chances / chances.sum(axis=1, keepdims=True))
+    found = np.searchsorted(totals, rows + rng.random(rows.shape), side="right")
     return np.clip(found - rows * chances.shape[1], 0, chances.shape[1] - 1)
 
 
@@ -158,8 +167,9 @@ def _simulated(outlook: Outlook, bounds: Bounds, rng: np.random.Generator) -> np
 
         memory = phi ** (outlook.idle + 1 if step == 1 else 1)
         mean, width = memory * value, np.sqrt((1 - memory**2) / beta[rows, node])
-        below = special.ndtr((low[:, None] - mean) / width)
-        leaving = np.minimum(below + special.ndtr((mean - high[:, None]) / width), 1.0)
+        blurred = mean + outlook.blur * (rng.random(shape) - 0.5) if outlook.blur else mean
+        below = special.ndtr((low[:, None] - blurred) / width)
+        leaving = np.minimum(below + special.ndtr((blurred - high[:, None]) / width), 1.0)
         total += inside * leaving
         inside *= 1 - leaving
         uniform = np.clip(below + (1 - leaving) * rng.random(shape), 1e-300, 1 - 1e-16)

@@ -41,7 +41,7 @@ class Grid(NamedTuple):
         return Grid(curve(index), log_widths, live)
 
 
-class Demand(NamedTuple):
+class NodeDensity(NamedTuple):
     """What one model asks of a grid: a relative density of nodes, and a range to cover."""
 
     nodes: np.ndarray
@@ -49,17 +49,17 @@ class Demand(NamedTuple):
     low: float
     high: float
 
-    def shifted(self, by: float) -> "Demand":
-        return Demand(self.nodes + by, self.density, self.low + by, self.high + by)
+    def shifted(self, by: float) -> "NodeDensity":
+        return NodeDensity(self.nodes + by, self.density, self.low + by, self.high + by)
 
     @property
     def spills(self) -> bool:
         return self.low < self.nodes[0] or self.high > self.nodes[-1]
 
 
-def demand_of(
+def node_density(
     grid: Grid, visits: np.ndarray, log_weights: np.ndarray, information: np.ndarray, T: float
-) -> Demand:
+) -> NodeDensity:
     """From the expected `visits` to each live node.
 
     `information` is that of one value on log β, at each of them.
@@ -78,23 +78,23 @@ def demand_of(
     more = max(np.ptp(nodes) / 2, 1.0)
     low = nodes[first - 1] if first else nodes[0] - more
     high = nodes[last + 1] if last + 1 < len(nodes) else nodes[-1] + more
-    return Demand(nodes, density, max(low, -0.95 * _REACH), min(high, 0.95 * _REACH))
+    return NodeDensity(nodes, density, max(low, -0.95 * _REACH), min(high, 0.95 * _REACH))
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class GridLayout:
     """Where nodes should be dense, for a grid of any size."""
 
-    demands: Sequence[Demand]
+    densities: Sequence[NodeDensity]
 
     def grid(self, size: int) -> Grid:
-        low = min(demand.low for demand in self.demands)
-        high = max(demand.high for demand in self.demands)
+        low = min(wanted.low for wanted in self.densities)
+        high = max(wanted.high for wanted in self.densities)
         far = np.geomspace(1e-3 * (high - low), 2 * _REACH, 200)
-        known = [demand.nodes for demand in self.demands]
+        known = [wanted.nodes for wanted in self.densities]
         axis = np.concatenate([low - far, np.linspace(low, high, _AXIS_POINTS), high + far, *known])
         axis = np.unique(np.clip(axis, -_REACH, _REACH))
-        asked = [np.interp(axis, each.nodes, each.density, 0, 0) for each in self.demands]
+        asked = [np.interp(axis, each.nodes, each.density, 0, 0) for each in self.densities]
         density = np.maximum(np.max(asked, axis=0), 1e-9)
         slope = 0.4 * (48 / size) ** 0.5 * axis
 

@@ -1,31 +1,19 @@
 """The posterior density of one family's parameters, for a batch of points at a time."""
 
-import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from numpyro import distributions as dist
 from scipy import special
 
-from superstat.fitting.families import MIXTURES, Family, Scales
 from superstat.markov import hidden
 from superstat.markov.renewal import Emission, Renewal
-from superstat.posterior.priors import constrained
 from superstat.series import coordinates
 from superstat.series.coordinates import Dynamics
+from superstat.series.emissions import Observations
+from superstat.series.family import BATCH, NODE_BLOCK, CompiledFamily, batches
 from superstat.series.grid import Grid
-from superstat.series.observations import Observations
-
-BATCH = 24  # Enough for a Hessian in five dimensions, and small enough for the fastest cache.
-_NODE_BLOCK = 256
-_FIRST_WIDTH_SCORE = -0.7
-_POWERS = {"gaussian": 0.5, "exponential": 1.0, "poisson": None}
 
 
 class Hidden(NamedTuple):
@@ -37,77 +25,44 @@ class Hidden(NamedTuple):
     log_prior: np.ndarray
 
 
-def _mixing(family: Family, scales: Scales, points: Array, log_beta: Array) -> tuple:
-    """The parameters at unconstrained `points`, their log prior, and the density of log β."""
-    values, log_prior = constrained(family.priors_for(scales), points.T)
-    law = family.mixing(**{name: value[:, None] for name, value in values.items()})
-    return list(values.values()), log_prior, law.log_prob(jnp.exp(log_beta)) + log_beta
-
-
-_PROGRAMS = {name: jax.jit(partial(_mixing, family)) for name, family in MIXTURES.items()}
-
-
-def batches(points: np.ndarray, size: int = BATCH) -> list[np.ndarray]:
-    """The last is filled up with copies."""
-    filled = np.pad(points, ((0, -len(points) % size), (0, 0)), "edge")
-    return np.split(filled, len(filled) // size)
-
-
 @dataclass(frozen=True, eq=False)
-class Model:
+class SeriesModel:
     """A point holds the family's parameters, T if `is_slow`, then any loc and φ, as `coordinates`.
 
     Without `is_slow`, T is 1: every value has a β of its own.
     """
 
     observations: Observations
-    family: Family
+    family: CompiledFamily
     is_slow: bool
 
-    @cached_property
-    def _priors(self) -> dict[str, dist.Distribution]:
-        return self.family.priors_for(self.observations.scales)
-
-    @cached_property
-    def _program(self) -> Callable:
-        return _PROGRAMS.get(self.family.name) or jax.jit(partial(_mixing, self.family))
-
-    @cached_property
-    def guess(self) -> dict[str, Any]:
-        """The family's parameters, at about the medians of their priors."""
-        key = jax.random.key(0)
-        return {name: np.median(law.sample(key, (101,))) for name, law in self._priors.items()}
-
-    def starts(self, phi: float) -> np.ndarray:
+    def starts(self) -> np.ndarray:
         """Points to search from, with time scales from the shortest to the longest."""
-        if self.family.name in MIXTURES:
-            log_scale = self.observations.scales.log_beta - math.log1p(-(phi**2))
-            mixing = [_FIRST_WIDTH_SCORE, log_scale]
-        else:
-            supports = {name: prior.support for name, prior in self._priors.items()}
-            mixing = [float(dist.biject_to(supports[k]).inv(self.guess[k])) for k in supports]
-        scores = np.linspace(-2, 1.5, BATCH) if self.is_slow else np.zeros(1)
-        local = [0.0, math.atanh(phi)] * self.observations.signed
-        return np.array([[*mixing, *[score] * self.is_slow, *local] for score in scores])
+        mixing = self.family.start(self.observations.scales, self.observations.first_phi)
+        scores = np.linspace(-2, 1.5, BATCH)[:, None] if self.is_slow else np.zeros((1, 0))
+        return np.array([[*mixing, *score, *self.observations.own_start()] for score in scores])
 
     def dynamics(self, points: np.ndarray) -> Dynamics:
-        T, loc, phi, log_prior = np.ones(len(points)), *np.zeros((3, len(points)))
+        T, log_prior = np.ones(len(points)), np.zeros(len(points))
         if self.is_slow:
             length = len(self.observations.values)
-            T, log_prior = coordinates.time_scale(points[:, len(self._priors)], length)
-        if self.observations.signed:
-            loc = points[:, -2]
-            phi, own_prior = coordinates.langevin(loc, points[:, -1])
-            log_prior = log_prior + own_prior
-        return Dynamics(T, loc, phi, log_prior)
+            T, log_prior = coordinates.time_scale(points[:, len(self.family.names)], length)
+        location = partial(self.family.location, self.observations.scales)
+        loc, phi, own_prior = self.observations.own_dynamics(points, location)
+        return Dynamics(T, loc, phi, log_prior + own_prior)
 
-    def _mixing(self, batch: np.ndarray, log_beta: np.ndarray) -> tuple:
-        scales = Scales(*map(np.float64, self.observations.scales))
-        own, log_innovation = batch[:, : len(self._priors)], self.dynamics(batch).log_innovation
-        free, log_jacobian = coordinates.unconstrained(self.family, own, log_innovation)
-        log_beta = log_beta + self.observations.log_beta_unit
-        values, log_prior, log_density = self._program(scales, free, log_beta)
-        return values, np.asarray(log_prior) + log_jacobian, log_density
+    def _mixing(self, batch: np.ndarray, log_beta: np.ndarray) -> tuple[np.ndarray, ...]:
+        own, log_innovation = (
+            batch[:, : len(self.family.names)],
+            self.dynamics(batch).log_innovation,
+        )
+        free, log_jacobian = coordinates.unconstrained(self.family.coordinates, own, log_innovation)
+        scales, log_beta = (
+            np.array(self.observations.scales),
+            log_beta + self.observations.log_beta_unit,
+        )
+        values, log_prior, log_density = self.family.evaluate(scales, free, log_beta)
+        return values, log_prior + log_jacobian, log_density
 
     def hidden(self, points: np.ndarray, grid: Grid, follow_phi: bool = True) -> Hidden:
         """For up to a batch of points.
@@ -118,7 +73,7 @@ class Model:
         (batch,), count = batches(points), len(points)
         dynamics = self.dynamics(batch)
         log_beta = grid.nodes + follow_phi * dynamics.log_innovation[:, None]
-        parts = [self._mixing(batch, block.T) for block in batches(log_beta.T, _NODE_BLOCK)]
+        parts = [self._mixing(batch, block.T) for block in batches(log_beta.T, NODE_BLOCK)]
         log_density = np.hstack([part[2] for part in parts])[:, : len(grid.nodes)]
         log_prior = parts[0][1] + dynamics.log_prior
         log_weights = np.where(log_density < np.inf, log_density, -np.inf) + grid.log_widths
@@ -139,26 +94,14 @@ class Model:
         parts = [log_densities(self.hidden(batch, grid), self) for batch in batches(points)]
         return np.concatenate(parts)[: len(points)]
 
-    def mixing_parameters(self, points: np.ndarray) -> dict[str, np.ndarray]:
-        blank = np.zeros((BATCH, _NODE_BLOCK))
-        columns = np.hstack([self._mixing(batch, blank)[0] for batch in batches(points)])
-        return dict(zip(self._priors, columns[:, : len(points)], strict=True))
-
     def sites(self, points: np.ndarray) -> dict[str, np.ndarray]:
         """The parameters in the data's units, and what follows from them."""
-        observations, dynamics = self.observations, self.dynamics(points)
-        mixing = self.mixing_parameters(points)
-        derive = self.family.derived
-        derived = derive(_POWERS[observations.local], **mixing) if derive else {}
-        sites = {"T": dynamics.T} | derived | mixing
-        if observations.signed:
-            sites |= {"loc": observations.centre + observations.unit * dynamics.loc}
-            sites |= {"phi": dynamics.phi}
-            if (dynamics.phi > 0).all():
-                tau = -1 / np.log(dynamics.phi)
-                sites |= {"tau": tau, "T_over_tau": dynamics.T / tau}
-        return sites
+        blank, dynamics = np.zeros((BATCH, NODE_BLOCK)), self.dynamics(points)
+        columns = np.hstack([self._mixing(batch, blank)[0] for batch in batches(points)])
+        mixing = dict(zip(self.family.names, columns[:, : len(points)], strict=True))
+        derived = self.family.derived(self.observations.law.power, mixing)
+        return {"T": dynamics.T} | derived | mixing | self.observations.own_sites(dynamics)
 
 
-def log_densities(at: Hidden, model: Model) -> np.ndarray:
+def log_densities(at: Hidden, model: SeriesModel) -> np.ndarray:
     return at.log_prior + hidden.log_likelihood(at.emission, at.chain, model.observations.pieces)[0]

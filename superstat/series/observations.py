@@ -1,151 +1,44 @@
-"""A user's series, checked, freed of units, and cut into pieces for the filter."""
+"""A user's series, checked: its gaps, its rounding, and its floor and ceiling."""
 
 import math
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
 
 import numpy as np
-from scipy.special import gammaln
+from numpy.typing import ArrayLike
 
 from superstat.arguments import require_between
+from superstat.data import recording
+from superstat.data.codes import as_written, likely_codes, marked, spikes
 from superstat.data.columns import as_column, refuse
-from superstat.data.lattice import RoundingGrid, find_rounding_grid, thinned
-from superstat.data.limits import tied_limits
-from superstat.data.missing import Missing, MissingArgument
+from superstat.data.lattice import RoundingGrid, thinned
+from superstat.data.limits import Limit, tied_limits
+from superstat.data.missing import MissingArgument
+from superstat.data.options import DataOptions
+from superstat.data.parts import Parts, Rows
+from superstat.data.reading import CheckedOptions, censored_at
 from superstat.data.recording import Recording, significant_digits
-from superstat.data.runs import quietest
 from superstat.data.tally import Tally
 from superstat.errors import InputError
-from superstat.fitting.families import Scales
-from superstat.fitting.local_laws import NAMED
-from superstat.markov import renewal
-from superstat.series import emissions, stuck
-from superstat.series.baseline import Baseline, fit_baseline
+from superstat.fitting.local_laws import support_of
+from superstat.laws.local import NAMED, LocalLaw
+from superstat.series.baseline import Period, Trend, fit_baseline
+from superstat.series.emissions import Observations, Rounding, grid_origin
+from superstat.series.exponential import ExponentialSeries
+from superstat.series.gaussian import GaussianSeries
+from superstat.series.poisson import PoissonSeries
+from superstat.series.stuck import find_stuck
 
-LOCAL_LAWS = ("gaussian", "exponential", "poisson")
+LOCAL_LAWS: dict[str, type[Observations]] = {
+    "gaussian": GaussianSeries,
+    "exponential": ExponentialSeries,
+    "poisson": PoissonSeries,
+}
 FEWEST_VALUES, MOST_VALUES = 50, 10**7
-# Where a value's cell starts, in steps from the value.
-ROUNDINGS = {"nearest": -0.5, "down": 0.0, "up": -1.0}
-_NEVER = 2**30  # The lag of the first value.
-_MOST_COUNT_CELLS = 1500
+# Where a value's rounding interval starts under each rule, in steps from the value.
+ROUNDINGS = {rule: Rounding.of(rule).start for rule in recording.ROUNDINGS}
 _WIDEST = 1e30  # The largest value, in units of the typical one.
-# With more ties than this, or changes of fewer steps, rounding is more than added noise.
-_COARSE_TIES, _COARSE_CHANGES = 0.12, 1.2
 
 
-@dataclass(frozen=True, eq=False)
-class Observations:
-    """`values` are as recorded, with NaN at gaps. They were rounded to `step`, if it is not 0."""
-
-    local: str
-    values: np.ndarray
-    step: float
-    rounding: str
-    baseline: Baseline
-    notes: tuple[str, ...]
-    misfits: tuple[str, ...] = ()
-
-    @property
-    def signed(self) -> bool:
-        return self.local == "gaussian"
-
-    @cached_property
-    def seen(self) -> np.ndarray:
-        return ~np.isnan(self.values)
-
-    @cached_property
-    def origin(self) -> float:
-        """A point of the lattice, which is 0 wherever that is one."""
-        if not self.step:
-            return 0.0
-        present = self.values[self.seen]
-        cells = np.quantile(present, 0.5, method="nearest") / self.step
-        is_zero = (present == 0).any() or abs(cells - round(cells)) < 1e-3
-        return 0.0 if is_zero else float(cells % 1 * self.step)
-
-    @cached_property
-    def factor(self) -> np.ndarray:
-        return self.baseline.factor(np.arange(len(self.values)))
-
-    @cached_property
-    def shift(self) -> np.ndarray:
-        return self.baseline.shift(np.arange(len(self.values)))
-
-    @property
-    def _midpoints(self) -> np.ndarray:
-        return self.values + self.signed * self.step * (ROUNDINGS[self.rounding] + 0.5)
-
-    @cached_property
-    def centre(self) -> float:
-        return float(np.nanmedian(self._midpoints - self.shift)) if self.signed else 0.0
-
-    @cached_property
-    def adjusted(self) -> np.ndarray:
-        """The values without their baseline, about their centre."""
-        return (self._midpoints - self.shift - self.centre) / self.factor
-
-    @cached_property
-    def spread(self) -> float:
-        sizes = abs(self.adjusted[self.seen])
-        return float(np.median(sizes) or sizes.mean())
-
-    @property
-    def unit(self) -> float:
-        """Of the values that the filter sees."""
-        return 1.0 if self.local == "poisson" else self.spread
-
-    @property
-    def log_beta_unit(self) -> float:
-        return -(2 if self.signed else 1) * math.log(self.unit)
-
-    @property
-    def scales(self) -> Scales:
-        # The median of |u| is 0.674/√β, log(2)/β or about β.
-        typical = {"gaussian": 0.674**2, "exponential": math.log(2), "poisson": self.spread}
-        return Scales(math.log(typical[self.local]) + self.log_beta_unit, self.centre, self.spread)
-
-    @cached_property
-    def is_coarse(self) -> bool:
-        values = self.values[self.seen]
-        many_ties = np.mean(np.diff(values) == 0) > _COARSE_TIES
-        return self.step > 0 and (many_ties or quietest(values, self.step) < _COARSE_CHANGES)
-
-    @cached_property
-    def _noise(self) -> float:
-        return float(np.mean((self.step / self.unit / self.factor) ** 2) / 12)
-
-    def emission(self, log_beta: Any, loc: Any, phi: Any) -> renewal.Emission:
-        """For values in `unit`s. The arguments have a row for each model."""
-        if self.signed:
-            law = emissions.RoundedLangevin if self.is_coarse else emissions.Langevin
-            return law(log_beta, loc, phi, np.float64(self._noise))
-        return (emissions.Counts if self.local == "poisson" else emissions.Waits)(log_beta[:1])
-
-    def _columns(self) -> list[np.ndarray]:
-        values, factor = self.values[self.seen], self.factor[self.seen] * self.unit
-        if self.local == "poisson":
-            return [values, factor, values * np.log(factor) - gammaln(values + 1)]
-        if self.signed:
-            standard = self.adjusted[self.seen] / self.unit
-            return [standard, np.append(0.0, standard[:-1]), self.step / 2 / factor]
-        low = values + self.step * ROUNDINGS[self.rounding]
-        width = self.step + np.minimum(low, 0)
-        if not self.step:
-            # A zero is less than anything else that was recorded.
-            width = np.where(values == 0, values[values > 0].min(), 0.0)
-        return [np.maximum(low, 0) / factor, width / factor]
-
-    @cached_property
-    def pieces(self) -> list[renewal.Piece]:
-        columns = self._columns()
-        rows, lags = np.zeros((len(self.values), len(columns))), np.zeros(len(self.values), int)
-        rows[self.seen] = np.column_stack(columns)
-        lags[self.seen] = np.diff(np.flatnonzero(self.seen), prepend=-_NEVER) if self.signed else 1
-        return renewal.cut(rows, lags)
-
-
-def name_of_local(local: Any, offered: tuple[str, ...], caller: str) -> str:
+def name_of_local(local: str | LocalLaw, offered: tuple[str, ...], caller: str) -> str:
     for name in offered:
         is_named = isinstance(local, str) and local.strip().lower() == name
         if is_named or repr(local) == repr(NAMED[name]()):
@@ -153,25 +46,45 @@ def name_of_local(local: Any, offered: tuple[str, ...], caller: str) -> str:
     raise InputError(f"{caller} needs a local law from {list(offered)}, not {local!r}.")
 
 
-def checked_series(x: Any, local: str, missing: MissingArgument = None) -> np.ndarray:
+def checked_options(
+    local: str,
+    missing: MissingArgument,
+    floor: float | str | None = None,
+    ceiling: float | str | None = None,
+    drop_stuck: bool = True,
+) -> CheckedOptions:
+    options = DataOptions(missing=missing, floor=floor, ceiling=ceiling, drop_stuck=drop_stuck)
+    return options.checked(support_of(LOCAL_LAWS[local].law), None)
+
+
+def checked_series(x: ArrayLike, local: str, missing: MissingArgument = None) -> np.ndarray:
     """A float64 column with enough values that differ, and that the local law can give."""
+    return _checked_rows(x, local, checked_options(local, missing)).values
+
+
+def _checked_rows(x: ArrayLike, local: str, options: CheckedOptions) -> Rows:
     values = as_column(x, "x")
     if len(values) > MOST_VALUES:
         raise InputError(
             f"x has {len(values):,} values, and the limit is {MOST_VALUES:,}. Fit parts of it."
         )
-    values = Missing.of(missing).applied(values, "x")
-    if local != "gaussian":
-        cure = 'For signed data, pass local="gaussian". Mark faulty readings as missing with NaN.'
-        need = f"The {local} local law needs values >= 0"
-        refuse(values, values < 0, need, "negative", cure, "x")
-    if local == "poisson":
+    values = marked(values, options.missing.codes)
+    if options.missing.may_be_others:
+        limits = [x for x in (options.floor, options.ceiling) if x is not None and math.isfinite(x)]
+        codes = likely_codes(Tally.of(values), true=limits, suspects=spikes(values))
+        options.missing.refuse(codes, Parts([values]), "x")
+    rows = censored_at(Rows(values), options.floor, options.ceiling)
+    values, (low, _, is_discrete) = rows.values, options.support
+    cure = 'For signed data, pass local="gaussian". Mark faulty readings as missing with NaN.'
+    need = f"The {local} local law needs values >= {low:g}"
+    refuse(values, values < low, need, "negative", cure, "x")
+    if is_discrete:
         cure = 'For sizes or waiting times, pass local="exponential".'
         fractional = abs(values - np.rint(values)) > 1e-9
         refuse(values, fractional, "Counts must be whole numbers", "not", cure, "x")
         values = np.rint(values)
     _require_variety(values, "that are not missing")
-    return values
+    return rows._replace(values=values)
 
 
 def _require_variety(values: np.ndarray, which: str) -> None:
@@ -187,102 +100,90 @@ def _require_variety(values: np.ndarray, which: str) -> None:
 
 
 def observe(
-    x: Any,
+    x: ArrayLike,
     local: str,
-    resolution: Any,
-    rounding: Any,
-    drop_stuck: Any,
-    trend: Any,
-    period: Any,
+    resolution: float | str = "auto",
+    rounding: str = "auto",
+    drop_stuck: bool = True,
+    trend: Trend = None,
+    period: Period = None,
     missing: MissingArgument = None,
+    floor: float | str | None = None,
+    ceiling: float | str | None = None,
 ) -> Observations:
-    values = checked_series(x, local, missing).copy()
+    kind, options = LOCAL_LAWS[local], checked_options(local, missing, floor, ceiling, drop_stuck)
+    rows = _checked_rows(x, local, options)
     if not (isinstance(rounding, str) and rounding in ("auto", *ROUNDINGS)):
         raise InputError(f"rounding must be one of {['auto', *ROUNDINGS]}, not {rounding!r}.")
-    if not isinstance(drop_stuck, bool | np.bool_):
-        raise InputError(f"drop_stuck must be True or False, not {drop_stuck!r}.")
-    signed, seen = local == "gaussian", ~np.isnan(values)
-    notes = [f"Missing values: {np.count_nonzero(~seen):,}."] * (not seen.all())
-    step = _step(values, seen, resolution, local, notes)
-    misfits = _ties_at_limits(values, 1.0 if local == "poisson" else step, signed)
+    values, gaps, signed = rows.values.copy(), np.isnan(rows.values), options.support.start is None
+    sides = np.zeros(len(values), np.int8) if rows.sides is None else rows.sides
+    exact = ~gaps & (sides == 0)
+    if sides.any():
+        _require_variety(values[exact], "that are not censored")
+    values[exact], step, notes = kind.rounding_step(values[exact], _given_step(resolution))
+    if gaps.any():
+        notes.insert(0, f"Missing values: {np.count_nonzero(gaps):,}.")
+    true_ties = _true_ties(values, sides, 1.0 if options.support.is_discrete else step, options)
 
-    if drop_stuck and local != "poisson":
-        places = np.flatnonzero(seen)[stuck.find_stuck(values[seen], step, signed)]
-        if len(places):
+    # A censored value stands for the last point of the rounding grid that is within its limit.
+    grid = Recording(RoundingGrid(step, grid_origin(values[exact], step)) if step else None)
+    limits = [-math.inf, math.inf]
+    for end, side, limit in [(0, -1, options.floor), (1, 1, options.ceiling)]:
+        if limit is not None and math.isfinite(limit):
+            limits[end] = float(grid.beside(np.array([limit]), side, strictly=False)[0])
+            values[sides == side] = limits[end]
+            beyond = f"{as_written(limit)} or {'less' if side < 0 else 'more'}"
+            notes.append(f"Censored, as {beyond}: {np.count_nonzero(sides == side):,} values.")
+
+    if options.drop_stuck and kind.can_stick:
+        suspects = np.flatnonzero(exact & ~np.isin(values, true_ties))
+        if len(places := suspects[find_stuck(values[suspects], step, signed)]):
             notes.append(
                 f"{len(places):,} values repeat more than rounding can explain (first: "
                 f"x[{places[0]}] = {values[places[0]]:.12g}), and were treated as gaps. "
                 "drop_stuck=False keeps them."
             )
             values[places] = np.nan
-            _require_variety(values, "beside those that merely repeat")
-    if signed and not (np.diff(np.flatnonzero(~np.isnan(values))) % 2).any():
-        notes.append("The values are all an even number of steps apart, so φ may have either sign.")
-    if rounding == "up" and local == "exponential" and step:
-        cure = 'Pass rounding="nearest" or "down".'
-        refuse(values, values == 0, "Values that were rounded up exceed 0", "0", cure, "x")
+            _require_variety(values[exact], "beside those that merely repeat")
 
     baseline = fit_baseline(values, signed, trend, period)
     rule = "nearest" if rounding == "auto" or not step else rounding
-    observations = Observations(local, values, step, rule, baseline, tuple(notes), misfits)
+    observations = kind(values, step, rule, baseline, tuple(notes), *limits)
     _require_reach(observations)
-    _require_noise(observations)
+    observations.check_values()
     return observations
 
 
-def _ties_at_limits(values: np.ndarray, step: float, signed: bool) -> tuple[str, ...]:
-    tally, steps = Tally.of(values), [Recording(RoundingGrid(step) if step else None)]
+def _given_step(resolution: float | str) -> float | None:
+    if isinstance(resolution, str) and resolution == "auto":
+        return None
+    if resolution is False or resolution != 0:
+        require_between('resolution, if not "auto" or 0,', resolution, 0, math.inf)
+    return float(resolution)
+
+
+def _true_ties(
+    values: np.ndarray, sides: np.ndarray, step: float, options: CheckedOptions
+) -> list[float]:
+    """The tied ends that the user says are true. Those of which nothing was said are refused."""
+    tally, recordings = Tally.of(values), [Recording(RoundingGrid(step) if step else None)]
     if step and (digits := significant_digits(thinned(tally.values), RoundingGrid(step))):
-        steps.append(Recording(RoundingGrid(step), digits))
-    if not (limits := tied_limits(tally, steps, None if signed else 0.0)):
-        return ()
+        recordings.append(Recording(RoundingGrid(step), digits))
+    limits = tied_limits(tally, recordings, options.support.start)
+    is_true = {-1: options.floor == -math.inf, 1: options.ceiling == math.inf}
+    if found := [each for each in limits if not (is_true[each.side] or each.side in sides)]:
+        raise InputError(_advice_on(found, int(tally.counts.sum())))
+    return [each.value for each in limits if is_true[each.side]]
+
+
+def _advice_on(limits: list[Limit], count: int) -> str:
+    censored = " and ".join(limit.option for limit in limits)
+    true = " and ".join(f'{limit.name}="none"' for limit in limits)
     return (
-        f"{' '.join(limit.describe(int(tally.counts.sum())) for limit in limits)} A fit of a "
-        "series cannot take these ties as censored, so do not quote its q. For q, use fit with "
-        f"{' and '.join(limit.option for limit in limits)}.",
+        f"{' '.join(limit.describe(count) for limit in limits)} Taken as they are, these ties "
+        f"would bias q. To fit them as censored, pass {censored}. If they are true values, "
+        f"pass {true}."
     )
-
-
-def _step(
-    values: np.ndarray, seen: np.ndarray, resolution: Any, local: str, notes: list[str]
-) -> float:
-    """The step of the values, which lose the float noise about their lattice."""
-    if not (isinstance(resolution, str) and resolution == "auto"):
-        if resolution is False or resolution != 0:
-            require_between('resolution, if not "auto" or 0,', resolution, 0, math.inf)
-        return float(resolution) * (local != "poisson")
-    if local == "poisson":
-        return 0.0
-    present = values[seen]
-    if lattice := find_rounding_grid(present):
-        values[seen] = np.maximum(lattice.snap(present), -np.inf if local == "gaussian" else 0)
-        notes.append(f"The values are rounded to steps of {lattice.step:.6g}.")
-        return lattice.step
-    others = present[present != 0]
-    if local == "gaussian" and len(present) - len(others) > 1 and 0.05 < np.mean(others > 0) < 0.95:
-        # Returns of prices keep their zeros, but not their lattice.
-        return float(abs(others).min())
-    return 0.0
-
-
-def _require_noise(observations: Observations) -> None:
-    """Without it the best β is infinite."""
-    if not observations.signed:
-        return
-    values = observations.values[observations.seen]
-    if np.all((values == values.min()) | (values == values.max())):
-        raise InputError(
-            f"x has only the two values {values.min():.12g} and {values.max():.12g}, which show no "
-            'width. If they count events, pass local="poisson".'
-        )
-    values = observations.adjusted[observations.seen] / observations.spread
-    values = np.clip(values, -1e3, 1e3)
-    design = np.column_stack([np.ones(len(values) - 1), values[:-1]])
-    if abs(design @ np.linalg.lstsq(design, values[1:])[0] - values[1:]).max() < 1e-9:
-        raise InputError(
-            "Each value of x follows exactly from the last, so there is no noise to fit. Is it "
-            "the column of times?"
-        )
 
 
 def _require_reach(observations: Observations) -> None:
@@ -295,12 +196,3 @@ def _require_reach(observations: Observations) -> None:
         raise InputError(
             f"The values are of size {observations.spread:.3g}, so β would overflow. Rescale them."
         )
-    if observations.local == "poisson":
-        # 2√u has unit variance, so this is how many levels of β a single count tells apart.
-        cells = len(np.unique(np.rint(2 * np.sqrt(values[observations.seen]))))
-        if cells > _MOST_COUNT_CELLS:
-            raise InputError(
-                f"These counts are so large that they tell {cells:,} levels of β apart, and the "
-                f"limit is {_MOST_COUNT_CELLS:,}. Each count then is its own β: study the changes "
-                'of their logarithms, with local="gaussian".'
-            )

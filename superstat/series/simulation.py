@@ -1,6 +1,7 @@
 """`simulate`: series whose β changes slowly."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple
@@ -85,7 +86,7 @@ _at_normal, _from_normal = compiled(beta_law.at_normal), compiled(beta_law.from_
 _draw_given = compiled(_given)
 
 
-def _in_blocks(function: Any, *arrays: np.ndarray) -> np.ndarray:
+def _in_blocks(function: Callable[..., Array], *arrays: np.ndarray) -> np.ndarray:
     length = len(arrays[0])
     blocks = [np.pad(each, (0, -length % _BLOCK), "edge").reshape(-1, _BLOCK) for each in arrays]
     return np.concatenate([np.asarray(each) for each in map(function, *blocks)])[:length]

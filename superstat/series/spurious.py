@@ -5,7 +5,7 @@ from scipy import special
 
 from superstat.data.order import neighbours_correlate
 from superstat.fitting.influence import wild
-from superstat.series.observations import Observations
+from superstat.series.emissions import Observations
 
 _LAGS = 12
 _MOST_VALUES = 2**17
@@ -21,10 +21,10 @@ _LINEAR = (
 )
 
 
-def find_impostor(observations: Observations) -> tuple[str | None, bool]:
+def find_spurious_time_scale(observations: Observations) -> tuple[str | None, bool]:
     """A misfit that imitates a time scale, and whether it leaves no other sign of one."""
     values = observations.adjusted
-    if observations.signed and (whitened := _whitened(values[:_MOST_VALUES])):
+    if observations.has_autoregression and (whitened := _whitened(values[:_MOST_VALUES])):
         residuals, share = whitened
         if not neighbours_correlate(abs(residuals), 0.0):
             return _LINEAR, True
@@ -45,11 +45,9 @@ def find_impostor(observations: Observations) -> tuple[str | None, bool]:
     ), True
 
 
-def wild_places(observations: Observations, phi: float) -> np.ndarray:
+def wild_places(observations: Observations) -> np.ndarray:
     """Of the few values that come as a far greater surprise than any other, the greatest first."""
-    values = observations.adjusted
-    if observations.local == "poisson":
-        values = values - np.nanmedian(values)
+    values, phi = observations.deviations(), observations.first_phi
     shocks = values - phi * np.append(np.nan, values[:-1])
     sizes = np.nan_to_num(abs(np.where(np.isnan(shocks), values * (1 - phi**2) ** 0.5, shocks)))
     # Under a light tail, a smaller gap is as great a surprise.

@@ -3,19 +3,23 @@
 import numpy as np
 
 from superstat.markov import hidden
-from superstat.series.grid import Grid, Layout
-from superstat.series.model import Model
-from superstat.series.refinement import LANES, Refinement, Survey
+from superstat.series.grid import Grid, GridLayout
+from superstat.series.model import SeriesModel
+from superstat.series.refinement import CAREFUL_BATCH, ReferenceRun, Refinement
 
 LEVELS = {"median": 0.5, "lower": 0.025, "upper": 0.975}
 
 
-def track_beta(refinement: Refinement, model: Model, survey: Survey) -> dict[str, np.ndarray]:
-    """Quantiles of β at each time, from the smoother averaged over the survey's points."""
-    points = np.resize(survey.points[::-1], (LANES, survey.points.shape[1]))
-    shifts = model.dynamics(survey.points).log_innovation
-    layout = Layout([each.shifted(by) for each, by in zip(survey.demands, shifts, strict=False)])
-    grid = layout.grid(refinement.survey_size)
+def track_beta(
+    refinement: Refinement, model: SeriesModel, reference: ReferenceRun
+) -> dict[str, np.ndarray]:
+    """Quantiles of β at each time, from the smoother averaged over the reference run's points."""
+    points = np.resize(reference.points[::-1], (CAREFUL_BATCH, reference.points.shape[1]))
+    shifts = model.dynamics(reference.points).log_innovation
+    layout = GridLayout(
+        [each.shifted(by) for each, by in zip(reference.densities, shifts, strict=False)]
+    )
+    grid = layout.grid(refinement.reference_size)
     at = model.hidden(points, grid, follow_phi=False)
     parts: list[np.ndarray] = []
     for states in hidden.smoothed(at.emission, at.chain, model.observations.pieces):

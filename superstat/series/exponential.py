@@ -1,0 +1,116 @@
+"""A series of waiting times or sizes, and its emissions."""
+
+import math
+from typing import Any, NamedTuple, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy import special
+
+from superstat.data.columns import refuse
+from superstat.laws.local import Exponential
+from superstat.markov.renewal import Emission
+from superstat.series.emissions import Observations, Rounding, shared
+
+_FEWEST_IN_FIRST_INTERVAL = 20
+
+
+class Waits(NamedTuple):
+    """Rows: where the value's interval starts, and its width, which is 0 if it is exact."""
+
+    log_beta: Any  # One row serves all models.
+    beta: Any = None
+
+    def after(self, lag: Array) -> Self:
+        return self._replace(beta=jnp.exp(self.log_beta))
+
+    def _factor(self, row: Array) -> Array:
+        return jnp.where(row[1] > 0, -jnp.expm1(-self.beta * row[1]), self.beta)
+
+    def log_prob(self, row: Array) -> Array:
+        return shared(jnp.log(self._factor(row)) - self.beta * row[0])
+
+    def prob(self, row: Array) -> Array:
+        return shared(self._factor(row) * jnp.exp(-self.beta * row[0]))
+
+
+def _mean_cdf(x: Array) -> Array:
+    """The mean of 1 − exp(−t) for t from 0 to x."""
+    return jnp.where(x < 1e-4, x / 2 * (1 - x / 3 * (1 - x / 4)), 1 + jnp.expm1(-x) / x)
+
+
+class DifferencedWaits(Waits):
+    """Differences of rounded times: the weight of a true value rises over a step, and then falls.
+
+    Rows: where it starts, how far on it begins to fall, how much of the rise is above 0, the step.
+    """
+
+    def _factor(self, row: Array) -> Array:
+        flat, rise, step = (self.beta * row[i] for i in (1, 2, 3))
+        below_end = jnp.exp(-flat) * _mean_cdf(step) - jnp.expm1(-flat)
+        return jnp.maximum(below_end - row[2] / row[3] * _mean_cdf(rise), 0.0)
+
+
+class ExponentialSeries(Observations):
+    law = Exponential()
+
+    @property
+    def typical_log_beta(self) -> float:
+        return math.log(math.log(2))  # The median is log(2)/β.
+
+    def columns(self) -> list[np.ndarray]:
+        values, (start, blur) = self.values[self.seen], Rounding.of(self.rounding)
+        below = np.minimum(values, self.step * (blur / 2 - start))
+        low = np.where(self.sides < 0, 0.0, values - below)
+        width = np.where(self.sides < 0, values, below) + self.step * (start + 1 - blur / 2)
+        width[self.sides > 0] = np.inf
+        if not self.step:
+            # A zero is less than anything else that was recorded.
+            width = np.where(values == 0, values[values > 0].min(), width)
+        columns = [low, width]
+        if blur:
+            columns += [np.where(self.sides < 0, 0.0, below), np.full(len(low), self.step)]
+        return [column / (self.factor[self.seen] * self.unit) for column in columns]
+
+    def emission(self, log_beta: np.ndarray, loc: np.ndarray, phi: np.ndarray) -> Emission:
+        return (DifferencedWaits if Rounding.of(self.rounding).blur else Waits)(log_beta[:1])
+
+    def draw(
+        self, beta: np.ndarray, loc: float, phi: float, part: slice, rng: np.random.Generator
+    ) -> np.ndarray:
+        return self.factor[part] * rng.exponential(size=len(beta)) / beta
+
+    @staticmethod
+    def tail(low: float, high: float, blur: float, factor: float, beta: np.ndarray) -> np.ndarray:
+        def above(edge: float) -> np.ndarray:
+            first, last = max(edge - blur / 2, 0), max(edge + blur / 2, 0)
+            share = (last - first) / blur if blur and last < math.inf else 1.0
+            fading = special.exprel(-beta * share * blur / factor)
+            return 1 - share + share * np.exp(-beta * first / factor) * fading
+
+        return above(high) + (1 - above(low) if blur else -np.expm1(-beta * max(low, 0) / factor))
+
+    @classmethod
+    def rounding_step(
+        cls, values: np.ndarray, given: float | None
+    ) -> tuple[np.ndarray, float, list[str]]:
+        values, step, notes = super().rounding_step(values, given)
+        return np.maximum(values, 0), step, notes
+
+    def other_roundings(self) -> list[str]:
+        """The law has no memory, so only its first interval shows the rule."""
+        first = np.count_nonzero(self.values <= max(1.5 * self.step, self.floor))
+        if not self.step or self.origin or first < _FEWEST_IN_FIRST_INTERVAL:
+            return []
+        if (self.values == 0).any():
+            return ["down"]
+        return ["down", "up"] if self.sides.min() < 0 else ["up"]
+
+    def check_values(self) -> None:
+        if self.rounding == "up":
+            need, cure = (
+                "Values that were rounded up exceed 0",
+                'Pass rounding="nearest" or "down".',
+            )
+            refuse(self.values, self.values == 0, need, "0", cure, "x")
