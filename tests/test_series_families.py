@@ -1,10 +1,11 @@
 """A new family, and priors of the user's, in `fit_series` as in `fit`."""
 
-import jax.numpy as jnp
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpyro import distributions as dist
-from scipy import special, stats
+from scipy import stats
 from test_series import assert_finds, chi2_fit, gaussian
 
 import superstat as ss
@@ -12,33 +13,24 @@ from superstat.fitting.families import CHI2, MIXTURES, Scales
 from superstat.series.family import CompiledFamily
 
 
-def generalised_gamma(shape, scale, power):
-    """(β/scale)^power has the gamma law. With the power 1 it is χ² with n = 2·shape."""
-    steps = [
-        dist.transforms.PowerTransform(1 / power),
-        dist.transforms.AffineTransform(0, scale, dist.constraints.positive),
-    ]
-    return dist.TransformedDistribution(dist.Gamma(shape, jnp.ones_like(shape)), steps)
-
-
-def generalised_priors(scales):
-    return {
-        "shape": dist.LogNormal(1.0, 0.5),
-        "scale": dist.LogNormal(scales.log_beta, 2.0),
-        "power": dist.LogNormal(0.0, 0.2),
-    }
+# A third parameter that leaves the marginal in closed form, so that little is compiled.
+THREE = replace(
+    CHI2,
+    name="three",
+    mixing=lambda n, beta0, extra: ss.mixing.ChiSquare(n + extra, beta0),
+    priors=lambda scales: CHI2.priors_for(scales) | {"extra": dist.LogNormal(0.0, 0.2)},
+    derived=None,
+    width=None,
+)
 
 
 @pytest.mark.slow
 def test_one_record_adds_a_family_of_three_parameters(monkeypatch):
-    family = ss.Family("generalised", generalised_gamma, generalised_priors)
-    monkeypatch.setitem(MIXTURES, family.name, family)
-    monkeypatch.setenv("SUPERSTAT_CACHE", "off")  # Its name stands for the package's own code.
+    monkeypatch.setitem(MIXTURES, THREE.name, THREE)
     for fit, x in [(ss.fit_series, gaussian()), (ss.fit, gaussian(T=1))]:
-        draws = fit(x, "gaussian", families=[family.name])[family.name]
-        assert_finds(draws, shape=3, scale=1 / 3, power=1, q_mixing=4 / 3)
-        logs = [special.gammaln(draws["shape"] + k / draws["power"]) for k in range(3)]
-        np.testing.assert_allclose(draws["q_mixing"], np.exp(logs[2] + logs[0] - 2 * logs[1]), 1e-5)
+        draws = fit(x, "gaussian", families=["three"])["three"]
+        assert_finds(draws, beta0=1, extra=1, q_mixing=4 / 3)
+        np.testing.assert_allclose(draws["q_mixing"], 1 + 2 / (draws["n"] + draws["extra"]), 1e-6)
 
 
 @pytest.mark.slow

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.scipy.special import gammaln
+from jax.typing import ArrayLike
 from numpyro import distributions as dist
 
 from superstat.errors import InputError
@@ -36,8 +37,8 @@ class Scales(NamedTuple):
 
 
 class Peak(NamedTuple):
-    place: Number  # The start of the support, or a signed law's centre.
-    blur: Number  # About as well as the data can fix a centre.
+    place: ArrayLike  # The start of the support, or a signed law's centre.
+    blur: float  # About as well as the data can fix a centre.
 
 
 class Width(NamedTuple):

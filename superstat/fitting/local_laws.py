@@ -20,7 +20,7 @@ def arguments_of(local: object) -> dict[str, float] | None:
     return local.arguments() if isinstance(local, laws.LocalLaw) else None
 
 
-def choose_local(local: str | laws.LocalLaw) -> laws.LocalLaw:
+def choose_local(local: str | laws.LocalLaw | None) -> laws.LocalLaw:
     if isinstance(local, str) and local.strip().lower() in NAMED:
         return NAMED[local.strip().lower()]()
     if not isinstance(local, laws.LocalLaw):

@@ -46,7 +46,10 @@ class FitOptions:
 
     @classmethod
     def of(
-        cls, local: str | LocalLaw, families: FamiliesArgument = None, priors: PriorsArgument = None
+        cls,
+        local: str | LocalLaw | None,
+        families: FamiliesArgument = None,
+        priors: PriorsArgument = None,
     ) -> Self:
         law = choose_local(local)
         support, offered = support_of(law), MIXTURES | {UNMIXED.name: UNMIXED}

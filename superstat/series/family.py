@@ -59,7 +59,7 @@ def _compiled(
 
     def lower(program: Program, constants: list[np.ndarray]) -> compiling.Lowering:
         with jax.default_device(cpu):
-            lowering = xla.lower(program, (*constants, *examples), heavily_used=True)
+            lowering = xla.lower(program, (*constants, *examples), heavily_used=False)
         return lowering._replace(facts=constants)
 
     if name:

@@ -19,6 +19,7 @@ _NEVER = 2**30  # The lag of the first value.
 _COARSE_TIES, _COARSE_CHANGES = 0.12, 1.2
 # With more memory than this, rounding is only handled down to changes of so many steps.
 _STRONG_PHI, _SMALLEST_CHANGE = 0.5, 0.3
+_FEW_CENSORED = 0.01
 
 
 class GaussianSeries(Observations):
@@ -144,6 +145,10 @@ class GaussianSeries(Observations):
             raise InputError(
                 f"The values move by only {change / self.step:.2g} of their rounding step at a "
                 f"time, which would fake a changing β. Fit fewer of them, as in x[::{lag}]."
+            )
+        if abs(phi) >= _STRONG_PHI and np.mean(self.sides != 0) > _FEW_CENSORED:
+            cautions.append(
+                "After a censored value the limit stands in for it, which overstates |φ| and τ."
             )
         if not (self.lags()[1:] % 2).any():
             cautions.append(
