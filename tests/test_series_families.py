@@ -12,7 +12,6 @@ import superstat as ss
 from superstat.fitting.families import CHI2, MIXTURES, Scales
 from superstat.series.family import CompiledFamily
 
-
 # A third parameter that leaves the marginal in closed form, so that little is compiled.
 THREE = replace(
     CHI2,
