@@ -38,7 +38,7 @@ class Scales(NamedTuple):
 
 class Peak(NamedTuple):
     place: ArrayLike  # The start of the support, or a signed law's centre.
-    blur: float  # About as well as the data can fix a centre.
+    blur: Any  # About as well as the data can fix a centre.
 
 
 class Width(NamedTuple):
