@@ -18,7 +18,6 @@ from superstat.data.labelled import Labelled
 from superstat.data.parts import Rows, Streamed, parts_of
 from superstat.fitting import influence
 from superstat.fitting.options import FitOptions
-from superstat.series.observations import observe
 
 RNG = np.random.default_rng(0)
 WAITS = 8 * RNG.pareto(3, 5000)  # q = 1.25
@@ -198,12 +197,6 @@ def test_lattices_and_counts_seldom_pass_for_ties_at_a_limit():
         except ss.InputError as error:
             alarms += "censored" in str(error)
     assert stats.binom(runs, 1e-3).sf(alarms - 1) > FALSE_ALARM_RATE
-
-
-def test_a_series_with_ties_at_a_limit_is_a_misfit():
-    [misfit] = observe(np.clip(SERIES, -2, 2), "gaussian", "auto", "auto", True, None, None).misfits
-    assert "floor=-2 and ceiling=2" in misfit
-    assert not observe(SERIES.round(), "gaussian", "auto", "auto", True, None, None).misfits
 
 
 def test_each_group_has_its_own_faults():

@@ -84,7 +84,11 @@ def _median(values: np.ndarray, counts: np.ndarray) -> float:
 
 def _check(edges: np.ndarray, counts: np.ndarray) -> None:
     if len(edges) != len(counts) + 1:
-        swapped = " They may be the wrong way round: edges come first." * (len(counts) > len(edges))
+        swapped = (
+            " They may be the wrong way round: edges come first."
+            if len(counts) > len(edges)
+            else ""
+        )
         raise InputError(
             f"A histogram has one more edge than it has counts, but here are {len(edges):,} edges "
             f"and {len(counts):,} counts. Give the edges of the bins, not their centres.{swapped}"

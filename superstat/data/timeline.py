@@ -4,6 +4,7 @@ import re
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from superstat.data.columns import as_column, counted
 from superstat.errors import InputError
@@ -127,7 +128,7 @@ def _without_closed_days(times: np.ndarray, steps: np.ndarray, are_dates: bool) 
     return np.where(is_holiday & are_few, 1, steps)
 
 
-def on_even_steps(x: object, has_row_numbers: bool) -> tuple[object, str | None]:
+def on_even_steps(x: ArrayLike, has_row_numbers: bool) -> tuple[ArrayLike, str | None]:
     """A column in the order of its index, with NaN at absent steps; and a note on that.
 
     An index of whole numbers with no name is taken to number the rows of a table. Its order is

@@ -185,7 +185,7 @@ def _by_hmc(likelihood: Likelihood, mode: Mode, scores: Variation, seed: int) ->
     run = partial(sample, *as_numpyro(likelihood), seed=seed, check=False, device="cpu", init=start)
     sampler = HMC(target_accept=0.9, metric="dense", max_steps=_MOST_STEPS)
     draws = run(sampler, chains=8, warmup=200, draws=400, progress=False)
-    if _WORTH_MORE < draws.effective_draws and (
+    if draws.effective_draws > _WORTH_MORE and (
         draws.too_short or draws.effective_draws < EFFECTIVE_DRAWS
     ):
         draws = run(sampler, chains=8, warmup=400, draws=1600, progress=False)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.special import gammaln
+from jax.scipy.special import digamma, gammaln
 from jax.typing import ArrayLike
 from numpyro import distributions as dist
 
@@ -95,10 +95,6 @@ class Family:
         if not callable(self.priors):
             check_priors(self.priors, self.name)
 
-    @property
-    def has_mixing(self) -> bool:
-        return self.is_mixture
-
     def __reduce_ex__(self, protocol: Any) -> Any:
         """The library's own are pickled by name, as their functions have none."""
         return (_own_family, (self.name,)) if is_built_in(self) else super().__reduce_ex__(protocol)
@@ -111,6 +107,10 @@ class Family:
     def log_density(self, local: LocalLaw, u: Array, peak: Peak, **parameters: Any) -> Array:
         """For u inside the support."""
         return Superstatistics(local, self.mixing(**parameters)).smooth_log_prob(u)
+
+    def ridge(self, local: LocalLaw, second: Array) -> Number:
+        """The first parameter along the posterior's ridge, from the second; both unconstrained."""
+        return 0.0
 
 
 FamiliesArgument = str | Family | Sequence[str | Family] | None
@@ -187,6 +187,11 @@ class _Stretched(Family):
         if isinstance(local, Gaussian):
             return -decay - jnp.log(2 * s) - gammaln(1 + 1 / k)
         return jnp.log(k / s) + (k - 1) * log_ratio - decay
+
+    def ridge(self, local: LocalLaw, second: Array) -> Number:
+        """The data fix the mean of log |u|."""
+        k = jnp.exp(second)
+        return -digamma(1 / k if isinstance(local, Gaussian) else 1.0) / k - np.euler_gamma
 
 
 CHI2 = Family(

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from numpyro.distributions import Distribution
 
-from superstat.arguments import require_count
+from superstat.arguments import require_seed
 from superstat.data.columns import name_of
 from superstat.data.compressed import CompressedData
 from superstat.data.histogram import prepare_histogram
@@ -90,7 +90,7 @@ def fit(
     Raises:
         InputError: For values or arguments that cannot be fitted. It names the cause and the cure.
     """
-    require_count("seed", seed, least=0, most=2**63 - 1)
+    require_seed(seed)
     fit_options = FitOptions.of(local, families, priors)
     options = DataOptions(
         xmin, xmax, resolution, rounding, dependence, missing, floor, ceiling, drop_stuck
@@ -115,7 +115,7 @@ def fit_binned(
             The ends may be infinite.
         counts: The number of values in each bin. Densities and weights will not do.
     """
-    require_count("seed", seed, least=0, most=2**63 - 1)
+    require_seed(seed)
     fit_options = FitOptions.of(local, families, priors)
     prepared = prepare_histogram(edges, counts, support_of(fit_options.local))
     return _fit(fit_options, prepared, "nearest", int(seed))

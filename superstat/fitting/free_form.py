@@ -9,7 +9,7 @@ import numpy as np
 import numpyro
 from numpyro import distributions as dist
 
-from superstat.arguments import require_between, require_count
+from superstat.arguments import require_between, require_seed
 from superstat.data.compressed import CompressedData
 from superstat.data.gauss import short_rule
 from superstat.data.missing import MissingArgument
@@ -86,7 +86,7 @@ def fit_mixing(
     Args:
         smoothness: A factor on the distance in log β over which the density may change its shape.
     """
-    require_count("seed", seed, least=0, most=2**63 - 1)
+    require_seed(seed)
     require_between("smoothness", smoothness, 0.49, 10)
     fit_options = FitOptions.of(local, ["chi2", "lognormal"])
     options = DataOptions(

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from superstat.arguments import require_count
+from superstat.arguments import require_count, require_seed
 from superstat.data.columns import name_of
 from superstat.data.labelled import Labelled, split
 from superstat.data.missing import MissingArgument
@@ -71,7 +71,7 @@ def fit_groups(
             gets one for each core, as far as the memory allows.
         progress: Show a progress bar. The default shows one on long runs.
     """
-    require_count("seed", seed, least=0, most=2**63 - 1)
+    require_seed(seed)
     fit_options = FitOptions.of(local, families, priors)
     options = DataOptions(
         xmin, xmax, resolution, rounding, dependence, missing, floor, ceiling, drop_stuck

@@ -124,12 +124,7 @@ class FamilyModel:
         return jnp.array(origins), jnp.array(units)
 
     def _sheared(self, free: Array, sign: int) -> Array:
-        if self.family.name != "stretched":
-            return free
-        k = jnp.exp(free[1])
-        signed = isinstance(self.local, Gaussian)
-        shift = jax.scipy.special.digamma(1 / k if signed else 1.0) / k + np.euler_gamma
-        return free.at[0].add(-sign * shift)
+        return free.at[0].add(sign * self.family.ridge(self.local, free[1 % len(free)]))
 
     def positions_of(self, parameters: Mapping[str, np.ndarray]) -> np.ndarray:
         """With the parameters on a last axis."""

@@ -146,7 +146,7 @@ class Fit(FamilyFits):
         """The law at the posterior medians, before any cut or rounding. The default is the best."""
         draws = self[family := family or self.best]
         model = self._posterior(family)[0]
-        if not (model.family.has_mixing or family == "unmixed"):
+        if not (model.family.is_mixture or family == "unmixed"):
             raise InputError(f"The {family} rival is no superstatistics. Name another family.")
         with jax.enable_x64(True):
             return model.law({name: float(np.median(draws[name])) for name in model.names})

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import fft, ndimage
 
+from superstat.intervals import median_interval
 from superstat.series.emissions import Observations
 from superstat.series.forecast import Outlook
 from superstat.series.simulation import segments
@@ -77,7 +78,7 @@ def check_memory(observations: Observations, outlook: Outlook, rng: np.random.Ge
         copies.append(measure(observations.sizes(values, outlook.loc[draw], part)))
 
     correlations = np.array([each.correlations for each in (own, *copies)])
-    band = np.quantile(correlations[1:], [0.5, 0.025, 0.975], axis=0)
+    band = median_interval(correlations[1:], axis=0, interpolate=True)
     columns = dict(
         zip(["observed", "median", "lower", "upper"], [own.correlations, *band], strict=True)
     )

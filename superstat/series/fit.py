@@ -1,7 +1,6 @@
 """`fit_series`: the hidden β(t) of a series, and its time scale."""
 
 import time
-import warnings
 from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -13,14 +12,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from superstat.arguments import require_count
+from superstat.arguments import require_seed
 from superstat.data.codes import marked
 from superstat.data.columns import as_column, name_of
 from superstat.data.labelled import Labelled, split
 from superstat.data.missing import Missing, MissingArgument
 from superstat.data.parts import Rows
 from superstat.data.timeline import on_even_steps
-from superstat.errors import ConvergenceWarning, InputError
+from superstat.errors import InputError
 from superstat.fitting.families import (
     MIXTURES,
     FamiliesArgument,
@@ -122,7 +121,7 @@ def fit_series(
     """
     name = name_of_local(local, tuple(LOCAL_LAWS), "fit_series")
     chosen = choose_families(families, MIXTURES)
-    require_count("seed", seed, least=0, most=2**63 - 1)
+    require_seed(seed)
     # A mistake in these is no fault of any one series.
     checked_options(name, missing, floor, ceiling, drop_stuck)
     shared = ["loc"] if LOCAL_LAWS[name].has_autoregression else []
@@ -142,9 +141,7 @@ def fit_series(
         raise InputError("client= shares out many series. Give by=, or a dict of series as x.")
     with progress_bar("fit_series", progress) as report:
         series = fit_one(Rows(x), int(seed), report)
-    if series.problems:
-        listed = "".join(f"\n- {problem}" for problem in series.problems)
-        warnings.warn(f"This fit cannot be trusted:{listed}", ConvergenceWarning, stacklevel=2)
+    series.warn_if_unconverged()
     return series
 
 
@@ -161,7 +158,7 @@ def _fit(
     import pandas as pd
 
     x, rounding, rng = rows.values, options["rounding"], np.random.default_rng(seed)
-    x, on_index = on_even_steps(x, has_row_numbers) if isinstance(x, pd.Series) else (x, None)
+    x, on_index = on_even_steps(x, has_row_numbers)
     observations = observe(x, name, **options)
     chosen = [CompiledFamily(family, priors[family.name]) for family in families]
     with jax.enable_x64(True):

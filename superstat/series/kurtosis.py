@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from superstat.arguments import require_count
+from superstat.arguments import require_count, require_seed
 from superstat.data.missing import MissingArgument
 from superstat.data.timeline import on_even_steps
 from superstat.errors import InputError
@@ -116,8 +116,8 @@ def local_kurtosis(
     if not (isinstance(windows, str) and windows in _CONVENTIONS):
         raise InputError(f"windows must be one of {list(_CONVENTIONS)}, not {windows!r}.")
     require_count("shuffles", shuffles, least=0, most=10_000)
-    require_count("seed", seed, least=0, most=2**63 - 1)
-    x = on_even_steps(x, False)[0] if isinstance(x, pd.Series) else x
+    require_seed(seed)
+    x = on_even_steps(x, False)[0]
     # The kurtosis does not care where an exponential law starts, so any sign will do.
     series = checked_series(x, "gaussian", missing)
     places = np.flatnonzero(~np.isnan(series))

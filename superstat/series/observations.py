@@ -21,7 +21,7 @@ from superstat.errors import InputError
 from superstat.fitting.local_laws import support_of
 from superstat.laws.local import NAMED, LocalLaw
 from superstat.series.baseline import Period, Trend, fit_baseline
-from superstat.series.emissions import Observations, Rounding, grid_origin
+from superstat.series.emissions import Observations, grid_origin
 from superstat.series.exponential import ExponentialSeries
 from superstat.series.gaussian import GaussianSeries
 from superstat.series.poisson import PoissonSeries
@@ -33,8 +33,6 @@ LOCAL_LAWS: dict[str, type[Observations]] = {
     "poisson": PoissonSeries,
 }
 FEWEST_VALUES, MOST_VALUES = 50, 10**7
-# Where a value's rounding interval starts under each rule, in steps from the value.
-ROUNDINGS = {rule: Rounding.of(rule).start for rule in recording.ROUNDINGS}
 _WIDEST = 1e30  # The largest value, in units of the typical one.
 
 
@@ -113,8 +111,10 @@ def observe(
 ) -> Observations:
     kind, options = LOCAL_LAWS[local], checked_options(local, missing, floor, ceiling, drop_stuck)
     rows = _checked_rows(x, local, options)
-    if not (isinstance(rounding, str) and rounding in ("auto", *ROUNDINGS)):
-        raise InputError(f"rounding must be one of {['auto', *ROUNDINGS]}, not {rounding!r}.")
+    if not (isinstance(rounding, str) and rounding in ("auto", *recording.ROUNDINGS)):
+        raise InputError(
+            f"rounding must be one of {['auto', *recording.ROUNDINGS]}, not {rounding!r}."
+        )
     values, gaps, signed = rows.values.copy(), np.isnan(rows.values), options.support.start is None
     sides = np.zeros(len(values), np.int8) if rows.sides is None else rows.sides
     exact = ~gaps & (sides == 0)

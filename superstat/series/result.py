@@ -19,7 +19,7 @@ from superstat.intervals import median_interval, named_interval
 from superstat.sampling.draws import Draws
 from superstat.series import forecast
 from superstat.series.baseline import Baseline
-from superstat.series.observations import ROUNDINGS
+from superstat.series.emissions import Rounding
 from superstat.text import to_error
 
 if TYPE_CHECKING:
@@ -135,7 +135,7 @@ class Series(FamilyFits):
             return low, high
         cells = (np.array([low, high]) - self.origin) / step
         first, last = np.ceil(cells[0] - 1e-6), np.floor(cells[1] + 1e-6)
-        start = self.origin + step * ROUNDINGS[self.rounding]
+        start = self.origin + step * Rounding.of(self.rounding).start
         return start + step * first, start + step * (last + 1)
 
     def _chances(

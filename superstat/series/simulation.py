@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from scipy import signal
 
-from superstat.arguments import require_between, require_count
+from superstat.arguments import require_between, require_count, require_seed
 from superstat.compiling import compiled
 from superstat.errors import InputError
 from superstat.laws import beta_law
@@ -113,7 +113,7 @@ def _check(law: Any, length: Any, T: Any, seed: Any, dynamics: Any) -> None:
             f"ss.mixing.ChiSquare(n=6, beta0=1)), not {law!r}."
         )
     require_count("length", length, most=MOST_NUMBERS // getattr(law.local, "dim", 1))
-    require_count("seed", seed, least=0, most=2**63 - 1)
+    require_seed(seed)
     if isinstance(T, bool) or not isinstance(T, Real) or not float(T) >= 1:
         raise InputError(f"T counts samples, and must be a number of 1 or more, not {T!r}.")
     if not (isinstance(dynamics, str) and dynamics in ("renewal", "smooth")):
