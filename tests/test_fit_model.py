@@ -126,3 +126,21 @@ def test_a_users_model_of_cut_values_finds_the_truth():
     draws = ss.sample(model, {"summary": ss.summarise(8 * waits(200_000), xmin=3, xmax=500)})
     assert_near(draws["q"], 1.25)
     assert_near(draws["b"], 0.25)
+
+
+def test_a_cusp_far_narrower_than_its_cell_is_integrated():
+    values = np.rint(stats.gennorm(0.25, 0.34, 0.002).rvs(60_000, random_state=0))
+    fit = ss.fit(values, "gaussian", families=["stretched"], missing="none")
+    assert fit.converged
+    assert fit.likelihood_error < 0.01
+    assert_near(fit["stretched"]["k"], 0.25)
+    assert_near(fit["stretched"]["loc"], 0.34)
+
+
+def test_every_family_has_a_model_with_the_likelihood_of_its_draws(float64):
+    fit = ss.fit(WHOLE[:2000], "exponential", **RECORDING)
+    for name, draws in fit.items():
+        model, data = fit.model(name)
+        point = {site: draws[site][0, 0] for site in fit.posteriors[name][0].names}
+        found = jax.jit(partial(likelihood_in, model, data))(**point)
+        assert float(found) == pytest.approx(draws.stats["log_likelihood"][0, 0], abs=0.02)

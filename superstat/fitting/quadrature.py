@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from superstat.data.compressed import CompressedData
-from superstat.fitting.subintervals import LOG_ZERO, TOP_ORDER, Line, Numbers, Points, Subintervals
+from superstat.fitting.subintervals import LOG_ZERO, Line, Numbers, Points, Subintervals
 
 _MOST_ROUNDS = 64
 _FINEST = 1e-11
@@ -189,7 +189,7 @@ def choose_quadrature(
         is_slight = share + coarse_share < np.minimum(allowed / 10, 1e-4)
         settled.append(pieces.take(good & ~(prune & is_slight.all(axis=1))))
         np.logaddexp.at(sums, pieces.rows[good], fine[good])
-        at_top = pieces.orders == TOP_ORDER
+        at_top = line.is_at_top_order(pieces)
         raised = pieces._replace(orders=2 * pieces.orders).take(~good & ~at_top)
         pieces = Subintervals.joined([raised, line.halves(pieces.take(~good & at_top))])
 

@@ -11,7 +11,9 @@ from superstat.data.gauss import ranges, rules_for_counts
 Numbers = TypeVar("Numbers", np.ndarray, Array)
 
 LOG_ZERO = -1e300
-TOP_ORDER = 8
+_TOP_ORDER = 8
+# Halving a piece about a cusp would need new halves for each place of the cusp.
+_PEAK_ORDER = 64
 # Logarithms of distances from the centre, over the spread, at which wide intervals are first cut.
 _STEPS = np.array([1.5, 3.0, 6.0, 12.0, 24.0, 50.0, 110.0, 240.0])
 _STEPS_DOWN = np.array([3.0, 9.0, 24.0, 60.0, 240.0])
@@ -22,8 +24,8 @@ _GRADING = 3  # Points crowd towards a peak as this power of evenly spread ones.
 
 def _legendre_rules() -> np.ndarray:
     """(nodes or weights, order, point), on the unit interval."""
-    table = np.zeros((2, 2 * TOP_ORDER + 1, 2 * TOP_ORDER))
-    for order in (2**power for power in range(TOP_ORDER.bit_length() + 1)):
+    table = np.zeros((2, 2 * _PEAK_ORDER + 1, 2 * _PEAK_ORDER))
+    for order in (2**power for power in range(_PEAK_ORDER.bit_length() + 1)):
         table[:, order, :order] = np.vstack(rules_for_counts(np.array([np.inf]), order))
     return table
 
@@ -135,13 +137,16 @@ class Line:
         growth = np.where(self._holds_peak(pieces.ends), np.inf, abs(self._growth(pieces.ends)))
         return pieces._replace(orders=np.select([growth < 0.02, growth < 0.5], [1, 2], 4))
 
+    def is_at_top_order(self, pieces: Subintervals) -> np.ndarray:
+        return pieces.orders >= np.where(self._holds_peak(pieces.ends), _PEAK_ORDER, _TOP_ORDER)
+
     def halves(self, pieces: Subintervals) -> Subintervals:
         middle = self._located(pieces.ends, np.array(0.5))[:, 0]
         middle = np.floor(middle) + 0.5 if self.is_discrete else middle
         low, high = pieces.ends.T
         parts = [pieces.part(np.column_stack(ends)) for ends in [(low, middle), (middle, high)]]
         both = Subintervals.joined(parts)
-        both = both._replace(orders=np.full(len(both.rows), TOP_ORDER // 2))
+        both = both._replace(orders=np.full(len(both.rows), _TOP_ORDER // 2))
         return both.take(both.ends[:, 1] > both.ends[:, 0])
 
     def points(self, pieces: Subintervals, orders: np.ndarray) -> tuple[Points, np.ndarray]:
