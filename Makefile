@@ -13,10 +13,14 @@ test: $(VENV)/installed-dev
 test-slow: $(VENV)/installed-dev
 	$(BIN)/pytest -n 2 --dist worksteal -m slow
 
+# These tests reach what differs between versions of JAX, NumPyro, ArviZ and pandas.
+SMOKE := caching cli custom_rules diagnostics file_times fit fit_model report series store unbatching
 test-newest:
-	"$$(scripts/find_python.sh 3.13)" -m venv build/newest
+	"$$(scripts/find_python.sh 3.13)" -m venv --clear build/newest
+	build/newest/bin/pip install --quiet .
+	scripts/try_installed.sh build/newest
 	build/newest/bin/pip install --quiet ".[dev]"
-	build/newest/bin/pytest -n 2 --dist loadfile -m "not slow"
+	build/newest/bin/pytest -n 2 --dist loadfile -m "not slow" $(SMOKE:%=tests/test_%.py)
 
 check-install:
 	scripts/check_install.sh 3.11 3.13

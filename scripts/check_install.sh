@@ -6,15 +6,12 @@ clone=$(cd "$(dirname "$0")/.." && pwd)
 folder=$(mktemp -d)
 trap 'rm -rf "$folder"' EXIT
 cd "$folder"
-export XDG_CACHE_HOME=$folder/cache
 for version in "$@"; do
     "$("$clone/scripts/find_python.sh" "$version")" -m venv --clear venv
     venv/bin/pip wheel --quiet --no-deps --wheel-dir wheels "git+file://$clone"
     for source in wheels/superstat-*.whl "git+file://$clone"; do
         venv/bin/pip install --quiet "$source"
-        venv/bin/python -c "import superstat as ss; ss.example_delays().to_csv('delays.csv', index=False)"
-        venv/bin/superstat demo >/dev/null
-        venv/bin/superstat fit delays.csv --local exponential --xmin 1 --report fit.html --out fit.nc >/dev/null
+        "$clone/scripts/try_installed.sh" venv
         echo "Python $version, $source: demo and fit ran."
         venv/bin/pip uninstall --quiet --yes superstat
     done

@@ -8,7 +8,7 @@ from scipy import stats
 from support import FALSE_ALARM_RATE, autoregression
 
 from superstat.data import order
-from superstat.data.bins import Axis, Moments
+from superstat.data.bins import BinMoments, BinScale
 from superstat.data.compressed import Support
 from superstat.data.first_pass import within
 from superstat.data.gauss import rule_for_panels, rules_for_counts
@@ -94,8 +94,8 @@ def test_a_step_that_changes_midway_is_found_where_it_changes(second):
 def test_nodes_sum_a_log_density_as_the_values_do(start):
     law = stats.t(3) if start is None else stats.lomax(3)
     values = law.rvs(1_000_000, random_state=0)
-    batches, axis = order.consecutive_batches(len(values)), Axis.of(values, start)
-    nodes, weights = Moments.of(values, batches, 20, axis).nodes(axis)
+    batches, axis = order.consecutive_batches(len(values)), BinScale.of(values, start)
+    nodes, weights = BinMoments.of(values, batches, 20, axis).nodes(axis)
     logs = law.logpdf(values)
     assert len(nodes) < 8000
     assert weights.sum(axis=0) @ law.logpdf(nodes) == pytest.approx(logs.sum(), abs=1e-4)
@@ -112,7 +112,7 @@ def test_a_coarse_lattice_comes_back_as_its_counts():
 
 def test_a_gauss_rule_sums_polynomials_exactly():
     rng = np.random.default_rng(0)
-    values, counts, axis = np.sort(rng.random(200)), rng.integers(1, 99, 200), Axis(0.0, 0.1)
+    values, counts, axis = np.sort(rng.random(200)), rng.integers(1, 99, 200), BinScale(0.0, 0.1)
     panels = np.array([[0, 3], [3, 90], [90, 200]])
     nodes, weights, owner = rule_for_panels(axis, values, counts, panels, 4)
     for panel, (start, stop) in enumerate(panels):

@@ -15,7 +15,9 @@ from support import FALSE_ALARM_RATE, ROOT, chi2_law
 import superstat as ss
 from superstat.data.filled import filled_in
 from superstat.data.labelled import Labelled
+from superstat.data.options import DataOptions
 from superstat.data.parts import Rows, Streamed, parts_of
+from superstat.data.prepare import prepare_values
 from superstat.fitting import influence
 from superstat.fitting.options import FitOptions
 
@@ -32,9 +34,8 @@ def chi2_fit(values, local="exponential", **options):
 
 def prepared(values, local="exponential", xmin=None, censored=None, **options):
     """All that `fit` does before it compiles."""
-    setting = FitOptions.of(local)
-    reading = setting.reading(xmin, None, "auto", "auto", False, None, **options)
-    return setting.read(parts_of(values, censored), reading, "auto")
+    reading = FitOptions.of(local).reading(DataOptions(xmin, dependence=False, **options), False)
+    return prepare_values(parts_of(values, censored), reading)
 
 
 def cures(call, *arguments, **options):
