@@ -5,11 +5,13 @@ from pathlib import Path
 
 import jax
 import pytest
+from jax._src import compiler
 
 from superstat import compiling
 from superstat.data.files.cells import Format
 from superstat.data.files.choice import Selection
 from superstat.data.files.selection import select
+from superstat.mcmc.xla import lowering
 
 gc.set_threshold(200_000)  # As on the command line, and for the same reason.
 
@@ -67,3 +69,17 @@ def read(tmp_path):
         return select([path], Selection(column, form=Format(**form or {}), **options))
 
     return read
+
+
+@pytest.fixture
+def quick_compiling(request, monkeypatch):
+    """Halves the time of slow tests that run each program once. Quick tests keep XLA's defaults."""
+    if not request.node.get_closest_marker("slow"):
+        return
+    usual, cheap = compiler.get_compile_options, lowering._known(lowering._OLDER_GENERATOR)
+
+    def options(*arguments, env_options_overrides=None, **others):
+        chosen = cheap | {"xla_backend_optimization_level": 0} | (env_options_overrides or {})
+        return usual(*arguments, env_options_overrides=chosen, **others)
+
+    monkeypatch.setattr(compiler, "get_compile_options", options)
