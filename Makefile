@@ -42,6 +42,7 @@ benchmark: $(VENV)/installed
 	$(BIN)/python benchmarks/marginals.py
 	$(BIN)/python benchmarks/markov.py
 	$(BIN)/python benchmarks/series_speed.py
+	$(BIN)/superstat compare models/stochastic_volatility.py
 
 race: $(VENV)/installed-benchmarks
 	$(BIN)/python -m benchmarks.race

@@ -122,7 +122,9 @@ def test_the_demo_agrees_and_finds_the_reference_fit(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("path", sorted((ROOT / "models").glob("*.py")), ids=lambda path: path.stem)
 def test_every_model_file_agrees(path):
-    result = run("compare", path)
+    # NUTS is slow in 3,003 dimensions. `make benchmark` compares that model at full length.
+    shorter = ["--effective-draws", "400"] if path.stem == "stochastic_volatility" else []
+    result = run("compare", path, *shorter)
     assert result.exit_code == 0, result.stdout
 
 

@@ -133,7 +133,8 @@ def test_a_cycle_shows_as_a_misfit_and_can_be_removed():
 
 @pytest.mark.slow
 def test_a_second_time_scale_shows_as_a_misfit():
-    slow = np.repeat(np.tile([1.0, 2.0], 4), 1000)
+    # With a third of this length, the check of memory misses it about one time in three.
+    slow = np.repeat(np.tile([1.0, 2.0], 12), 1000)
     fast = ss.simulate(chi2_law(ss.local.Gaussian(), 5, 1), len(slow), T=5).x
     series = chi2_fit(slow * fast)
     assert any("more than one time scale" in misfit for misfit in series.misfits)
