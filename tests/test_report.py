@@ -177,7 +177,7 @@ def test_a_fit_that_cannot_be_trusted_warns_its_caller_with_advice(monkeypatch):
     monkeypatch.setattr("superstat.fitting.draws.MAX_ERROR", -1.0)
     with pytest.warns(ss.ConvergenceWarning, match="(?s)chi2: The log likel.*narrow its") as caught:
         fit = ss.fit(waits(3000), "exponential", families=["chi2"])
-    assert caught[0].filename == __file__
+    assert caught.pop(ss.ConvergenceWarning).filename == __file__
     assert fit.notes[-1].startswith("chi2 did not converge")
 
 

@@ -121,7 +121,7 @@ class Timing:
         months = (year - 1970) * 12 + month - 1
         is_odd = (month < 1) | (month > 12) | (abs(months) > 1e5) | (month % 1 > 0)
         first, following = (
-            (np.nan_to_num(np.where(is_odd, 0, months)).astype("M8[M]") + k)
+            (np.nan_to_num(np.where(is_odd, 0, months)).astype("M8[M]") + np.timedelta64(k, "M"))
             .astype("M8[D]")
             .astype(float)
             for k in (0, 1)
