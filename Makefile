@@ -14,7 +14,8 @@ test-slow: $(VENV)/installed-dev
 	$(BIN)/pytest -n 2 --dist worksteal -m slow
 
 # These tests reach what differs between versions of JAX, NumPyro, ArviZ and pandas.
-SMOKE := caching cli custom_rules diagnostics file_times fit fit_model report series store unbatching
+SMOKE := cache_folder caching cli cpu_code custom_rules diagnostics file_times fit fit_model \
+	report series store unbatching
 test-newest:
 	"$$(scripts/find_python.sh 3.13)" -m venv --clear build/newest
 	build/newest/bin/pip install --quiet .

@@ -96,8 +96,9 @@ def executable(lowering: Lowering[Facts], device: jax.Device | None) -> Executab
     name = None
     if device is not None and cache_folder.find():
         text = lowering.lowered.as_text()
-        # A callback is an address in this process, and the text must hold every constant.
-        if "callback" not in text and "elided" not in text:
+        # A callback is an address in this process. The text must hold every constant, but newer
+        # versions of JAX pass large ones as hidden arguments, and would store them too.
+        if not any(mark in text for mark in ("callback", "elided", "jax.const")):
             trees = lowering.lowered.in_tree, lowering.lowered.out_tree
             name = _digest(text, lowering.options, *trees, device=device)
     if device and name and (found := _load(name, device, lowering.lowered)):
