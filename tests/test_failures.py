@@ -161,7 +161,7 @@ def exhaust_numpy():
 
 
 def exhaust_jax():
-    jax.numpy.zeros(2**58, np.uint8).block_until_ready()
+    jax.numpy.zeros(2**48, np.uint8).block_until_ready()
 
 
 def exhaust_duckdb():
