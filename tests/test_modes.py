@@ -83,6 +83,16 @@ def test_a_far_mode_of_the_prior_gets_chains(far, width, sampler):
     assert set(abs(draws["x"][:, 0] - far) < abs(far) / 2) == {False, True}
 
 
+@pytest.mark.parametrize("options", [{"chains": 1}, {"chains": 8, "init": {"x": 0.0}}])
+def test_a_far_mode_that_gets_no_chains_is_reported(options):
+    data = {"centres": np.array([0.0, 20.0]), "widths": np.ones(2)}
+    with pytest.warns(ss.ConvergenceWarning, match="separate mode"):
+        draws = ss.sample(mixture, data, warmup=100, draws=100, **options)
+    assert draws["x"].max() < 10
+    data["centres"][1] = 1.0
+    assert "separate mode" not in str(ss.sample(mixture, data, check=False, **options).problems)
+
+
 @slow
 @pytest.mark.parametrize("size", [30, 200, 1000])
 def test_a_far_mode_of_one_site_among_many_counts_by_its_weight(size):

@@ -88,5 +88,6 @@ def test_a_low_mode_that_is_wide_enough_to_have_weight_keeps_its_chains():
 
 
 def test_init_chooses_where_the_search_begins():
-    draws = ss.sample(two_modes, {"log_weight": -3.0}, init={"x": 90})
+    with pytest.warns(ss.ConvergenceWarning, match="separate mode"):
+        draws = ss.sample(two_modes, {"log_weight": -3.0}, init={"x": 90})
     assert_follows(draws["x"], stats.norm(100, 1))

@@ -107,8 +107,9 @@ class Collector:
         stats = {name: values.T for name, values in self._stats.items()}
         beyond_joins, shares = self._outside.sum(axis=0) / self.diverging.size
         dropped = self._watch.problems() if self._watch else ()
-        problems = (*problems, *edges.problems(self._job.target.layout, shares), *dropped)
         reach = Reach(unwhitened(self._whitening, np.concatenate(self._last, axis=1)), beyond_joins)
+        missed = [problem for check in self._job.final_checks for problem in check(reach.ends)]
+        problems = (*missed, *problems, *edges.problems(self._job.target.layout, shares), *dropped)
         return Outcome(self.sites, stats, warmup, gradients, inverse_mass, problems, reach)
 
 

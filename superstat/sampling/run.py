@@ -1,6 +1,7 @@
 """What every sampler is given and gives back."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol, runtime_checkable
 
 import numpy as np
@@ -23,6 +24,8 @@ class Job:
     init: np.ndarray | None  # Where the search for a start sets out from.
     thin: int = 1  # Iterations for each draw.
     superchains: int | None = None  # Into how many runs of chains with one start they are cut.
+    # What the search for a start asks of the chains' last positions. Each gives its problems.
+    final_checks: list[Callable[[np.ndarray], list[str]]] = field(default_factory=list)
 
     def key(self) -> np.ndarray:
         return self.rng.integers(2**32, size=2, dtype=np.uint32)

@@ -135,7 +135,7 @@ def _run(sampler: Sampler, job: Job) -> Outcome:
     spent = first.gradients
     del first
     job.driver.start_afresh(target.constants)
-    second = sampler.run(replace(job, target=target))
+    second = sampler.run(replace(job, target=target, final_checks=[]))
     return replace(second, gradients=spent + second.gradients)
 
 

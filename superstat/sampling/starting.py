@@ -1,6 +1,6 @@
 """The start that all samplers share: a search, its stragglers, and scouts for other modes."""
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import jax
 import numpy as np
@@ -55,8 +55,7 @@ class Explorer:
         guess = job.rng.uniform(-2, 2, (job.target.layout.size, job.chains))
         self.blank = self._begin(guess if job.init is None else 0 * guess + job.init[:, None])
         self._scouts = -(-_LEAST_SCOUTS // job.chains) * job.chains
-        scouting = job.chains > 1 and job.init is None
-        self._prior = PriorDraws(job, self._scouts // 2) if scouting else None
+        self._prior = PriorDraws(job, self._scouts // 2)
 
     def _begin(
         self, guess: np.ndarray, log_step: np.ndarray | float = -1.0, moves: int = start.MAX_MOVES
@@ -118,15 +117,23 @@ class Explorer:
         # Nested R-hat needs one start for each superchain. The others serve as scouts.
         each = job.chains // (job.superchains or job.chains)
         starts, others = ends.take(np.arange(0, job.chains, each)), [ends] if each > 1 else []
-        if self._prior is not None:
-            others += self._scout(starts, self._prior)
-        if others:
-            starts = self._adopt(starts, scouts.finds(self, starts, scouts.together(others)))
+        finds = scouts.finds(self, starts, scouts.together([*others, *self._scout(starts)]))
+        if finds and job.chains > 1 and job.init is None:
+            starts = self._adopt(starts, finds)
+        elif finds:
+            job.final_checks.append(partial(self._missed_modes, np.stack(finds, axis=1)))
         arrays = (
             rows.astype(job.target.dtype) for rows in starts.take(np.arange(job.chains) // each)
         )
         *point, log_step = arrays
         return self.blank._replace(point=Point._make(point), log_step=log_step)  # type: ignore[arg-type]
+
+    def _missed_modes(self, finds: np.ndarray, ends: np.ndarray) -> list[str]:
+        """A search that had stalled is apart from a find, but its chain may still get there."""
+        if not scouts.finds(self, self._evaluate(ends), self._evaluate(finds)):
+            return []
+        cure = "Run several chains" + ("" if self._job.init is None else " without init")
+        return [f"The posterior has a separate mode, which no chain has. {cure} to see it."]
 
     def _finite_search(self) -> start.Search:
         target, search = self._job.target, self._climb(self.blank)
@@ -140,9 +147,10 @@ class Explorer:
                 return search
         raise no_finite_density(target.model, target.layout, guesses)
 
-    def _scout(self, starts: Spots, prior: PriorDraws) -> list[Spots]:
+    def _scout(self, starts: Spots) -> list[Spots]:
         centre = starts.position[:, np.argmax(starts.log_density)]
-        is_log, drawn = np.isfinite(self._job.target.layout.edges).any(axis=0), prior.positions()
+        is_log = np.isfinite(self._job.target.layout.edges).any(axis=0)
+        drawn = self._prior.positions()
         drawn = np.where(is_log[:, None], np.clip(drawn, -_LARGEST_LOG, _LARGEST_LOG), drawn)
         far = scouts.far_points(self, centre, is_log, self._scouts - drawn.shape[1])
         guesses = np.concatenate([drawn, far], axis=1)
@@ -154,8 +162,6 @@ class Explorer:
 
     def _adopt(self, starts: Spots, finds: list[np.ndarray]) -> Spots:
         """Give each find an eighth of the starts: those nearest the best, which add the least."""
-        if not finds:
-            return starts
         positions, heights = starts[:2]
         offsets = (positions - positions[:, [np.argmax(heights)]]) / self.scales[:, None]
         count = min(len(finds) * max(1, len(heights) // 8), len(heights) - 1)
