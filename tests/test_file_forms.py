@@ -192,6 +192,10 @@ DITTO = "station,wait\nA,1.37\n" + lines('",{x}', WAITS[1:])
             {"missing": ["none"]},
             [2020, 0],
         ),
+        *(
+            ("0\n" + lines("{x}", [7, 3, 9, 4, 5]), {"column": None}, "--skip 1", cure, first)
+            for cure, first in [({"form": {"skip": 1}}, [7, 3]), ({"missing": ["none"]}, [0, 7])]
+        ),
         (
             CLEAN + "40,<0.5\n",
             {"diff": 1},
@@ -207,6 +211,11 @@ def test_where_two_readings_fit_the_advice_settles_it(
     with pytest.raises(InputError, match=message):
         read(content, **options)
     np.testing.assert_allclose(read(content, **options | cure).values[: len(expected)], expected)
+
+
+@pytest.mark.parametrize("values", [[0, 3, 0, 9, 1, 2], [0, 2, 3, 5, 8, 9, 12]])
+def test_a_first_zero_that_suits_the_other_values_is_one_of_them(read, values):
+    assert read(lines("{x}", values), column=None).values.tolist() == values
 
 
 def test_other_columns_show_the_decimal_mark(read):

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 from support import FALSE_ALARM_RATE
+from test_fit_laws import table
 
 from superstat.data.filled import filled_differences, filled_in
 
@@ -71,3 +72,9 @@ def test_honest_walks_are_seldom_marked():
 )
 def test_a_series_without_noise_is_not_marked(levels):
     assert not filled_in(np.array(levels)).any()
+
+
+def test_a_slow_signal_that_rests_within_a_coarse_step_is_not_held():
+    pressure = table("TOA5_6843.ts_Above_2012_06_07_1245.dat", skiprows=[0, 2, 3])["press"]
+    assert not filled_in(pressure.to_numpy()).any()
+    assert not filled_differences(np.diff(pressure)).any()

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import superstat as ss
-from superstat.data.timeline import on_even_steps
+from superstat.data.timeline import on_even_steps, step_numbers
 
 VALUES = np.arange(400.0)
 HOURS = pd.date_range("2020-03-20", periods=400, freq="h")
@@ -59,3 +59,10 @@ def test_other_kinds_of_times_are_used_or_refused():
     np.testing.assert_array_equal(on_even_steps(x.to_xarray(), True)[0], VALUES)
     with pytest.raises(ss.InputError, match="to_datetime"):
         on_even_steps(x.set_axis(x.index.strftime("%m/%d/%Y %H:%M")), True)
+
+
+@pytest.mark.parametrize("form", ["g", ".2f", ".3f"])
+def test_rounded_times_keep_their_steps(form):
+    steps = np.delete(np.arange(72_000), [500, 70_000, 70_001])
+    times = np.array([float(f"{step / 64:{form}}") for step in steps])
+    np.testing.assert_array_equal(step_numbers(times, False), steps)

@@ -7,7 +7,7 @@ import numpy as np
 
 from superstat.data.lines import FEWEST, on_lines
 from superstat.data.recording import steps_of
-from superstat.data.runs import in_long_runs, moving_means
+from superstat.data.runs import MOST_CHANCE, in_long_runs, moving_means
 
 # Of the differences. Fewer zeros than this move no fit, and may be true, as in a calm.
 _FEW_HELD = 0.005
@@ -79,5 +79,5 @@ def _held(
     then_rests = np.append(is_zero[1:], False)[~is_zero]
     least = 0.0 if singly and not step else moving_means(then_rests, _NEARBY).max()
     levels = np.append(0.0, np.cumsum(changes[seen]))
-    held[seen] = in_long_runs(levels, step, min(least, 0.9))[1:] & is_zero
+    held[seen] = in_long_runs(levels, step, min(least, MOST_CHANCE))[1:] & is_zero
     return held

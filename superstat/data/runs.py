@@ -8,6 +8,7 @@ from scipy import ndimage
 FALSE_ALARMS = 1e-3  # Runs that are marked by chance, in a whole series.
 _QUIET_WINDOW = 20
 _RUN_WINDOW = 7
+_COARSE, MOST_CHANCE = 0.5, 0.9  # Chances that a value repeats.
 
 
 def in_long_runs(values: np.ndarray, step: float, least: float = 0.0) -> np.ndarray:
@@ -18,7 +19,21 @@ def in_long_runs(values: np.ndarray, step: float, least: float = 0.0) -> np.ndar
     lengths = np.diff(np.flatnonzero(np.diff(values, prepend=np.nan)), append=len(values))
     # Two generous estimates of the chance that a value repeats.
     chance = max(min(1 / (2 * quietest(values, step) - 1), chance_by_length(lengths)), least)
-    return np.repeat(chance ** (lengths - 1.0) * len(values) < FALSE_ALARMS, lengths)
+    is_long = chance ** (lengths - 1.0) * len(values) < FALSE_ALARMS
+    if chance > _COARSE and is_long.any():
+        # A slow signal rests in the middle of a wide rounding interval, and keeps returning to it.
+        ends = np.cumsum(lengths)[is_long]
+        own = np.minimum(_share_alike(values, ends - lengths[is_long], ends), MOST_CHANCE)
+        is_long[is_long] = own ** (lengths[is_long] - 1.0) * len(values) < FALSE_ALARMS
+    return np.repeat(is_long, lengths)
+
+
+def _share_alike(values: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Of the values just before or just after each run, whichever have more that equal it."""
+    padded = np.pad(values, _QUIET_WINDOW, constant_values=np.nan)
+    beside = np.stack([starts, ends + _QUIET_WINDOW])[..., None] + np.arange(_QUIET_WINDOW)
+    slack = 1e-9 * np.ptp(values)  # They may be sums of differences.
+    return np.mean(abs(padded[beside] - values[starts, None]) <= slack, axis=2).max(axis=0)
 
 
 def quietest(values: np.ndarray, step: float) -> float:

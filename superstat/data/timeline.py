@@ -18,6 +18,7 @@ _MONTH = DAY * 365.25 / 12
 _REGULAR = 0.9  # The share of intervals that must suit a step.
 _SHORT, _EXACT, _SLIGHT_JITTER, _GIVEN_JITTER = 0.6, 0.1, 0.17, 0.25  # In steps.
 _RUN = 16
+_FEWEST_ROUNDED = 4 * _RUN
 # Markets close for up to 6 weekdays on end, and for up to 8% of them.
 _LONGEST_HOLIDAY, _HOLIDAYS = 6, 0.08
 
@@ -45,9 +46,15 @@ def _running_means(intervals: np.ndarray) -> np.ndarray:
     return np.convolve(intervals, np.ones(length) / length, "valid")
 
 
+def _new_decades(times: np.ndarray) -> list[int]:
+    """Where times that are written to so many significant digits lose a decimal."""
+    ends = np.searchsorted(times, 10.0 ** np.arange(16), "right") - 1
+    return [end for end in np.unique(ends).tolist() if _FEWEST_ROUNDED <= end < len(times) - 1]
+
+
 def _without_rounding(intervals: np.ndarray, one: float) -> np.ndarray:
     """At 64 Hz, times to 0.01 s lie 0.01 and 0.02 s apart in turn. `one` is a whole unit."""
-    if len(intervals) < 4 * _RUN:
+    if len(intervals) < _FEWEST_ROUNDED:
         return intervals
     short, long = np.quantile(intervals, [0.1, 0.8], method="lower")
     if not long > short * (1 + 1e-3):
@@ -76,10 +83,9 @@ def step_numbers(
     """
     if len(times) < 3 and step is None:
         return np.arange(len(times))
-    intervals, is_given = (
-        _without_rounding(np.diff(times), 1e6 if are_dates else 1.0),
-        step is not None,
-    )
+    one, is_given = 1e6 if are_dates else 1.0, step is not None
+    parts = np.split(np.diff(times), [] if are_dates else _new_decades(times))
+    intervals = np.concatenate([_without_rounding(part, one) for part in parts])
     if are_dates and not is_given:
         intervals = _in_equal_months(intervals)
     if (step := step or usual_step(intervals)) is None:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from superstat.data.files.patterns import NO_COMMENT, is_number, is_value, is_word
@@ -17,6 +18,11 @@ _UNIT = re.compile(
     re.IGNORECASE,
 )
 
+_A_YEAR = "holds a year. If it is the header, name that year with --column"
+_NUMBERS_OF_COLUMNS = (
+    "counts the columns from 0. If it is a header, as pandas writes, pass --skip 1"
+)
+
 Row = tuple[str, ...]
 
 
@@ -27,7 +33,9 @@ class TableLayout(NamedTuple):
     units: int
     valued: list[int]  # The columns that hold numbers or times.
     width: int  # Of the usual row of data.
-    may_be_header: bool = False  # The first row of data would also do as a header.
+    may_be_header: str | None = (
+        None  # Why the first row of data would also do as one, and the cure.
+    )
 
 
 def is_comment(row: Row) -> bool:
@@ -97,8 +105,10 @@ def find_layout(
         return None
     width = Counter(map(reach, bulk)).most_common(1)[0][0]
     titles, later = sum(map(any, rows[:start])), rows[start + 1 :]
-    if _is_numbering(rows[start], later):
-        return TableLayout(None, start + 1, titles + 1, 0, valued, width)
+    if (is_numbering := _is_numbering(rows[start], later)) is not False:
+        skipped = bool(is_numbering)
+        doubt = None if skipped else _NUMBERS_OF_COLUMNS
+        return TableLayout(None, start + skipped, titles + skipped, 0, valued, width, doubt)
     names = [[row[0].lstrip("#% "), *row[1:]] for row in rows[:start]]
     if start == 1 and not has_commas and _lacks_name_of_row_names(rows):
         names[0] = ["", *names[0][:-1]]
@@ -106,7 +116,7 @@ def find_layout(
     if _are_years(rows[start], bulk, valued) and all(filled(rows[at]) < width for at in wide):
         if _names_column(rows[start], wanted) or _stands_out(rows[start], later, valued):
             return TableLayout(list(rows[start]), start + 1, titles, 0, valued, width)
-        return TableLayout(None, start, titles, 0, valued, width, may_be_header=True)
+        return TableLayout(None, start, titles, 0, valued, width, _A_YEAR)
     if not wide:
         return TableLayout(None, start, titles, 0, valued, width)
     named = [at for at in wide if _names_column(names[at], by_name)]
@@ -131,14 +141,27 @@ def _are_units(row: Row) -> bool:
     return 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in cells) > len(cells)
 
 
-def _is_numbering(row: Row, later: list[Row]) -> bool:
-    """pandas heads columns that have no names with 0, 1, 2 and so on."""
+def _is_numbering(row: Row, later: list[Row]) -> bool | None:
+    """pandas heads columns that have no names with 0, 1, 2 and so on. None means "perhaps"."""
     used = [i for i, cell in enumerate(row) if cell]
     if [row[i] for i in used] != list(map(str, range(len(used)))):
         return False
     has_index = used[0] == 1 and bool(later) and later[0][0] == "0"
-    cells = [other[i] for other in later for i in used if other[i]]
-    return has_index or all(re.search("[.e]", cell) for cell in cells)
+    columns = [[other[i] for other in later if other[i]] for i in used]
+    if has_index or all(re.search("[.e]", cell) for cells in columns for cell in cells):
+        return True
+    return False if all(map(_belongs, (row[i] for i in used), columns)) else None
+
+
+def _belongs(first: str, cells: list[str]) -> bool:
+    """Whether `first` is like the cells below it: within their range, or next to them in a walk."""
+    numbers = [float(first), *(float(x) for x in cells if re.fullmatch(r"-?\d+(\.\d*)?", x))]
+    rest = numbers[1:]
+    if len(rest) < 3:
+        return True
+    start, *changes = (abs(after - before) for before, after in pairwise(numbers))
+    moves_slowly = max(changes) < (max(rest) - min(rest)) / 2
+    return start <= max(changes) if moves_slowly else min(rest) <= numbers[0] <= max(rest)
 
 
 def _lacks_name_of_row_names(rows: list[Row]) -> bool:

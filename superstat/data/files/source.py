@@ -59,10 +59,8 @@ class Source:
             cells, choice.form.decimal, choice.missing, choice.trusts_values
         )
         if cells.layout and cells.layout.may_be_header and not choice.trusts_values:
-            raise InputError(
-                f"The first row, {table.where_is(0)}, holds a year. If it is the header, name that "
-                f"year with --column; {IF_TRUE}"
-            )
+            row = table.where_is(0)
+            raise InputError(f"The first row, {row}, {cells.layout.may_be_header}; {IF_TRUE}")
         self.dates = DateReader(table, choice.time_format)
         self.cluster, self.by, self.censored = (
             None if name is None else table.index_of(name, f"--{option}")
