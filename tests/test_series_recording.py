@@ -14,6 +14,7 @@ import superstat as ss
 from superstat.data.recording import ROUNDINGS
 from superstat.series import forecast
 from superstat.series.observations import observe
+from superstat.series.simulation import autoregression
 
 LOG_BETA = np.array([[-25.0, -3.0, 0.0, 1.5]])
 
@@ -53,7 +54,7 @@ def chance_of_record(law, value, side, rule):
 def assert_emits(observations, chances):
     """`chances` takes a value, its side, and the nodes' β in the data's units."""
     blank = np.zeros((1, 1))
-    emission = observations.emission(LOG_BETA, blank, blank).after(np.int32(1))
+    emission = observations.emission(LOG_BETA, blank, blank).after(np.int32(2))
     rows = np.column_stack(observations.columns())
     betas = np.exp(LOG_BETA[0] + observations.log_beta_unit)
     emit = jax.jit(lambda row: (emission.prob(row)[0], emission.log_prob(row)[0]))
@@ -187,3 +188,26 @@ def test_waits_between_rounded_times_give_the_true_q():
     assert series.rounding == "difference"
     assert_finds(series["chi2"], T=30, q=10 / 8, beta0=1)
     assert 0 < series.exceedance(2)["probability"].iloc[0] < 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("rule", "rounded"), [("nearest", np.round), ("down", np.floor)])
+def test_a_floor_one_step_above_zero_is_told_from_rounding_up(rule, rounded):
+    waits = 3 * renewed("exponential", 10_000)
+    series = chi2_fit(np.maximum(rounded(waits), 1), "exponential")
+    assert series.rounding == rule
+    assert_finds(series["chi2"], T=30, q=10 / 8, beta0=1 / 3)
+    assert chi2_fit(np.ceil(waits), "exponential").rounding == "up"
+
+
+@pytest.mark.slow
+def test_censoring_leaves_the_memory_of_the_values_as_it_is():
+    x = autoregression(renewed("gaussian", 10_000), 0.73)
+    series = chi2_fit(np.clip(x, -1, 1.5), "gaussian", floor=-1, ceiling=1.5)
+    assert_finds(series["chi2"], phi=0.73, q=9 / 7)
+
+
+@pytest.mark.slow
+def test_the_shared_errors_of_rounded_levels_are_no_memory():
+    series = chi2_fit(differenced(renewed("gaussian", 10_000)), "gaussian", rounding="difference")
+    assert_finds(series["chi2"], phi=0, q=9 / 7)

@@ -133,14 +133,17 @@ class FitOptions:
             and _starts_one_step_up(record)
         ):
             # No count can tell this floor from a steep law that was rounded up. The likelihood can.
-            raised = _modes(models, record.with_floor(), modes)
+            floors = [replace(record.with_floor(), rounding=rule) for rule in ("nearest", "down")]
+            fitted = [(floored, _modes(models, floored, modes)) for floored in floors]
+            floored, raised = max(fitted, key=lambda pair: _height(pair[1]))
             if (lead := _height(raised) - max(heights.values())) > _CLEAR:
                 notes.append(
                     f"The values of {record.nodes.min():.12g} are fitted as censored: those that "
-                    f"would round to less seem to have been raised to that floor. This beats any "
-                    f'rounding rule by {lead:,.1f} nats. floor="none" takes them as they are.'
+                    f'would round to less, under the rule "{floored.rounding}", seem to have been '
+                    f"raised to that floor. This beats any rounding rule alone by {lead:,.1f} "
+                    'nats. floor="none" takes them as they are.'
                 )
-                return record.with_floor(), raised
+                return floored, raised
         best, second = sorted(heights, key=lambda rule: -heights[rule])[:2]
         lead = heights[best] - heights[second]
         if heights[best] - heights["nearest"] < _TIE:

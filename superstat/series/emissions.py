@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 from jax import Array, lax
@@ -173,8 +173,8 @@ class Observations(ABC):
             [f"The values are rounded to steps of {grid.step:.6g}."],
         )
 
-    def other_roundings(self) -> list[str]:
-        """The rules that these values could tell from "nearest"."""
+    def other_recordings(self, may_round: bool, may_have_floor: bool) -> list[Self]:
+        """Under the other rounding rules, and floors, that only the likelihood can tell apart."""
         return []
 
     def lags(self) -> np.ndarray | int:

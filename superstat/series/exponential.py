@@ -1,6 +1,7 @@
 """A series of waiting times or sizes, and its emissions."""
 
 import math
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
@@ -98,14 +99,27 @@ class ExponentialSeries(Observations):
         values, step, notes = super().rounding_step(values, given)
         return np.maximum(values, 0), step, notes
 
-    def other_roundings(self) -> list[str]:
-        """The law has no memory, so only its first interval shows the rule."""
+    def other_recordings(self, may_round: bool, may_have_floor: bool) -> list[Self]:
+        """The law has no memory, so only its first interval shows how it was recorded."""
         first = np.count_nonzero(self.values <= max(1.5 * self.step, self.floor))
         if not self.step or self.origin or first < _FEWEST_IN_FIRST_INTERVAL:
             return []
-        if (self.values == 0).any():
-            return ["down"]
-        return ["down", "up"] if self.sides.min() < 0 else ["up"]
+        has_zero, has_floor = (self.values == 0).any(), self.sides.min() < 0
+        rules = ["down"] if has_zero else ["down", "up"] if has_floor else ["up"]
+        found = [self._noted(f"They fit best as rounded {x}.", x, self.floor) for x in rules]
+        found = found if may_round else []
+        if may_have_floor and not (has_zero or has_floor):
+            least = float(np.nanmin(self.values))
+            for rule in ["nearest", "down"] if may_round else [self.rounding]:
+                note = (
+                    f'They fit best under the rule "{rule}", with the values of {least:.12g} '
+                    'censored, as if raised to that floor. floor="none" takes them as they are.'
+                )
+                found.append(self._noted(note, rule, least))
+        return found
+
+    def _noted(self, note: str, rounding: str, floor: float) -> Self:
+        return replace(self, rounding=rounding, floor=floor, notes=(*self.notes, note))
 
     def check_values(self) -> None:
         if self.rounding == "up":

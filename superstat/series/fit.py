@@ -164,8 +164,9 @@ def _fit(
     with jax.enable_x64(True):
         for family in chosen:
             family.require_smooth(observations.scales)
+        others = observations.other_recordings(rounding == "auto", options["floor"] is None)
         refinement = _begin(
-            observations, rounding, partial(Refinement, families=chosen, rng=rng, report=report)
+            [observations, *others], partial(Refinement, families=chosen, rng=rng, report=report)
         )
         observations = refinement.observations
         posteriors = _posteriors(refinement, seed)
@@ -244,19 +245,18 @@ def _influence(
 
 
 def _begin(
-    observations: Observations, rounding: str, refine: Callable[[Observations], Refinement]
+    recordings: list[Observations], refine: Callable[[Observations], Refinement]
 ) -> Refinement:
-    """Under the rounding rule that fits clearly best, and else under "nearest"."""
+    """With the way of recording that fits clearly best, and else with the first."""
 
     def height(refinement: Refinement) -> float:
         return max(pair.slow_mode.height for pair in refinement.pairs)
 
-    best = refine(observations)
+    best = refine(recordings[0])
     compile_usual_sizes(best)
     to_beat = height(best) + _CLEAR
-    for rule in observations.other_roundings() if rounding == "auto" else []:
-        notes = (*observations.notes, f"They fit best as rounded {rule}.")
-        if height(other := refine(replace(observations, rounding=rule, notes=notes))) > to_beat:
+    for other in map(refine, recordings[1:]):
+        if height(other) > to_beat:
             best, to_beat = other, height(other)
     return best
 

@@ -11,7 +11,7 @@ from superstat.errors import InputError
 from superstat.laws.local import Gaussian
 from superstat.markov.renewal import Emission
 from superstat.series import coordinates, langevin
-from superstat.series.emissions import Censored, Location, Observations, Rounding
+from superstat.series.emissions import Location, Observations, Rounding
 from superstat.series.simulation import autoregression
 
 _NEVER = 2**30  # The lag of the first value.
@@ -19,7 +19,6 @@ _NEVER = 2**30  # The lag of the first value.
 _COARSE_TIES, _COARSE_CHANGES = 0.12, 1.2
 # With more memory than this, rounding is only handled down to changes of so many steps.
 _STRONG_PHI, _SMALLEST_CHANGE = 0.5, 0.3
-_FEW_CENSORED = 0.01
 
 
 class GaussianSeries(Observations):
@@ -65,17 +64,21 @@ class GaussianSeries(Observations):
         standard = self.adjusted[self.seen] / self.unit
         half_step = self.step / 2 / (self.factor[self.seen] * self.unit)
         columns = [standard, np.append(0.0, standard[:-1]), half_step]
-        return [*columns, self.sides] if self._is_censored else columns
+        sides = [np.append(0, self.sides[:-1]), self.sides]
+        return columns + sides if self._is_censored else columns
 
     def emission(self, log_beta: np.ndarray, loc: np.ndarray, phi: np.ndarray) -> Emission:
+        blur = Rounding.of(self.rounding).blur
         rounded, beyond = (
             (langevin.DifferencedLangevin, langevin.DifferencedHalfLine)
-            if Rounding.of(self.rounding).blur
+            if blur
             else (langevin.RoundedLangevin, langevin.HalfLine)
         )
-        arguments = log_beta, loc, phi, self._noise
-        inside: Emission = rounded(*arguments) if self.is_coarse else langevin.Langevin(*arguments)
-        return Censored(inside, beyond(*arguments)) if self._is_censored else inside
+        arguments, echo = (log_beta, loc, phi, self._noise), -blur * self._noise / 2
+        inside = rounded(*arguments) if self.is_coarse else langevin.Langevin(*arguments, echo)
+        if self._is_censored:
+            return langevin.CensoredLangevin(inside, beyond(*arguments))
+        return inside
 
     def draw(
         self, beta: np.ndarray, loc: float, phi: float, part: slice, rng: np.random.Generator
@@ -145,10 +148,6 @@ class GaussianSeries(Observations):
             raise InputError(
                 f"The values move by only {change / self.step:.2g} of their rounding step at a "
                 f"time, which would fake a changing β. Fit fewer of them, as in x[::{lag}]."
-            )
-        if abs(phi) >= _STRONG_PHI and np.mean(self.sides != 0) > _FEW_CENSORED:
-            cautions.append(
-                "After a censored value the limit stands in for it, which overstates |φ| and τ."
             )
         if not (self.lags()[1:] % 2).any():
             cautions.append(

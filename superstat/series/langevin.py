@@ -1,26 +1,38 @@
 """The emissions of Gaussian values with AR(1) dynamics: exact, rounded or censored."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from superstat.markov.renewal import quick_exp
+from superstat.series.emissions import Censored
 
 _FAR = 25.0  # erfc underflows beyond 26.5.
 _NARROW = 1e-3  # Across less, differences of erfc's integral would lose their digits.
 _ROOT_PI = math.sqrt(math.pi)
 
 
-def _langevin(law: "Langevin | RoundedLangevin", lag: Array) -> tuple[Array, Array]:
+def _langevin(
+    law: "Langevin | RoundedLangevin",
+    lag: Array,
+    doubt: ArrayLike,
+    noise: ArrayLike,
+    echo: ArrayLike,
+) -> tuple[Array, Array]:
     """The slope on the last value, and the variance about it, taking β as fixed since then.
 
-    The rounding error of the last value is treated as normal noise, which flattens the slope.
+    Rounding errors are treated as normal, with the variance `noise`, and the covariance `echo`
+    between neighbours. `doubt` is the variance of a last value that was censored.
     """
-    beta, memory = jnp.exp(law.log_beta), law.phi ** lag.astype(law.phi.dtype)
-    slope = memory / (1 + beta * law.noise)
-    return slope, (1 - memory * slope) / beta
+    beta = jnp.exp(law.log_beta)
+    memory = law.phi ** lag.astype(law.phi.dtype) + jnp.where(lag == 1, beta * echo, 0.0)
+    slope = memory / (1 + beta * noise)
+    return slope, (1 - memory * slope) / beta + slope**2 * doubt
 
 
 def _residual(law: "Langevin | RoundedLangevin", row: Array) -> Array:
@@ -37,13 +49,14 @@ class Langevin(NamedTuple):
     loc: Any
     phi: Any
     noise: Any
+    echo: Any
     # `after` fills these in.
     slope: Any = None
     half_precision: Any = None
     log_peak: Any = None
 
-    def after(self, lag: Array) -> "Langevin":
-        slope, variance = _langevin(self, lag)
+    def after(self, lag: Array, doubt: ArrayLike = 0.0) -> "Langevin":
+        slope, variance = _langevin(self, lag, doubt, self.noise, self.echo)
         variance += self.noise
         log_peak = -jnp.log(2 * math.pi * variance) / 2
         return self._replace(slope=slope, half_precision=0.5 / variance, log_peak=log_peak)
@@ -71,8 +84,8 @@ class RoundedLangevin(NamedTuple):
     slope: Any = None
     sharpness: Any = None
 
-    def after(self, lag: Array) -> Self:
-        slope, variance = _langevin(self, lag)
+    def after(self, lag: Array, doubt: ArrayLike = 0.0) -> Self:
+        slope, variance = _langevin(self, lag, doubt, self.noise, 0.0)
         return self._replace(slope=slope, sharpness=lax.rsqrt(2 * variance))
 
     def _edges(self, row: Array) -> tuple[Array, Array]:
@@ -110,8 +123,26 @@ def _log_ierfc(z: Array) -> Array:
     return jnp.where(z < _FAR, jnp.log(_ierfc(jnp.minimum(z, _FAR))), far)
 
 
+def _error_variogram(sd: Array) -> Array:
+    """Half the mean squared change in a level's rounding error, as it moves by `sd` steps."""
+    waves = sum(jnp.exp(-2 * (math.pi * k * sd) ** 2) / (2 * (math.pi * k) ** 2) for k in (1, 2, 3))
+    return jnp.where(sd < 0.2, sd / math.sqrt(2 * math.pi) - sd**2 / 2, 1 / 12 - waves)
+
+
 class DifferencedLangevin(RoundedLangevin):
     """Differences of rounded levels: the weight of a true value falls to 0 within a step."""
+
+    def after(self, lag: Array, doubt: ArrayLike = 0.0) -> Self:
+        """Neighbours share a level, whose error changes little if the level does."""
+        squared_step, beta = 6 * self.noise, jnp.exp(self.log_beta)
+        near, far = (
+            squared_step * _error_variogram(jnp.sqrt(spread / (beta * squared_step)))
+            for spread in (1.0, 2 * (1 + self.phi))
+        )
+        slope, variance = _langevin(self, lag, doubt, 2 * near, far - 2 * near)
+        # A level that rests within one step leaves it 1/√2 times as often as on average.
+        variance = jnp.maximum(variance, (1 - self.phi**2) / (2 * beta))
+        return self._replace(slope=slope, sharpness=lax.rsqrt(2 * variance))
 
     def _scaled(self, row: Array) -> tuple[Array, Array, Array]:
         z, step = abs(_residual(self, row)) * self.sharpness, 2 * row[2] * self.sharpness
@@ -131,7 +162,7 @@ class DifferencedLangevin(RoundedLangevin):
         return jnp.where(is_narrow, step / _ROOT_PI * jnp.exp(-(z**2)), bend / (2 * step))
 
 
-class DifferencedHalfLine(RoundedLangevin):
+class DifferencedHalfLine(DifferencedLangevin):
     """As `HalfLine`, with an end that fades over one step."""
 
     def log_prob(self, row: Array) -> Array:
@@ -142,3 +173,36 @@ class DifferencedHalfLine(RoundedLangevin):
 
     def prob(self, row: Array) -> Array:
         return jnp.exp(self.log_prob(row))
+
+
+class CensoredLangevin(NamedTuple):
+    """A last value that was censored has the mean and variance of the tail beyond its limit.
+
+    Rows: those of `Langevin`, then the side of the last value, and that of this one.
+    """
+
+    inside: Langevin | RoundedLangevin
+    beyond: RoundedLangevin
+    lag: Any = None
+
+    def after(self, lag: Array, doubt: ArrayLike = 0.0) -> "CensoredLangevin":
+        return CensoredLangevin(self.inside.after(lag, doubt), self.beyond.after(lag, doubt), lag)
+
+    def _emit(self, emit: Callable[[Censored, Any], Array], row: Array) -> Array:
+        def after_limit() -> Array:
+            side, loc, sd = row[3], self.inside.loc, jnp.exp(-self.inside.log_beta / 2)
+            z = (side * (row[1] - loc) - row[2]) / sd
+            near = jnp.minimum(z, _FAR)
+            mean = jnp.exp(-(near**2) / 2 - _log_erfc(near / 2**0.5)) * 2**0.5 / _ROOT_PI
+            law = self.after(self.lag, sd**2 * (1 - mean * (mean - near)))
+            last = loc + side * sd * (mean + z - near)
+            return emit(Censored(law.inside, law.beyond), (row[0], last, row[2], row[4]))
+
+        usual = partial(emit, Censored(self.inside, self.beyond), row)
+        return lax.cond(row[3] == 0, usual, after_limit)
+
+    def log_prob(self, row: Array) -> Array:
+        return self._emit(Censored.log_prob, row)
+
+    def prob(self, row: Array) -> Array:
+        return self._emit(Censored.prob, row)
