@@ -104,7 +104,7 @@ class Family:
         check_priors(priors, self.name)
         return dict(priors)
 
-    def log_density(self, local: LocalLaw, u: Array, peak: Peak, **parameters: Any) -> Array:
+    def log_density(self, local: LocalLaw, u: Array, peak: Peak, **parameters: ArrayLike) -> Array:
         """For u inside the support."""
         return Superstatistics(local, self.mixing(**parameters)).smooth_log_prob(u)
 
@@ -144,7 +144,7 @@ def _chi2_start(scales: Scales) -> dict[str, Number]:
     return {"n": 6.0, "beta0": jnp.exp(scales.log_beta)}
 
 
-def _chi2_derived(power: float | None, n: np.ndarray, beta0: np.ndarray) -> dict[str, Any]:
+def _chi2_derived(power: float | None, n: np.ndarray, beta0: np.ndarray) -> dict[str, np.ndarray]:
     exact = (
         {} if power is None else {"q": 1 + 2 / (n + 2 * power), "b": beta0 * (1 + 2 * power / n)}
     )
@@ -160,11 +160,13 @@ def _inverse_chi2_coordinates(log_width: np.ndarray, log_scale: np.ndarray) -> t
     return _chi2_coordinates(log_width, log_scale + np.logaddexp(0, 2 * log_width))
 
 
-def _inverse_chi2_derived(power: float | None, n: np.ndarray, beta0: np.ndarray) -> dict[str, Any]:
+def _inverse_chi2_derived(
+    power: float | None, n: np.ndarray, beta0: np.ndarray
+) -> dict[str, np.ndarray]:
     return {"q_mixing": np.divide(n, n - 2, out=np.full_like(n, np.inf), where=n > 2)}
 
 
-def _lognormal_derived(power: float | None, mu: np.ndarray, s: np.ndarray) -> dict[str, Any]:
+def _lognormal_derived(power: float | None, mu: np.ndarray, s: np.ndarray) -> dict[str, np.ndarray]:
     with np.errstate(over="ignore"):
         return {"q_mixing": np.exp(s**2)}
 
@@ -173,7 +175,7 @@ def _lognormal_derived(power: float | None, mu: np.ndarray, s: np.ndarray) -> di
 class _Stretched(Family):
     """Survival exp(−(u/s)^k) for positive values; density ∝ exp(−|u/s|^k) for signed ones."""
 
-    def log_density(self, local: LocalLaw, u: Array, peak: Peak, **parameters: Any) -> Array:
+    def log_density(self, local: LocalLaw, u: Array, peak: Peak, **parameters: ArrayLike) -> Array:
         s, k = parameters["s"], parameters["k"]
         # Each value is a cusp in the likelihood of `loc`. The density keeps it, but the gradient
         # is that of a rounded cusp: HMC is exact under any force, and a spiky one would stall it.

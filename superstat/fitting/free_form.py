@@ -1,12 +1,13 @@
 """`fit_mixing`: f(β) itself, with no family assumed."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
+from numpy.typing import ArrayLike
 from numpyro import distributions as dist
 
 from superstat.arguments import require_between, require_seed
@@ -14,7 +15,7 @@ from superstat.data.compressed import CompressedData
 from superstat.data.gauss import short_rule
 from superstat.data.missing import MissingArgument
 from superstat.data.options import DataOptions
-from superstat.data.parts import parts_of
+from superstat.data.parts import Parts, parts_of
 from superstat.data.prepare import prepare_values
 from superstat.errors import InputError
 from superstat.fitting.draws import evenly
@@ -64,15 +65,15 @@ def _model(table: jax.Array, counts: jax.Array, grid: jax.Array, waves: jax.Arra
 
 
 def fit_mixing(
-    values: Any,
+    values: ArrayLike | Parts,
     local: str | LocalLaw,
     xmin: float | None = None,
     xmax: float | None = None,
     resolution: float | str = "auto",
     rounding: str = "auto",
     dependence: bool | str = "auto",
-    cluster: Any = None,
-    censored: Any = None,
+    cluster: ArrayLike | None = None,
+    censored: ArrayLike | None = None,
     smoothness: float = 1.0,
     seed: int = 0,
     *,

@@ -11,9 +11,6 @@ from superstat.laws import local as laws
 from superstat.laws.local import NAMED
 from superstat.laws.parameters import ends_of
 
-# The names of the laws that a saved file can make again.
-ARGUMENTS = {name for name in laws.__all__ if getattr(laws, name).argument_names is not None}
-
 
 def arguments_of(local: object) -> dict[str, float] | None:
     """None for a law of the user's, or for the text that stands for one in a loaded fit."""

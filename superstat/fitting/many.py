@@ -2,7 +2,7 @@
 
 import warnings
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -37,7 +37,7 @@ Fitter = Callable[[Rows, int, Report], Member]  # The number is the seed.
 
 
 def fit_groups(
-    values: ArrayLike | Mapping[Any, ArrayLike] | Labelled,
+    values: ArrayLike | Mapping[Hashable, ArrayLike] | Labelled,
     by: ArrayLike | None = None,
     local: str | LocalLaw | None = None,
     xmin: float | None = None,

@@ -189,9 +189,9 @@ def _typical_log_beta(unmixed: FamilyModel, record: CompressedData) -> float:
     nodes, counts = record.nodes[usable], record.weights.sum(axis=0)[usable]
     points = np.quantile(nodes, np.linspace(0.15, 0.85, 8), weights=counts, method="inverted_cdf")
     points = np.maximum(points, 1.0) if record.support.is_discrete else points
-    best, positions = 0.0, np.zeros((16, unmixed.size))
-    for reach in 600 / 7.0 ** np.arange(9):
-        positions[:, 0] = best + np.linspace(-reach, reach, 16)
+    best, positions = 0.0, np.zeros((64, unmixed.size))
+    for reach in 600 / 30.0 ** np.arange(5):
+        positions[:, 0] = best + np.linspace(-reach, reach, len(positions))
         logs = np.fmax(unmixed.evaluate(positions, points)[0], -1e300)
         best = positions[logs.sum(axis=1).argmax(), 0]
     return float(best)

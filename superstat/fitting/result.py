@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import jax
 import numpy as np
@@ -78,7 +78,7 @@ class Fit(FamilyFits):
     record: CompressedData
     posteriors: dict[str, tuple[FamilyModel, np.ndarray]]
     name: str | None = None
-    absent: dict[str, dict[str, Any]] = field(default_factory=dict)
+    absent: dict[str, dict[str, object]] = field(default_factory=dict)
     lost_priors: tuple[str, ...] = ()
     influence: Influence | None = None
 

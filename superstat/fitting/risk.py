@@ -1,6 +1,6 @@
 """The probabilities of extreme values under a fitted family, and the levels that have them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,8 +15,11 @@ _GUIDES = 8  # Draws, for which the points are chosen.
 _LEVELS_AT_ONCE = 256
 # Levels are searched for as asinh(distance from the centre, over this share of the spread).
 _FINE = 1e-6
-_FIRST_GRID = np.array([0.0, 8, 12, 14, 16, 18, 21, 25, 32, 45, 80, 150, 250])
+_STEPS = np.array([0, 8, *np.arange(11, 22, 0.25), 25, 32, 45, 80, 150, 250])
+_FIRST_GRID = np.append(-np.array([250, 80, 32, 21, 18, 16, 14, 12, 8]), _STEPS)
+_FIRST_DRAWS, _SPACING, _MOST_SHARED = 24, 0.04, 48
 _ZOOM, _MOST_ZOOMS = 8, 18
+_FALL = 0.08  # Of a log chance. Over so short a stretch a tail is straight to 0.04% in the level.
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,13 @@ class Tails:
         def level(steps: np.ndarray) -> np.ndarray:
             return centre + sign * _FINE * record.spread * np.sinh(steps)
 
-        grid = np.tile(np.append(-_FIRST_GRID[:0:-1], _FIRST_GRID), (len(rows), 1))
+        # A few draws show where all of them need to be evaluated.
+        few = replace(self, positions=spread_over(self.positions, _FIRST_DRAWS))
+        logs = np.maximum(few.log_beyond(level(_FIRST_GRID), side, recorded=False), LOG_ZERO)
+        passed = np.count_nonzero(np.quantile(logs, wanted, axis=0) > goals[:, None], axis=1)
+        low, high = _FIRST_GRID[np.clip([passed.min() - 1, passed.max()], 0, len(_FIRST_GRID) - 1)]
+        shared = np.linspace(low, high, min(round((high - low) / _SPACING) + 1, _MOST_SHARED))
+        grid = np.tile(np.union1d(_FIRST_GRID[[0, -1]], shared), (len(rows), 1))
         for _ in range(_MOST_ZOOMS):
             distinct, places = np.unique(level(grid), return_inverse=True)
             logs = np.maximum(self.log_beyond(distinct, side, recorded=False), LOG_ZERO)
@@ -79,7 +88,7 @@ class Tails:
             last = np.clip(above - 1, 0, grid.shape[1] - 2)[:, None] + [0, 1]
             ends, heights = (np.take_along_axis(table, last, axis=1) for table in (grid, curves))
             unbounded, fall = above == grid.shape[1], -np.diff(heights)[:, 0]
-            close = abs(np.diff(level(ends))[:, 0]) < 1 if is_count else fall < -0.005 * goals
+            close = abs(np.diff(level(ends))[:, 0]) < 1 if is_count else fall < -_FALL * goals
             if np.all(close | unbounded):
                 break
             grid = np.linspace(ends[:, 0], ends[:, 1], _ZOOM + 1, axis=1)

@@ -4,6 +4,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 from jax import Array
+from scipy import special
 
 from superstat.data.compressed import CompressedData
 from superstat.data.gauss import ranges, rules_for_counts
@@ -26,7 +27,7 @@ def _legendre_rules() -> np.ndarray:
     """(nodes or weights, order, point), on the unit interval."""
     table = np.zeros((2, 2 * _PEAK_ORDER + 1, 2 * _PEAK_ORDER))
     for order in (2**power for power in range(_PEAK_ORDER.bit_length() + 1)):
-        table[:, order, :order] = np.vstack(rules_for_counts(np.array([np.inf]), order))
+        table[:, order, :order] = special.roots_sh_legendre(order)
     return table
 
 

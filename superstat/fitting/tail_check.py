@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 
 from superstat.data.compressed import CompressedData
 from superstat.fitting.risk import Tails
@@ -88,14 +88,14 @@ def _thresholds(record: CompressedData, side: str, is_dependent: bool) -> Thresh
 def check(tails: Tails, thresholds: Thresholds) -> dict[str, np.ndarray]:
     """Columns of a table with a row for each threshold."""
     logs = np.maximum(tails.log_beyond(thresholds.cuts, thresholds.side), -300)
-    low, middle, high = np.quantile(logs, stats.norm.cdf([-1, 0, 1]), axis=0)
+    low, middle, high = np.quantile(logs, special.ndtr([-1, 0, 1]), axis=0)
     expected = tails.record.count * np.exp(middle)
     # A negative binomial with the variance of the count itself, and that of its uncertain mean.
     doubt = np.minimum((high - low) / 2, 3.0) ** 2
     dispersion = np.maximum(thresholds.inflation * -np.expm1(middle) + expected * doubt, 1 + 1e-9)
-    law = stats.nbinom(expected / (dispersion - 1), 1 / dispersion)
-    rare = expected < (1 - BAND) / 2
-    lower, upper = (np.where(rare, 0, law.ppf(p)) for p in ((1 - BAND) / 2, (1 + BAND) / 2))
+    ends = [[(1 - BAND) / 2], [(1 + BAND) / 2]]
+    band = stats.nbinom.ppf(ends, expected / (dispersion - 1), 1 / dispersion)
+    lower, upper = np.where(expected < (1 - BAND) / 2, 0, band)
     ratio = thresholds.observed / expected
     outside = (thresholds.observed < lower) | (thresholds.observed > upper)
     return {

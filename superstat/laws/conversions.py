@@ -8,11 +8,9 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from superstat.errors import InputError
-from superstat.laws.local import Exponential, Gaussian, LocalLaw, Maxwell
+from superstat.laws.local import NAMED, Exponential, Gaussian, LocalLaw, Maxwell
 from superstat.laws.mixing import ChiSquare
 from superstat.laws.parameters import Numbers, checked, is_traced
-
-_BY_NAME = {"exponential": Exponential, "gaussian": Gaussian, "maxwell": Maxwell}
 
 
 @dataclass(frozen=True, repr=False)
@@ -71,11 +69,12 @@ def convert(local: LocalLaw | str, **given: ArrayLike) -> Conventions:
         given: One of n, q, q_type_a, q_mixing, kappa and q_survival; and one of beta0, b,
             thermal_speed and survival_scale. Without the latter, beta0 is 1.
     """
-    law = _BY_NAME[local]() if isinstance(local, str) and local in _BY_NAME else local
+    law = NAMED[local]() if isinstance(local, str) and local in NAMED else local
     power = law.power if isinstance(law, LocalLaw) else None
     if power is None:
+        names = [name for name, kind in NAMED.items() if kind().power]
         raise InputError(
-            f"convert needs one of {list(_BY_NAME)}, or a local law ∝ β^a·exp(−β·E(u)) with a "
+            f"convert needs one of {names}, or a local law ∝ β^a·exp(−β·E(u)) with a "
             f"fixed a. {local!r} has no q; for its mixing law, use law.q_mixing."
         )
     mass = law.mass if isinstance(law, Gaussian | Maxwell) else None

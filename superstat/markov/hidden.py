@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
 from superstat.errors import InputError
 from superstat.markov import checks, labels, renewal
@@ -40,7 +41,7 @@ class _Table(NamedTuple):
         return jnp.exp(row)
 
 
-def hidden_states(log_emissions: Any, weights: Any, T: float) -> HiddenStates:
+def hidden_states(log_emissions: ArrayLike, weights: ArrayLike, T: float) -> HiddenStates:
     """Infer a state that stays with the probability 1 − 1/T, and else is redrawn from `weights`.
 
     Args:
@@ -65,7 +66,9 @@ def hidden_states(log_emissions: Any, weights: Any, T: float) -> HiddenStates:
     return HiddenStates(float(scores.sum()), states, smooth)
 
 
-def _checked(log_emissions: Any, weights: Any, T: Any) -> tuple[np.ndarray, np.ndarray]:
+def _checked(
+    log_emissions: ArrayLike, weights: ArrayLike, T: float
+) -> tuple[np.ndarray, np.ndarray]:
     weights = labels.ordered("weights", weights, labels.along(log_emissions, axis=1))
     weights = checks.distribution("weights", weights)
     table = checks.real_array("log_emissions", log_emissions).astype(float, copy=False)

@@ -3,6 +3,7 @@
 import base64
 import io
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from importlib import resources
 from pathlib import Path
@@ -72,7 +73,9 @@ def _template() -> Template:
 
 def write_page(result: "Result", path: str | Path, title: str | None, command: str | None) -> None:
     name = getattr(result, "name", None)
-    with replacing(path) as draft:
+    with replacing(path) as draft, ThreadPoolExecutor(1) as thread:
+        computed = thread.submit(result.tables)  # Much of that is XLA's work, on another core.
+        pictures = list(_pictures(result))
         tables = [
             {
                 "title": key.replace("_", " ").capitalize(),
@@ -81,13 +84,13 @@ def write_page(result: "Result", path: str | Path, title: str | None, command: s
                 "length": len(table),
                 "is_open": len(table) <= _MOST_OPEN_ROWS or key == "groups",
             }
-            for key, table in result.tables().items()
+            for key, table in computed.result().items()
             if key != "beta"  # It has a row for each sample, and is plotted.
         ]
         page = _template().render(
             title=title or result.title + (f": {name}" if name else ""),
             conclusion=repr(result).split("\n\n")[0],
-            pictures=list(_pictures(result)),
+            pictures=pictures,
             tables=tables,
             notes=getattr(result, "notes", []),
             local=getattr(result, "local", None),

@@ -119,7 +119,7 @@ def _tree_of(result: Result) -> Tree:
     )
 
 
-def _result_of(tree: Tree, code: Code) -> Any:
+def _result_of(tree: Tree, code: Code) -> Result:
     attrs = tree.node.attrs
     result = _KINDS[attrs["superstat_kind"]].get(tree, code)
     oldest = {"superstat": attrs.get("superstat_version")}
@@ -139,7 +139,9 @@ def save(result: Result, path: str | Path) -> None:
         draft.write_bytes(tree.as_netcdf())
 
 
-def load(path: str | Path, local: LocalLaw | None = None, families: Sequence[Family] = ()) -> Any:
+def load(
+    path: str | Path, local: LocalLaw | None = None, families: Sequence[Family] = ()
+) -> Result:
     """Read what `save` wrote. The file decides the class; a subclass comes back as its base.
 
     A file holds no code. So for the risks and curves of a fit that used a potential or a `Family`

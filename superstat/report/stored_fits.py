@@ -14,7 +14,7 @@ from superstat.data.lattice import RoundingGrid
 from superstat.data.recording import Recording
 from superstat.errors import InputError
 from superstat.fitting.families import MIXTURES, REFERENCE_MODELS, Family, Peak, Scales
-from superstat.fitting.local_laws import ARGUMENTS, arguments_of
+from superstat.fitting.local_laws import arguments_of
 from superstat.fitting.model import FamilyModel
 from superstat.fitting.result import Fit
 from superstat.laws import local as laws
@@ -125,7 +125,7 @@ def put_fit(tree: Tree, fit: Fit) -> None:
 
 def _get_law(described: dict[str, Any], code: Code) -> laws.LocalLaw | str:
     name, arguments = described["name"], described["arguments"]
-    if arguments is None or name not in ARGUMENTS:
+    if arguments is None or name not in laws.__all__ or getattr(laws, name).argument_names is None:
         return code.local or name
     return getattr(laws, name)(**arguments)
 

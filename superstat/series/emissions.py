@@ -103,6 +103,10 @@ class Observations(ABC):
         return self.baseline.shift(np.arange(len(self.values)))
 
     @property
+    def power(self) -> float | None:
+        return None if self.law.power is None else float(self.law.power)
+
+    @property
     def centre(self) -> float:
         return 0.0
 
@@ -123,7 +127,7 @@ class Observations(ABC):
 
     @property
     def log_beta_unit(self) -> float:
-        return -math.log(self.unit) / (self.law.power or 1.0)
+        return -math.log(self.unit) / (self.power or 1.0)
 
     @property
     def scales(self) -> Scales:
@@ -182,7 +186,7 @@ class Observations(ABC):
 
     def information(self, log_beta: np.ndarray) -> np.ndarray:
         """That one value holds on log β."""
-        return np.full(len(log_beta), self.law.power)
+        return np.full(len(log_beta), self.power)
 
     @property
     def first_phi(self) -> float:
@@ -195,7 +199,7 @@ class Observations(ABC):
     def first_range(self) -> tuple[float, float, float]:
         """The low end, the middle and the high end of the first grid in log β."""
         typical = self.typical_log_beta - math.log1p(-(self.first_phi**2))
-        return min(-self.log_largest / self.law.power - 3, typical - 6), typical, typical + 7
+        return min(-self.log_largest / (self.power or 1.0) - 3, typical - 6), typical, typical + 7
 
     def fewest_nodes(self) -> float:
         return 0.0

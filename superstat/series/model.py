@@ -99,7 +99,7 @@ class SeriesModel:
         blank, dynamics = np.zeros((BATCH, NODE_BLOCK)), self.dynamics(points)
         columns = np.hstack([self._mixing(batch, blank)[0] for batch in batches(points)])
         mixing = dict(zip(self.family.names, columns[:, : len(points)], strict=True))
-        derived = self.family.derived(self.observations.law.power, mixing)
+        derived = self.family.derived(self.observations.power, mixing)
         return {"T": dynamics.T} | derived | mixing | self.observations.own_sites(dynamics)
 
 

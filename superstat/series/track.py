@@ -2,12 +2,14 @@
 
 import numpy as np
 
+from superstat.arguments import interval_quantiles
+from superstat.intervals import INTERVAL_COLUMNS
 from superstat.markov import hidden
 from superstat.series.grid import Grid, GridLayout
 from superstat.series.model import SeriesModel
 from superstat.series.refinement import CAREFUL_BATCH, ReferenceRun, Refinement
 
-LEVELS = {"median": 0.5, "lower": 0.025, "upper": 0.975}
+LEVELS = dict(zip(INTERVAL_COLUMNS, interval_quantiles(0.95), strict=True))
 
 
 def track_beta(

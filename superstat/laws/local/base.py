@@ -18,6 +18,7 @@ from superstat.laws.kernel import Kernel
 from superstat.laws.measure import Measure
 from superstat.laws.mixing import ChiSquare
 from superstat.laws.numerics.logs import both_tails
+from superstat.laws.parameters import Numbers
 
 Tails = tuple[Array, Array]  # log P(U ≤ u) and log P(U > u).
 
@@ -66,7 +67,7 @@ class Integrand(Parametrised):
     excludes_low_end = False
 
     @property
-    def some_value(self) -> Any:
+    def some_value(self) -> Numbers:
         """A value inside the support, to stand in for those that are not."""
         return 1.0
 
@@ -108,7 +109,7 @@ class LocalLaw(Parametrised):
     """A family of laws with one parameter β."""
 
     conjugate: ClassVar[type | None] = ChiSquare  # The family that `beta_given` stays in.
-    support: Any = constraints.nonnegative
+    support: constraints.Constraint = constraints.nonnegative
     name: ClassVar[str]  # In messages and saved files. It is that of the class.
     argument_names: ClassVar[tuple[str, ...] | None] = None
 
@@ -132,7 +133,7 @@ class LocalLaw(Parametrised):
         return ()
 
     @property
-    def power(self) -> Any:
+    def power(self) -> Numbers | None:
         """The a in p(u|β) ∝ β^a·exp(−β·E(u)), or None for a law of another form."""
         return None
 

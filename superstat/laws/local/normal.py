@@ -3,7 +3,6 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -20,7 +19,7 @@ from superstat.laws.local.base import FormulaLaw, Tails
 from superstat.laws.measure import Measure, mean_and_variance
 from superstat.laws.numerics.logs import as_default, both_tails, log_largest, log_sum, safe_log
 from superstat.laws.numerics.special import log_normal_tail
-from superstat.laws.parameters import checked, checked_dimension
+from superstat.laws.parameters import Numbers, checked, checked_dimension
 
 
 def _normal_tail(x: Array, unit: Array, shift: Array) -> Array:
@@ -75,7 +74,7 @@ class Gaussian(PrecisionLaw):
             )
 
     @property
-    def support(self) -> Any:
+    def support(self) -> constraints.Constraint:
         return constraints.real_vector if self.dim > 1 else constraints.real
 
     @property
@@ -83,7 +82,7 @@ class Gaussian(PrecisionLaw):
         return (self.dim,) if self.dim > 1 else ()
 
     @property
-    def power(self) -> Any:
+    def power(self) -> Numbers:
         return self.dim / 2
 
     def batch_shape_of(self, name: str) -> tuple[int, ...]:
@@ -112,7 +111,9 @@ class Gaussian(PrecisionLaw):
         if self.dim > 1:
             energy = Energy(energy.value.sum(axis=-1), log_sum(energy.log, -1))
         log_base = self.power * jnp.log(self.mass / (2 * math.pi))
-        return from_terms(Terms(log_base, self.power, energy).pooled(mask))
+        return from_terms(
+            Terms(jnp.asarray(log_base), jnp.asarray(self.power), energy).pooled(mask)
+        )
 
     def standard(self) -> dist.Distribution:
         return dist.Normal().expand(self.event_shape).to_event()
@@ -149,7 +150,7 @@ class LogNormal(PrecisionLaw):
         self.mu = checked("LogNormal", "mu", mu, -math.inf)
 
     @property
-    def power(self) -> Any:
+    def power(self) -> Numbers:
         return 0.5
 
     def given(self, beta: ArrayLike) -> dist.Distribution:
@@ -163,7 +164,9 @@ class LogNormal(PrecisionLaw):
 
     def likelihood(self, u: Array, mask: Array | None = None) -> Kernel:
         log_base = -jnp.log(u) - 0.5 * math.log(2 * math.pi)
-        return from_terms(Terms(log_base, self.power, _half_square(self.deviation(u))).pooled(mask))
+        return from_terms(
+            Terms(log_base, jnp.asarray(self.power), _half_square(self.deviation(u))).pooled(mask)
+        )
 
     def standard(self) -> dist.Distribution:
         return dist.Normal()

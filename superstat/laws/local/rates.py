@@ -21,7 +21,7 @@ from superstat.laws.measure import Measure, mean_and_variance
 from superstat.laws.numerics import gamma_ratio
 from superstat.laws.numerics.logs import as_default, both_tails, capped_exp, log1m_exp, safe_log
 from superstat.laws.numerics.special import log_gamma_tails
-from superstat.laws.parameters import checked, checked_dimension, quotient
+from superstat.laws.parameters import Numbers, checked, checked_dimension, quotient
 
 
 def _gamma_tail(x: Array, upper: Array, log_ratio: Array, shape: Array) -> Array:
@@ -48,7 +48,7 @@ class RateLaw(FormulaLaw):
     is_exponential = True  # The shape is 1, which spares its tails a quadrature.
 
     @property
-    def power(self) -> Any:
+    def power(self) -> Numbers:
         return 1.0
 
     @abstractmethod
@@ -61,7 +61,9 @@ class RateLaw(FormulaLaw):
     def from_log_energy(self, log_energy: Array) -> Array: ...
 
     def likelihood(self, u: Array, mask: Array | None = None) -> Kernel:
-        return from_terms(Terms(self.log_base(u), self.power, self.energy(u)).pooled(mask))
+        return from_terms(
+            Terms(self.log_base(u), jnp.asarray(self.power), self.energy(u)).pooled(mask)
+        )
 
     def standard(self) -> dist.Distribution:
         return dist.Exponential(1.0) if self.is_exponential else dist.Gamma(self.power)
@@ -162,7 +164,7 @@ class Maxwell(PowerEnergy):
         self.mass = checked("Maxwell", "mass", mass)
 
     @property
-    def power(self) -> Any:
+    def power(self) -> Numbers:
         return self.dim / 2
 
     @property
@@ -185,7 +187,7 @@ class Gamma(PowerEnergy):
         self.shape = checked("Gamma", "shape", shape)
 
     @property
-    def power(self) -> Any:
+    def power(self) -> Numbers:
         return self.shape
 
     def given(self, beta: ArrayLike) -> dist.Distribution:
@@ -215,7 +217,7 @@ def _pareto_moment(x: Array, order: Array) -> Array:
 
 class _ParetoFromMinimum(dist.Pareto):
     @constraints.dependent_property(is_discrete=False, event_dim=0)
-    def support(self) -> Any:
+    def support(self) -> constraints.Constraint:
         return constraints.greater_than_eq(self.scale)
 
     def log_prob(self, value: Array) -> Array:
@@ -234,11 +236,11 @@ class Pareto(RateLaw):
         self.minimum = checked("Pareto", "minimum", minimum)
 
     @property
-    def support(self) -> Any:
+    def support(self) -> constraints.Constraint:
         return constraints.greater_than_eq(self.minimum)
 
     @property
-    def some_value(self) -> Any:
+    def some_value(self) -> Numbers:
         return 2 * self.minimum
 
     def given(self, beta: ArrayLike) -> dist.Distribution:
