@@ -389,3 +389,13 @@ def test_times_in_a_models_calendar_stay_numbers(read, tmp_path):
     dataset = xr.Dataset({"wait": ("time", WAITS)}, {"time": ("time", np.arange(40), calendar)})
     dataset.to_netcdf(tmp_path / "a.nc", engine="h5netcdf")
     np.testing.assert_array_equal(read(None, "a.nc", keep_gaps=True).values, WAITS)
+
+
+def test_censored_cells_give_a_series_its_limits(read):
+    found = read(CLEAN + "40,<0.5\n41,<0.7\n42,>30\n", keep_gaps=True)
+    assert found.limits == {"floor": 0.7, "ceiling": 30}
+
+
+def test_a_limit_of_the_levels_is_not_taken_for_one_of_their_differences(read):
+    with pytest.raises(InputError, match="act on the differences"):
+        read(lines("{i},{x}", WAITS + 100), column="2", diff=1, limits=[105.0 + WAITS.max()])

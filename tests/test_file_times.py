@@ -286,3 +286,11 @@ def test_counters_and_correlated_columns_are_no_stations(read):
     columns = {"HE": np.arange(400) % 24 + 1, "Tag": days, "class": walk // 10, "wait": walk}
     frame = pd.DataFrame({"t": pd.date_range("2020", periods=400)} | columns)
     assert len(read(frame.to_csv(index=False), diff=1).values) == 399
+
+
+def test_the_hour_that_comes_twice_in_autumn_is_a_gap(read):
+    times = pd.date_range("2021-10-25", periods=400, freq="h", tz="Europe/Berlin")
+    content = table("time", times.tz_localize(None), np.arange(400))
+    assert read(content, diff=1, **TRUE).values.tolist() == [1] * 396
+    with pytest.raises(InputError, match="repeats a time"):
+        read(content.replace("2021-10-31", "2021-10-30"), diff=1, **TRUE)

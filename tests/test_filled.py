@@ -45,6 +45,20 @@ def test_filled_stretches_are_marked(written, how):
     assert filled_differences(np.diff(levels))[lost[1:]].mean() > 0.9
 
 
+@pytest.mark.parametrize(
+    ("fill", "length", "decimals"),
+    [("pchip", 12, 2), ("cubic", 24, 1), ("held", 4, 2), ("held", 12, 1)],
+)
+def test_splines_and_many_short_holds_are_marked(fill, length, decimals):
+    lost = gaps(length)
+    holed = pd.Series(walk(np.random.default_rng(0))).round(decimals).mask(lost)
+    levels = holed.ffill() if fill == "held" else holed.interpolate(fill)
+    marks = filled_in(levels.round(decimals).to_numpy())
+    assert marks[lost].mean() > 0.75
+    # A fourth difference reaches two values beyond each end of a stretch.
+    assert marks[~lost].sum() < 4 * lost.sum() / length
+
+
 def test_single_values_are_marked_where_the_levels_are_continuous():
     holed = pd.Series(walk(np.random.default_rng(0))).mask(gaps(1))
     for filled in (holed.interpolate(), holed.ffill()):

@@ -86,7 +86,7 @@ def test_both_passes_survive_an_outlier_and_weights_that_underflow(outlier, floa
     table = stats.norm.logpdf(x[:, None], scale=np.exp(-log_beta / 2))
     expected = [in_logarithms(table, each, 50) for each in log_weights]
 
-    emission = Langevin(np.tile(log_beta, (2, 1)), *np.zeros((2, 2, 1)), np.float64(0))
+    emission = Langevin(np.tile(log_beta, (2, 1)), *np.zeros((2, 2, 1)), *np.zeros(2))
     chain = renewal.Renewal(log_weights, np.full((2, 1), 1 / 50))
     pieces = renewal.cut(np.column_stack([x, x]), np.ones(len(x), int))
     careful = sum(part.scores.sum(axis=0) for part in hidden.filtered(emission, chain, pieces))

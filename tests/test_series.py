@@ -382,3 +382,15 @@ def test_london_shows_its_rush_hours():
     series = chi2_fit(values - values.min(), "exponential")
     assert series.has_time_scale
     assert any("cycle of about 48" in misfit for misfit in series.misfits)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [4, 10])
+def test_a_slight_mode_at_a_long_time_scale_does_not_catch_the_search(seed):
+    """These seeds give such a mode."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=8000) * np.where(rng.random(8000) < 0.02, 2.5, 1)
+    independent = ss.fit(x, "gaussian", families=["chi2"])["chi2"]
+    series = chi2_fit(x, "gaussian")["chi2"]
+    assert np.median(series["T"]) < 3
+    assert_finds(independent, q=np.median(series["q"]))

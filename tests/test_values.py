@@ -149,6 +149,31 @@ def test_ties_at_a_limit_are_named_with_cures_that_work(kind, digits):
     assert_near(chi2_fit(values, local, **cure)["chi2"]["q"], 1.25)
 
 
+@pytest.mark.parametrize("digits", [1, 15])
+@pytest.mark.parametrize(
+    ("change", "cure"),
+    [
+        (lambda x: np.append(np.minimum(x[:2500], 10), x[2500:]), {"ceiling": 10}),
+        (lambda x: np.append(np.minimum(x, 15), 15.3), {"ceiling": 15}),
+        (lambda x: np.append(np.maximum(x, 1), 0.4), {"floor": 1}),
+        (lambda x: np.where(np.arange(5000) % 7, x, 4.0), {"missing": 4}),
+    ],
+)
+def test_a_heap_among_the_values_is_named_with_cures_that_work(change, cure, digits):
+    values, ((option, heap),) = change(WAITS.round(digits)), cure.items()
+    with pytest.raises(ss.InputError, match=f"exactly {heap},.* pass {option}={heap}"):
+        prepared(values)
+    with pytest.raises(ss.InputError, match=f"exactly {heap},.* pass {option}={heap}"):
+        ss.fit_series(values, "exponential")
+    assert prepared(values, drop_stuck=False).record.count == len(values)
+    assert_near(chi2_fit(values, **cure)["chi2"]["q"], 1.25)
+
+
+def test_many_favoured_values_are_rounding_and_no_heap():
+    values = np.where(np.arange(5000) % 3, WAITS, np.ceil(WAITS))
+    assert prepared(values, resolution=0).record.count == 5000
+
+
 def test_a_floor_one_step_above_zero_is_told_from_rounding_up():
     raised, rounded_up = chi2_fit(np.maximum(WAITS.round(), 1)), chi2_fit(np.ceil(WAITS))
     assert any("fitted as censored" in note for note in raised.notes)

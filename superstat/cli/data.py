@@ -185,7 +185,7 @@ class _Job:
                 missing=[*(self.values.missing_diff or ()), *([] if looks_again else ["none"])],
                 drop_stuck=not trusts_values,
                 seed=self.seed,
-                **model.limits,
+                **_innermost(model.limits, data.limits),
                 **{"client": client, "workers": groups.workers} if groups.by else {},
             )
         reworded = partial(with_options, are_differences=self._takes_differences)
@@ -225,6 +225,17 @@ class _Job:
         if not len(result):
             raise InputError("No group could be fitted.")
         raise typer.Exit(0 if result.converged and (check is None or check.agree) else 1)
+
+
+def _innermost(given: dict[str, float | str], shown: dict[str, float]) -> dict[str, float | str]:
+    """Of the limits that options give, and those that the file's censored cells show."""
+    limits = dict(given)
+    for name, limit in shown.items():
+        own = given.get(name)
+        limits[name] = (
+            (max if name == "floor" else min)(limit, own) if isinstance(own, float) else limit
+        )
+    return limits
 
 
 def _as_read(one: One, name: str | None, notes: list[str], reworded: Callable[[str], str]) -> One:

@@ -1,19 +1,21 @@
-"""Values that were filled in, not measured: held at the last value, or put on a straight line.
+"""Values that were filled in, not measured: held at the last value, or put on a line or a spline.
 
 Left in, they would be read as a β without bound, and would set the width of its law.
 """
 
 import numpy as np
+from scipy import ndimage
 
 from superstat.data.lines import FEWEST, on_lines
 from superstat.data.recording import steps_of
-from superstat.data.runs import MOST_CHANCE, in_long_runs, moving_means
+from superstat.data.runs import MOST_CHANCE, in_long_runs, in_surplus_runs, moving_means
 
 # Of the differences. Fewer zeros than this move no fit, and may be true, as in a calm.
 _FEW_HELD = 0.005
 _NEARBY = 50
 _STRETCHES, _STRETCH = 32, 2048
 _MOST = 0.9
+_NOISE_OF_CUBICS = 6.0  # Steps, by which rounding seldom moves a fourth difference.
 _BOTH_WAYS = 0.05  # Values that hardly ever change their sign are no differences.
 
 
@@ -28,6 +30,7 @@ def filled_in(levels: np.ndarray) -> np.ndarray:
         return marks
     changes = np.diff(levels)
     marks[1:-1] = on_lines(changes, levels[1:-1])
+    marks |= _on_splines(np.where(marks, np.nan, levels))
     marks[1:] |= _held(changes, levels[1:], marks[1:] | marks[:-1], singly=True)
     return marks & (levels != 0) if np.quantile(levels[seen], 0.2) >= 0 else marks
 
@@ -63,6 +66,16 @@ def _filled(differences: np.ndarray) -> np.ndarray:
     return marks & seen
 
 
+def _on_splines(levels: np.ndarray) -> np.ndarray:
+    """The second differences of a cubic lie on a line."""
+    on_cubics = on_lines(np.diff(levels, 3), levels[2:-2], _NOISE_OF_CUBICS)
+    marks = ndimage.binary_dilation(np.pad(on_cubics, 2))
+    for (run,) in ndimage.find_objects(ndimage.label(marks)[0]):
+        # A calm spell flickers among a few values.
+        marks[run] = 2 * len(np.unique(levels[run])) > len(levels[run])
+    return marks
+
+
 def _held(
     changes: np.ndarray, recorded: np.ndarray, on_line: np.ndarray, singly: bool
 ) -> np.ndarray:
@@ -80,4 +93,6 @@ def _held(
     least = 0.0 if singly and not step else moving_means(then_rests, _NEARBY).max()
     levels = np.append(0.0, np.cumsum(changes[seen]))
     held[seen] = in_long_runs(levels, step, min(least, MOST_CHANCE))[1:] & is_zero
+    if singly and step:
+        held[seen] |= in_surplus_runs(levels, step)[1:] & is_zero
     return held

@@ -1,10 +1,10 @@
-"""Values that were raised to a floor or capped at a ceiling, and so are tied at one end."""
+"""Values that were raised to a floor or capped at a ceiling, and so are tied."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+from scipy import ndimage, special
 
 from superstat.data.codes import as_written
 from superstat.data.first_pass import FirstPass
@@ -19,6 +19,7 @@ _FEWEST = 5
 _NEIGHBOURS = 20
 _FALSE_ALARM_RATE, _UNUSUAL = 1e-6, 1e-3
 _MARGIN = 1.25  # For the curvature of a law.
+_HEAP, _FEWEST_IN_HEAP, _MOST_HEAPS = 10, 20, 3
 _GAP = 10.0  # A stretch that would hold so many values is not empty by chance.
 
 
@@ -80,6 +81,37 @@ def refuse_tied_limits(limits: list[Limit], first_pass: FirstPass, reading: Chec
         f"{' '.join(limit.describe(first_pass.kept) for limit in found)} Taken as they are, "
         f"these ties would bias q. To fit them as censored, pass {cure}. If they are {other}."
     )
+
+
+def inner_heap(tally: Tally, peak: float | None) -> Limit | None:
+    """Ties with values on both sides, as where only some instruments have a limit.
+
+    Heaps at many values are rounding, and one at 0 or at the law's `peak` is judged as a peak.
+    """
+    values, counts = tally
+    beside = ndimage.maximum_filter(counts, footprint=np.arange(-5, 6) != 0, mode="constant")
+    below, total = np.cumsum(counts) - counts, int(counts.sum())
+    beyond = np.minimum(below, total - below - counts)
+    places = np.flatnonzero((counts >= _FEWEST) & (counts > 3 * beside))
+    places = places[np.argsort(-counts[places])]
+    usual = np.maximum(beside, counts[places[_MOST_HEAPS:]].max(initial=0))
+    matters = counts > np.clip(beyond / 2, _FEWEST_IN_HEAP, max(many_of(total), _FEWEST_IN_HEAP))
+    is_heap = matters & (counts > _HEAP * usual) & (beyond > 0) & (values != 0) & (values != peak)
+    for at in places[is_heap[places]][:1]:
+        side = -1 if beyond[at] == below[at] else 1
+        return Limit(side, float(values[at]), int(counts[at]), float(values[at]))
+    return None
+
+
+def refuse_inner_heap(heap: Limit | None, count: int) -> None:
+    if heap:
+        value = as_written(heap.value)
+        raise InputError(
+            f"{heap.size:,} of the {count:,} values ({heap.size / count:.1%}) are exactly {value}, "
+            f"far more than its neighbours. Taken as they are, these ties would bias q. If some "
+            f"instruments had a {heap.name} there, pass {heap.option}. If it was put in for "
+            f"missing values, pass missing={value}. If they are true, pass drop_stuck=False."
+        )
 
 
 def _tied(

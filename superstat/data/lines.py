@@ -15,10 +15,10 @@ _MOST_BY_CHANCE = 0.1  # Of the runs that are marked.
 _LAGS, _NEARBY = (2, 3, 4, 5), 64
 
 
-def on_lines(changes: np.ndarray, recorded: np.ndarray) -> np.ndarray:
+def on_lines(changes: np.ndarray, recorded: np.ndarray, noise: float = 1.0) -> np.ndarray:
     """Marks the points between two `changes`. Their `recorded` values show the rounding.
 
-    A run of one value is no line.
+    A run of one value is no line. Rounding moves a bend by up to `noise` steps.
     """
     bends = abs(np.diff(changes))
     marks, sample = np.zeros(len(bends), bool), thinned(bends)
@@ -27,7 +27,9 @@ def on_lines(changes: np.ndarray, recorded: np.ndarray) -> np.ndarray:
     typical = float(np.quantile(sample, 0.9)) / 2
     lattice = find_rounding_grid(recorded[~np.isnan(recorded)], strays=False)
     exact, *loose = (typical * each for each in _TOLERANCES)
-    finest, steps = max(1.05 * lattice.step if lattice else 0.0, exact), None
+    finest, steps = max(1.05 * noise * lattice.step if lattice else 0.0, exact), None
+    if noise > 1 and finest > np.nanmedian(thinned(bends)) / 2:
+        return marks  # Measured values would pass as well.
     moves = np.append(0, np.cumsum(changes != 0))
     for tolerance in sorted({exact, finest, *(each for each in loose if each > 2 * finest)}):
         edges = np.flatnonzero(np.diff(bends <= tolerance, prepend=False, append=False))
@@ -42,7 +44,7 @@ def on_lines(changes: np.ndarray, recorded: np.ndarray) -> np.ndarray:
             # Lines may have been written with more digits than the measurements.
             places = np.flatnonzero(bends > max(finest, loose[-2]))
             places = places if len(places) >= FEWEST else np.flatnonzero(bends > tolerance)
-            steps = np.interp(np.arange(len(bends)), places, steps_of(recorded[places]))
+            steps = np.interp(np.arange(len(bends)), places, noise * steps_of(recorded[places]))
         expected = _by_chance(changes, bends, tolerance, starts, lengths, steps[starts])
         stops = starts + lengths
         # Calm spells are level too, so a run that is nearly level must stand out by itself.

@@ -17,7 +17,7 @@ from superstat.data.compressed import CompressedData, Support
 from superstat.data.first_pass import FirstPass, checked_column, require_enough
 from superstat.data.grouping import RoundingIntervals, by_recording, groups_of, merged_by_key
 from superstat.data.lattice import RoundingGrid, find_rounding_grid
-from superstat.data.limits import refuse_tied_limits, tied_limits
+from superstat.data.limits import inner_heap, refuse_inner_heap, refuse_tied_limits, tied_limits
 from superstat.data.parts import Column, Parts, Rows
 from superstat.data.reading import CheckedOptions
 from superstat.data.recording import Recording, find_recordings
@@ -69,6 +69,8 @@ def prepare_values(parts: Parts, reading: CheckedOptions) -> Prepared:
     axis = BinScale.for_sample(sample, start, len(column), look.lowest, look.highest)
     notes += _describe(recordings, look.sizes, reading)
     ties = _ties(look.nearby, recordings, reading, len(column), notes)
+    if len(recordings) == 1 and not reading.trusts_ties:
+        refuse_inner_heap(inner_heap(tally, reading.peak), first_pass.kept)
 
     num_batches = order.number_of_batches(len(column), first_pass.clusters)
     groups = groups_of(

@@ -25,6 +25,7 @@ class CheckedOptions:
         floor, ceiling: Values at or beyond them are censored. None where nothing was said, and
             infinite where ties at that end are true.
         drop_stuck: Whether to leave out the differences of levels that were filled in.
+        trusts_ties: Whether a heap of one value among the others is true.
     """
 
     support: Support
@@ -39,6 +40,7 @@ class CheckedOptions:
     ceiling: float | None = None
     drop_stuck: bool = False
     rounding: str = "auto"
+    trusts_ties: bool = False
 
 
 def censored_at(rows: Rows, floor: float | None, ceiling: float | None) -> Rows:

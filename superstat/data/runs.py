@@ -3,11 +3,14 @@
 import math
 
 import numpy as np
-from scipy import ndimage
+from scipy import ndimage, special
+
+from superstat.data.lattice import thinned
 
 FALSE_ALARMS = 1e-3  # Runs that are marked by chance, in a whole series.
 _QUIET_WINDOW = 20
 _RUN_WINDOW = 7
+_SURPLUS = 10.0
 _COARSE, MOST_CHANCE = 0.5, 0.9  # Chances that a value repeats.
 
 
@@ -26,6 +29,29 @@ def in_long_runs(values: np.ndarray, step: float, least: float = 0.0) -> np.ndar
         own = np.minimum(_share_alike(values, ends - lengths[is_long], ends), MOST_CHANCE)
         is_long[is_long] = own ** (lengths[is_long] - 1.0) * len(values) < FALSE_ALARMS
     return np.repeat(is_long, lengths)
+
+
+def in_surplus_runs(values: np.ndarray, step: float) -> np.ndarray:
+    """Marks runs from the length on at which they are many times as common as chance makes them."""
+    starts = np.flatnonzero(np.diff(values, prepend=np.nan))
+    lengths, levels = np.diff(starts, append=len(values)), values[starts]
+    # Two generous estimates of the chance of a repeat, for each stretch: from the size of the
+    # changes, and from how often a value comes back after one other, as a favoured one does.
+    sizes = np.maximum(moving_means(abs(np.diff(levels))[1:]) / step, 1.0)
+    returns = moving_means(abs(levels[2:] - levels[:-2]) < step / 2)
+    chances = np.maximum(1 / (2 * sizes - 1), 2 * np.maximum(returns, returns.mean()))
+    chances = np.minimum(thinned(chances), 1.0)
+    # Values do rest at the ends of their range, as in a dry spell.
+    is_inside = (levels > levels.min() + 1.5 * step) & (levels < levels.max() - 1.5 * step)
+    for length in np.unique(lengths[lengths > 1])[:_QUIET_WINDOW]:
+        found = np.count_nonzero(is_inside & (lengths >= length))
+        expected = len(lengths) * np.mean(chances ** (length - 1.0))
+        if (
+            found > _SURPLUS * expected
+            and special.pdtrc(found - 1, _SURPLUS * expected) < FALSE_ALARMS
+        ):
+            return np.repeat(is_inside & (lengths >= length), lengths)
+    return np.zeros(len(values), bool)
 
 
 def _share_alike(values: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:

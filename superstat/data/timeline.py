@@ -107,6 +107,18 @@ def step_numbers(
     return np.append(0, np.cumsum(steps)).astype(np.int64)
 
 
+def doubled_by_daylight_saving(times: np.ndarray) -> np.ndarray:
+    """Marks the rising dates that repeat, if all do so on a night when clocks may go back."""
+    repeats = np.diff(times) == 0
+    twice = times[1:][repeats]
+    months = twice.astype(np.int64).astype("M8[us]").astype("M8[M]").astype(int) % 12 + 1
+    into_sunday = (twice - 3 * DAY) % (7 * DAY)
+    is_such_night = (into_sunday <= DAY / 8) & np.isin(months, [3, 4, 9, 10, 11])
+    if not is_such_night.all() or 4 * len(twice) > len(times):
+        return np.zeros(len(times), bool)
+    return np.append(repeats, False) | np.append(False, repeats)
+
+
 def _in_equal_months(intervals: np.ndarray) -> np.ndarray:
     """The same intervals, unless they are whole months of the calendar."""
     months = np.rint(intervals / _MONTH)

@@ -12,6 +12,8 @@ from superstat.sampling.draws import Draws
 if TYPE_CHECKING:
     import pandas as pd
 
+_ADVICE = ". Try narrower priors, or another seed."
+
 
 class FamilyFits(ResultMapping[str, Draws]):
     """A mapping from the names of the families, best first, to their posterior `Draws`.
@@ -61,7 +63,12 @@ class FamilyFits(ResultMapping[str, Draws]):
     @property
     def problems(self) -> list[str]:
         """Why the draws of some plausible family cannot be trusted. Empty for a good fit."""
-        return [f"{name}: {problem}" for name in self.plausible for problem in self[name].problems]
+        # The diagnostics go on to advise settings of `sample`, which a fit does not have.
+        return [
+            f"{name}: {x if x in self[name].sampler_problems else x.split('. ')[0] + _ADVICE}"
+            for name in self.plausible
+            for x in self[name].problems
+        ]
 
     def require_fitted(self, families: str | Iterable[str]) -> list[str]:
         names = [families] if isinstance(families, str) else list(families)

@@ -85,7 +85,7 @@ def fit(
             ties at the least value are true.
         ceiling: The same from above.
         drop_stuck: Under a Gaussian law, leave out runs that are too even for chance, as the
-            differences of interpolated or held levels are.
+            differences of interpolated or held levels are. False also says that a heap is true.
 
     Raises:
         InputError: For values or arguments that cannot be fitted. It names the cause and the cure.

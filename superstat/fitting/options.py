@@ -70,7 +70,7 @@ class FitOptions:
         check = partial(check_values, support, self.local.name)
         reading = options.checked(support, self.peak, has_clusters)
         drops = reading.drop_stuck and isinstance(self.local, Gaussian)
-        return replace(reading, check=check, drop_stuck=drops)
+        return replace(reading, check=check, drop_stuck=drops, trusts_ties=not reading.drop_stuck)
 
     def models(self, record: CompressedData) -> dict[str, FamilyModel]:
         """Of the families that were asked for."""

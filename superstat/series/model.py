@@ -42,6 +42,11 @@ class SeriesModel:
         scores = np.linspace(-2, 1.5, BATCH)[:, None] if self.is_slow else np.zeros((1, 0))
         return np.array([[*mixing, *score, *self.observations.own_start()] for score in scores])
 
+    def starts_beside(self, fast_mode: np.ndarray) -> np.ndarray:
+        """The mode with T = 1, with each of some short time scales."""
+        at, scores = len(self.family.names), np.linspace(-3, 0, BATCH)
+        return np.insert(np.tile(fast_mode, (BATCH, 1)), at, scores, axis=1)
+
     def dynamics(self, points: np.ndarray) -> Dynamics:
         T, log_prior = np.ones(len(points)), np.zeros(len(points))
         if self.is_slow:

@@ -10,12 +10,13 @@ from superstat.data import recording
 from superstat.data.codes import as_written, likely_codes, marked, spikes
 from superstat.data.columns import as_column, refuse
 from superstat.data.lattice import RoundingGrid, thinned
-from superstat.data.limits import Limit, tied_limits
+from superstat.data.limits import Limit, inner_heap, refuse_inner_heap, tied_limits
 from superstat.data.missing import MissingArgument
 from superstat.data.options import DataOptions
 from superstat.data.parts import Parts, Rows
 from superstat.data.reading import CheckedOptions, censored_at
 from superstat.data.recording import Recording, significant_digits
+from superstat.data.runs import in_long_runs
 from superstat.data.tally import Tally
 from superstat.errors import InputError
 from superstat.fitting.local_laws import support_of
@@ -135,9 +136,10 @@ def observe(
             beyond = f"{as_written(limit)} or {'less' if side < 0 else 'more'}"
             notes.append(f"Censored, as {beyond}: {np.count_nonzero(sides == side):,} values.")
 
-    if options.drop_stuck and kind.can_stick:
-        suspects = np.flatnonzero(exact & ~np.isin(values, true_ties))
-        if len(places := suspects[find_stuck(values[suspects], step, signed)]):
+    suspects = np.flatnonzero(exact & ~np.isin(values, true_ties))
+    if options.drop_stuck:
+        _refuse_heap(values[suspects], step, signed)
+        if kind.can_stick and len(places := suspects[find_stuck(values[suspects], step, signed)]):
             notes.append(
                 f"{len(places):,} values repeat more than rounding can explain (first: "
                 f"x[{places[0]}] = {values[places[0]]:.12g}), and were treated as gaps. "
@@ -174,6 +176,15 @@ def _true_ties(
     if found := [each for each in limits if not (is_true[each.side] or each.side in sides)]:
         raise InputError(_advice_on(found, int(tally.counts.sum())))
     return [each.value for each in limits if is_true[each.side]]
+
+
+def _refuse_heap(values: np.ndarray, step: float, signed: bool) -> None:
+    """Long runs, and a heap in the middle of signed values, are a stuck sensor's."""
+    if inner_heap(Tally.of(values), None):
+        values = values[~in_long_runs(values, step)]
+        heap, (low, high) = inner_heap(Tally.of(values), None), np.quantile(values, [0.2, 0.8])
+        if heap and not (signed and low <= heap.value <= high):
+            refuse_inner_heap(heap, len(values))
 
 
 def _advice_on(limits: list[Limit], count: int) -> str:

@@ -32,6 +32,7 @@ GRID_SIZES = {
 TOLERANCE = 0.1
 _SHARE_OF_GAP = 0.02  # Of the lead of one model over another, by which a grid may be off as well.
 _PROBE_SPREAD = 1.3
+_NEAR = 20.0  # Nats.
 _MOST_RUNS = 14
 _STRETCHES = 20
 
@@ -99,7 +100,13 @@ class Refinement:
                 SeriesModel(observations, family, True),
                 SeriesModel(observations, family, False),
             )
-            self.pairs.append(Pair(slow, fast, self._climb(slow), self._climb(fast)))
+            slow_mode, fast_mode = self._climb(slow), self._climb(fast)
+            if fast_mode.height > slow_mode.height - _NEAR:
+                # The first search may have ended at a long T, on a hill of little weight.
+                density = partial(slow.log_density, grid=self.grid)
+                other = climb(density, slow.starts_beside(fast_mode.mode), NewtonSettings())
+                slow_mode = max(slow_mode, other, key=lambda mode: mode.log_evidence)
+            self.pairs.append(Pair(slow, fast, slow_mode, fast_mode))
 
     @property
     def reference_size(self) -> int:

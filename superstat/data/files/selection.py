@@ -36,6 +36,7 @@ class Selected(NamedTuple):
     notes: list[str]
     name: str | None  # Of the values.
     dates: np.ndarray | None  # Of the steps of a series.
+    limits: dict[str, float]  # Its floor and ceiling, where cells such as <2 show them.
 
 
 def select(paths: Sequence[Path], choice: Selection) -> Selected:
@@ -88,9 +89,8 @@ class _Reader:
         counts.append(f"{rows['missing']:,} with no value.")
         notes = [", ".join(counts), *dict.fromkeys(self.notes)]
         values, censored, cluster, _ = found
-        return Selected(
-            values, censored, cluster, self.is_rounded, dict(rows), notes, _name(source), dates
-        )
+        facts = self.is_rounded, dict(rows), notes, _name(source), dates, source.limits
+        return Selected(values, censored, cluster, *facts)
 
     def _stretches(self, source: Source) -> Iterator[KeptRows]:
         length, count = source.table.length, 0

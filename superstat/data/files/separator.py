@@ -127,6 +127,8 @@ def _comma_or_nothing(lines: Sequence[str], two: _Reading, one: _Reading, form: 
     above = [
         line for line in lines[: min(one.values)] if line.strip() and not is_number(line.strip())
     ]
+    if above and all(map(is_number, above[-1].strip().split(","))):
+        return ","  # It is a row of two numbers, and no header.
     is_spaced = bool(above) and ", " in above[-1]  # As in "Delay, min".
     if two.has_header and not (is_spaced and form.decimal != "."):
         return ","

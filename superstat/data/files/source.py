@@ -49,11 +49,12 @@ class Source:
     timing: Of the events, or of the rows where their order matters; else None.
     unit: Of waiting times, in that of the values.
     totals: How many rows were left out as sums of others.
+    limits: For a series, the floor and the ceiling that censored cells show.
     """
 
     def __init__(self, path: Path, choice: Selection, folder: Path) -> None:
         """`folder` is for copies of the file, and must outlast the source."""
-        self.choice, self.totals = choice, 0
+        self.choice, self.totals, self.limits = choice, 0, dict[str, float]()
         cells = load(path, choice.form, choice.column, folder)
         self.table = table = FileTable(
             cells, choice.form.decimal, choice.missing, choice.trusts_values
@@ -169,10 +170,15 @@ class Source:
             sides = flags if sides is None else np.where(sides, sides, flags)
         if sides is None or not (choice.is_in_steps or choice.waiting_times):
             return sides
+        if not (choice.lag or choice.waiting_times):  # A series has one limit on each side.
+            for name, side in [("floor", -1), ("ceiling", 1)]:
+                if len(limits := side * values[(sides == side) & kept & ~np.isnan(values)]):
+                    self.limits[name] = side * float(limits.min())
+            return None
         for row in rows[(sides != 0) & kept & ~np.isnan(values)][:1]:
             cell = table.cell(row, self.index)
             raise InputError(
-                f"The value {cell!r} in {table.where_is(row)} is censored, and a series, "
+                f"The value {cell!r} in {table.where_is(row)} is censored, and "
                 "differences and waits need exact ones. To make such values gaps, pass --missing "
                 f"{cell!r}."
             )

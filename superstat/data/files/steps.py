@@ -12,7 +12,7 @@ from superstat.data.files.source import KeptRows, Source
 from superstat.data.files.timing import Timing
 from superstat.data.filled import filled_in
 from superstat.data.lattice import find_rounding_grid
-from superstat.data.timeline import step_numbers, usual_step
+from superstat.data.timeline import doubled_by_daylight_saving, step_numbers, usual_step
 from superstat.errors import InputError
 
 ROW = "row"
@@ -29,6 +29,7 @@ class Stepper:
 
     def __init__(self, source: Source) -> None:
         self.source, self.choice, self.tally = source, source.choice, Counter[str]()
+        self.extent = np.inf, -np.inf  # Of the differences.
 
     def __call__(
         self, stretch: KeptRows, carried: KeptRows | None = None
@@ -56,6 +57,8 @@ class Stepper:
         if lag:
             series = _differences(self._levels(series, stretch), lag)
             self.tally["differences"] += int(np.sum(~np.isnan(series)))
+            low, high = self.extent
+            self.extent = np.nanmin(series, initial=low), np.nanmax(series, initial=high)
         last = stretch.take(slice(-lag, None))
         if self.choice.keep_gaps:
             every = np.arange(lag, len(series))
@@ -93,6 +96,10 @@ class Stepper:
         is_spare = is_empty if self.choice.log_returns else is_untimed
         order = np.argsort(stretch.times, kind="stable")
         order = order if is_spare.all() else order[~is_spare[order]]
+        if timing.has_days and self.choice.step != ROW:
+            is_doubled = doubled_by_daylight_saving(stretch.times[order])
+            self.tally["doubled"] += int(is_doubled.sum())
+            order = order[~is_doubled]
         if self.choice.step != ROW and np.any(bad := np.diff(stretch.times[order]) == 0):
             line = table.where_is(stretch.rows[order[bad.argmax() + 1]])
             raise InputError(
@@ -147,6 +154,12 @@ class Stepper:
             raise InputError(
                 f"--diff {lag} needs more than its {counted(tally['longest'], 'row')}."
             )
+        for limit in self.choice.limits if tally["differences"] else ():
+            if not self.extent[0] <= limit <= self.extent[1]:
+                raise InputError(
+                    f"--floor and --ceiling act on the differences, and none reaches {limit:.12g}. "
+                    f"If the levels stop there, pass --missing {limit:.12g} instead."
+                )
         if timing is None:
             notes = [
                 "No column of times is used, so the rows are taken as evenly spaced, first to "
@@ -157,10 +170,15 @@ class Stepper:
         else:
             absent = counted(tally["absent"], "step")
             notes = [f"The rows are in the order of {timing.label}, which shows {absent} missing."]
+        if tally["doubled"]:
+            notes.append(
+                f"{tally['doubled']:,} rows are left out: their times come twice, as when clocks "
+                "go back."
+            )
         if tally["filled"]:
             notes.append(
-                f"{counted(tally['filled'], 'value')} lie on straight lines, as if filled in, and "
-                "are taken as gaps. --missing none keeps them."
+                f"{counted(tally['filled'], 'value')} are held or lie on lines or splines, as if "
+                "filled in, and are taken as gaps. --missing none keeps them."
             )
         if lag:
             kind = "log return" if self.choice.log_returns else "difference"
