@@ -71,10 +71,28 @@ def read(tmp_path):
     return read
 
 
-@pytest.fixture
+# Quick tests of what XLA makes of a program, or that run long; and slow ones that only compile.
+OPTIMISED = {
+    "cache_folder",
+    "caching",
+    "cpu_code",
+    "float_limits",
+    "sample",
+    "states",
+    "unbatching",
+}
+UNOPTIMISED = {"boltzmann", "marginals", "mixing_laws", "pairs", "q_laws"}
+
+
+@pytest.fixture(autouse=True)
 def quick_compiling(request, monkeypatch):
-    """Halves the time of slow tests that run each program once. Quick tests keep XLA's defaults."""
-    if not request.node.get_closest_marker("slow"):
+    """Halves the time of tests that run each program once. The slow set runs optimised code."""
+    module = request.path.stem.removeprefix("test_")
+    if (
+        module not in UNOPTIMISED
+        if request.node.get_closest_marker("slow")
+        else module in OPTIMISED
+    ):
         return
     usual, cheap = compiler.get_compile_options, lowering._known(lowering._OLDER_GENERATOR)
 
@@ -83,3 +101,6 @@ def quick_compiling(request, monkeypatch):
         return usual(*arguments, env_options_overrides=chosen, **others)
 
     monkeypatch.setattr(compiler, "get_compile_options", options)
+    # So that other runs do not find these programs in the folder.
+    libraries = compiling._libraries()
+    monkeypatch.setattr(compiling, "_libraries", lambda: f"{libraries} unoptimised")

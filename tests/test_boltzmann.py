@@ -12,7 +12,7 @@ from support import assert_independent_draws_follow, chi2_law
 
 import superstat as ss
 
-pytestmark = pytest.mark.usefixtures("float64", "quick_compiling")
+pytestmark = pytest.mark.usefixtures("float64")
 slow = pytest.mark.slow
 Boltzmann = ss.local.Boltzmann
 

@@ -43,6 +43,7 @@ def test_new_data_seeds_and_lengths_compile_nothing(compilations):
     assert compilations == []
 
 
+@pytest.mark.slow
 def test_the_cache_does_not_keep_data_alive():
     copies = []
 

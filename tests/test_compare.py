@@ -55,6 +55,7 @@ def test_type_a_in_place_of_type_b_is_rejected(delays):
     assert ss.Comparison(delays.draws, {"u": type_a}).verdict == "disagree"
 
 
+@pytest.mark.slow
 def test_a_coarse_hmc_is_rejected_only_without_its_metropolis_step(monkeypatch):
     def verdict():
         coarse = ss.HMC(step_size=0.8, num_steps=2, metric=1.0)

@@ -21,6 +21,7 @@ def test_independent_draws_pass_at_any_scale(rng, scale):
     np.testing.assert_allclose(summary.filter(like="mcse") / scale, unit.filter(like="mcse"))
 
 
+@pytest.mark.slow
 def test_monte_carlo_errors_match_the_spread_of_replicates(rng):
     replicates = 400
     values = autoregression(rng, (4 * replicates, 1000), 0.7).reshape(replicates, 4, 1000)

@@ -225,6 +225,7 @@ def test_help_is_readable_in_any_encoding(encoding):
     assert "hidden beta" in result.stdout.decode(encoding)
 
 
+@pytest.mark.slow
 def test_answers_errors_progress_and_files_need_no_unicode(tmp_path):
     script = """
 import sys

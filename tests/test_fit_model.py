@@ -137,6 +137,7 @@ def test_a_cusp_far_narrower_than_its_cell_is_integrated():
     assert_near(fit["stretched"]["loc"], 0.34)
 
 
+@pytest.mark.slow
 def test_every_family_has_a_model_with_the_likelihood_of_its_draws(float64):
     fit = ss.fit(WHOLE[:2000], "exponential", **RECORDING)
     for name, draws in fit.items():

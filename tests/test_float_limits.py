@@ -71,6 +71,7 @@ def test_a_tail_that_cannot_be_continued_is_reported(law, options):
 
 
 @pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.slow
 def test_float32_counts_pass_the_largest_integer(compiled):
     draw = chi2_law(ss.local.Poisson(), 8.0, 1e10).sample
     counts = (jax.jit(draw, static_argnums=1) if compiled else draw)(jax.random.key(0), (2000,))
@@ -90,6 +91,7 @@ def test_counts_that_fit_are_integers():
         ss.QGaussian(1 + 2 / 1.1, 11.0),
     ],
 )
+@pytest.mark.slow
 def test_float32_draws_are_infinite_no_more_often_than_their_law_says(law):
     """Each is Student's law with 0.1 degrees of freedom, or its size."""
     sizes = abs(np.asarray(law.sample(jax.random.key(0), (200_000,))))

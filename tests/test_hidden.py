@@ -64,6 +64,7 @@ def test_the_smoother_carries_across_pieces():
         np.testing.assert_allclose(found.smoothed[place], expected, atol=1e-7)
 
 
+@pytest.mark.slow
 def test_a_million_steps_do_not_underflow():
     """With T = 1 the steps are independent, and with T = ∞ they share one state."""
     x = np.random.default_rng(2).normal(size=10**6)

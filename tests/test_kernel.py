@@ -33,6 +33,7 @@ def test_every_chain_method_finds_the_q_exponential(chains, method, capsys):
     assert "Number of divergences" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_warmup_then_runs_with_model_arguments(float64):
     mcmc = runner(normal_model, 8, 500, chain_method="vectorized", jit_model_args=True)
     mcmc.warmup(jax.random.key(0), 1e12, scale=1e9)
@@ -55,6 +56,7 @@ def test_under_jit_with_deterministic_counts():
     assert_follows(run(jax.random.PRNGKey(0)), stats.nbinom(1.5, 3 / 11))
 
 
+@pytest.mark.slow
 def test_with_a_progress_bar_and_initial_values(monkeypatch):
     monkeypatch.delenv("CI", raising=False)
     monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)

@@ -15,7 +15,7 @@ from support import assert_follows, assert_independent_draws_follow, chi2_law
 import superstat as ss
 from superstat.laws.counts import poisson_from_normal
 
-pytestmark = pytest.mark.usefixtures("float64", "quick_compiling")
+pytestmark = pytest.mark.usefixtures("float64")
 LOCALS = [law for law, _ in SCALAR_LAWS.values()] + [ss.local.Maxwell(3, 2.0)]
 
 

@@ -79,6 +79,7 @@ def test_the_chain_on_a_fine_grid_has_the_exact_acceptance_rate_and_tau():
     assert chain.autocorrelation_time(grid) == pytest.approx(2.7406, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_on_a_staircase_the_steps_and_the_ess_are_those_of_the_exact_matrix():
     def staircase():
         x = numpyro.sample("x", dist.Uniform(0, 4))
@@ -108,6 +109,7 @@ def test_the_random_walk_is_free_of_units_and_compiles_once(compilations):
     assert compilations == []
 
 
+@pytest.mark.slow
 def test_the_random_walk_learns_a_narrow_slanted_target():
     rotation = stats.ortho_group.rvs(5, random_state=0)
     covariance = rotation * np.geomspace(1, 1e8, 5) @ rotation.T

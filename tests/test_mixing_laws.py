@@ -12,7 +12,7 @@ from support import assert_independent_draws_follow
 
 import superstat as ss
 
-pytestmark = pytest.mark.usefixtures("float64", "quick_compiling")
+pytestmark = pytest.mark.usefixtures("float64")
 U = np.array([0.0, 1.0, 30.0, 1e8])
 
 

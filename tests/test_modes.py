@@ -138,6 +138,7 @@ def test_a_far_mode_of_the_likelihood_counts_by_its_weight(sampler, has_gradient
         run(0.0)
 
 
+@pytest.mark.slow
 def test_vague_priors_raise_no_alarm():
     def model(y):
         mean = numpyro.sample("mean", dist.Normal(0.0, 1e6))

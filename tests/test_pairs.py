@@ -7,7 +7,7 @@ from catalogue import LOCALS, MIXINGS, assert_close, build, grid, parameters_of
 from scipy import stats
 from support import FALSE_ALARM_RATE
 
-pytestmark = pytest.mark.usefixtures("float64", "quick_compiling")
+pytestmark = pytest.mark.usefixtures("float64")
 CONJUGATE = [(name, "chi2") for name in LOCALS if name not in ("uniform", "boltzmann")]
 CONJUGATE.append(("uniform", "pareto"))
 QUICK = [

@@ -7,7 +7,7 @@ from support import assert_independent_draws_follow, chi2_law
 
 import superstat as ss
 
-pytestmark = pytest.mark.usefixtures("float64", "quick_compiling")
+pytestmark = pytest.mark.usefixtures("float64")
 L = ss.QExponential(q=1.25, b=2)  # Its survival is (1 + u/2)⁻³.
 B = 1.3
 

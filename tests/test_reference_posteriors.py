@@ -13,6 +13,7 @@ MODELS = ROOT.parent / "shared/reference/posteriors/models.py"
 
 @pytest.mark.skipif(not MODELS.exists(), reason="the reference posteriors are not in ../shared")
 @pytest.mark.parametrize("name", ["eight_schools_noncentered", "arK", "kidscore_momiq"])
+@pytest.mark.slow
 def test_means_and_sds_are_within_4_monte_carlo_errors(name):
     # 40 comparisons in all, each with odds of 6e-5: false alarms are about 0.3%.
     model, data, reference = runpy.run_path(str(MODELS))["POSTERIORS"][name]

@@ -104,6 +104,7 @@ def test_constraints_plates_deterministic_sites_and_factors():
     assert_follows(draws["cholesky"][..., 1, 0], stats.beta(2, 2, loc=-1, scale=2))
 
 
+@pytest.mark.slow
 def test_a_model_with_numpyros_scan():
     def model():
         def step(last, _):
@@ -114,6 +115,7 @@ def test_a_model_with_numpyros_scan():
     assert_follows(np.log(ss.sample(model)["walk"][..., 3]), stats.norm(0, 2))
 
 
+@pytest.mark.slow
 def test_obs_mask_imputes_what_is_missing():
     def model(y):
         mu = numpyro.sample("mu", dist.Normal())
@@ -136,6 +138,7 @@ def test_a_model_with_a_while_loop():
     assert_follows(ss.sample(model)["x"], stats.norm(3, 1))
 
 
+@pytest.mark.slow
 def test_a_diagonal_metric_learns_a_long_trajectory_for_a_narrow_ridge():
     covariance = np.array([[1.0, 0.995], [0.995, 1.0]])
 
@@ -148,6 +151,7 @@ def test_a_diagonal_metric_learns_a_long_trajectory_for_a_narrow_ridge():
     assert_follows(draws["x"].sum(axis=-1), stats.norm(0, covariance.sum() ** 0.5))
 
 
+@pytest.mark.slow
 def test_many_dimensions_of_very_different_scales():
     scales = np.logspace(-6, 6, 300)
     draws = ss.sample(normal_model, {"scale": scales})
@@ -170,6 +174,7 @@ def test_a_region_of_nan_is_rejected_and_reported():
         assert_follows(draws["x"], stats.truncnorm(-np.inf, 0.5))
 
 
+@pytest.mark.slow
 def test_a_centred_funnel_is_not_trusted():
     def model():
         scale = jnp.exp(numpyro.sample("v", dist.Normal(0.0, 3.0)) / 2)

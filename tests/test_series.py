@@ -172,6 +172,7 @@ def test_an_outlier_does_not_come_back_in_every_cycle():
     assert abs(spoilt.factor / clean.factor - 1).max() < 0.1
 
 
+@pytest.mark.slow
 def test_the_index_sets_the_order_and_the_gaps(langevin):
     x, _, series = langevin
     dated = x.set_axis(pd.date_range("2020", periods=len(x), freq="h"))

@@ -75,6 +75,7 @@ def test_a_mode_that_has_weight_keeps_its_chains_and_is_reported():
         ss.sample(two_modes, {"log_weight": -3.0})
 
 
+@pytest.mark.slow
 def test_a_low_mode_that_is_wide_enough_to_have_weight_keeps_its_chains():
     def model():
         x = numpyro.sample("x", dist.ImproperUniform(constraints.real, (), (10,)))

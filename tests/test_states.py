@@ -29,6 +29,7 @@ def from_table(state):
     return jnp.asarray(TABLE)[state]
 
 
+@pytest.mark.slow
 def test_the_energy_of_an_ising_ring_at_two_temperatures_with_one_compilation(compilations):
     for beta in (0.4, 0.9):
         compilations.clear()

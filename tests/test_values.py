@@ -206,6 +206,7 @@ def test_zeros_that_stand_for_small_values_are_named():
     assert [prepared(values, **one).record.count for one in advice] == [5000, np.sum(values > 0)]
 
 
+@pytest.mark.slow
 def test_lattices_and_counts_seldom_pass_for_ties_at_a_limit():
     rng, runs, alarms = np.random.default_rng(1), 200, 0
     laws = [
