@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import pandas as pd
+import pytest
 from numpyro import distributions as dist
 from scipy import stats
 from support import assert_follows

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import signal, stats
 from support import FALSE_ALARM_RATE, autoregression, made_up_draws
+
+from superstat.sampling import diagnostics
 
 SHAPE = (4, 1000)
 
@@ -104,3 +106,13 @@ def test_arviz_reads_the_draws(rng):
     assert tree["sample_stats/diverging"].dims == ("chain", "draw")
     expected = arviz_stats.base.array_stats.ess(tree["posterior/x"].values)
     assert draws.summary().loc["x", "ess_bulk"] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("memory", [-0.6, 0.0, 0.5, 0.95])
+def test_the_quick_check_is_no_more_lenient_than_arviz(memory):
+    noise = np.random.default_rng(0).standard_t(3, (10, 1, 4, 421))
+    for series in signal.lfilter([1], [1, -memory], noise).round(1):
+        quick, full = diagnostics.cautious_mixing(series), diagnostics.mixing(series)
+        assert quick["r_hat"] == pytest.approx(full["r_hat"], rel=1e-12)
+        for name in ("ess_bulk", "ess_tail"):
+            assert 0.85 * min(full[name], series.size) < quick[name] <= full[name]

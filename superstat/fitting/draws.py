@@ -22,7 +22,7 @@ _EFFORT = independence.Effort(draws=420, efficiency=0.6)
 _FIRST_PROPOSAL = SphericalStudent(12.0, 1.0)
 # A proposal with this share of all the weight shows a region that the others hardly reach.
 _HEAVIEST = 0.007
-# Below this, theory gives any chain enough effective draws, and ArviZ need not be asked at once.
+# Below this, theory gives any chain enough effective draws, and its diagnostics can wait.
 _EVEN = 2.0
 _CHECKS, _GUIDES = 3, 16
 _MOST_RUNS_IF_RULED_OUT, _MOST_STEPS = 6, 12
@@ -165,8 +165,8 @@ def _by_proposals(
         heaviest, draws = run.sample.heaviest, posterior.draws
         if ruled_out and heaviest < _EVEN:
             return posterior
-        is_sound = heaviest < _HEAVIEST * len(normals) and draws.converged
-        if is_sound and draws.effective_draws >= EFFECTIVE_DRAWS:
+        is_sound = heaviest < _HEAVIEST * len(normals) and draws.clearly_has(0)
+        if is_sound and draws.clearly_has(EFFECTIVE_DRAWS):
             return posterior
         if ruled_out and count == _MOST_RUNS_IF_RULED_OUT:
             break

@@ -74,7 +74,7 @@ class Tails:
             return centre + sign * _FINE * record.spread * np.sinh(steps)
 
         # A few draws show where all of them need to be evaluated.
-        few = replace(self, positions=spread_over(self.positions, _FIRST_DRAWS))
+        few = replace(self, positions=spread_over(self.positions, _FIRST_DRAWS), tolerance=0.03)
         logs = np.maximum(few.log_beyond(level(_FIRST_GRID), side, recorded=False), LOG_ZERO)
         passed = np.count_nonzero(np.quantile(logs, wanted, axis=0) > goals[:, None], axis=1)
         low, high = _FIRST_GRID[np.clip([passed.min() - 1, passed.max()], 0, len(_FIRST_GRID) - 1)]

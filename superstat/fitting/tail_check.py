@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
 from superstat.data.compressed import CompressedData
 from superstat.fitting.risk import Tails
@@ -92,9 +92,9 @@ def check(tails: Tails, thresholds: Thresholds) -> dict[str, np.ndarray]:
     expected = tails.record.count * np.exp(middle)
     # A negative binomial with the variance of the count itself, and that of its uncertain mean.
     doubt = np.minimum((high - low) / 2, 3.0) ** 2
-    dispersion = np.maximum(thresholds.inflation * -np.expm1(middle) + expected * doubt, 1 + 1e-9)
+    dispersion = np.maximum(thresholds.inflation * -np.expm1(middle) + expected * doubt, 1 + 1e-4)
     ends = [[(1 - BAND) / 2], [(1 + BAND) / 2]]
-    band = stats.nbinom.ppf(ends, expected / (dispersion - 1), 1 / dispersion)
+    band = np.ceil(special.nbdtrik(ends, expected / (dispersion - 1), 1 / dispersion))
     lower, upper = np.where(expected < (1 - BAND) / 2, 0, band)
     ratio = thresholds.observed / expected
     outside = (thresholds.observed < lower) | (thresholds.observed > upper)

@@ -4,10 +4,12 @@ Arrays here have the shape (component, chain, draw).
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
+from numpyro.diagnostics import effective_sample_size, gelman_rubin
+from scipy import special
 
 MAX_R_HAT = 1.01
 MIN_ESS = 400
@@ -16,6 +18,8 @@ MIN_ESS = 400
 MAX_DIVERGENCES_PER_ESS = 0.002
 MIN_DRAWS = 8
 _MAX_EXAMINED = 64
+# NumPyro ends its sum of autocorrelations one term earlier than ArviZ.
+_CAUTION, _FEWEST_FOR_NUMPYRO = 0.92, 100
 _BLOCK_NUMBERS = 2**21
 
 
@@ -75,6 +79,32 @@ def mixing(series: np.ndarray, superchains: int | None = None) -> dict[str, np.n
         "ess_tail": _measure("ess", series, method="tail", prob=0.05),
         "r_hat": _r_hat(series, superchains),
     }
+
+
+def cautious_mixing(series: np.ndarray, superchains: int | None = None) -> dict[str, np.ndarray]:
+    """As `mixing`, with an ESS on the low side, from NumPyro's formulas.
+
+    They take a fifth of the time of ArviZ's, which also takes half a second to import.
+    """
+    [draws], half = series, series.shape[2] // 2
+    if superchains or len(draws) == 1 or half < _FEWEST_FOR_NUMPYRO or not np.ptp(draws) > 0:
+        return mixing(series, superchains)
+    halves = np.vstack([draws[:, :half], draws[:, -half:]])
+    scores = [_normal_scores(each) for each in (halves, abs(halves - np.median(halves)))]
+    below = [halves <= level for level in np.quantile(draws, [0.05, 0.95])]
+    with np.errstate(all="ignore"):
+        ess = effective_sample_size(np.stack([scores[0], *below], axis=-1))
+        r_hat = gelman_rubin(np.stack(scores, axis=-1)).max(keepdims=True)
+    if not np.all((ess > 0) & np.isfinite(r_hat)):
+        return mixing(series)
+    ess = _CAUTION * np.minimum(ess, halves.size)
+    return {"ess_bulk": ess[:1], "ess_tail": ess[1:].min(keepdims=True), "r_hat": r_hat}
+
+
+def _normal_scores(draws: np.ndarray) -> np.ndarray:
+    _, places, counts = np.unique(draws, return_inverse=True, return_counts=True)
+    ranks = np.cumsum(counts) - (counts - 1) / 2
+    return special.ndtri((ranks - 3 / 8) / (draws.size + 1 / 4))[places].reshape(draws.shape)
 
 
 def rough_autocorrelation_time(positions: np.ndarray) -> float:
@@ -172,7 +202,10 @@ class Health(NamedTuple):
 
 
 def examine(
-    sites: Mapping[str, np.ndarray], stats: Mapping[str, np.ndarray], superchains: int | None = None
+    sites: Mapping[str, np.ndarray],
+    stats: Mapping[str, np.ndarray],
+    superchains: int | None = None,
+    measure: Callable[[np.ndarray, int | None], dict[str, np.ndarray]] = mixing,
 ) -> Health:
     """Judge a run. Of many components, those that look worst at a glance get the full tests."""
     broken = broken_chains(sites, stats)
@@ -193,7 +226,7 @@ def examine(
             _sluggishness(_joined(block, superchains)) for view in views for block in blocks(view)
         ]
         chosen = np.argsort(-np.concatenate(scores))[:_MAX_EXAMINED]
-    found = [mixing(np.array(rows[i], float)[None], superchains) for i in chosen]
+    found = [measure(np.array(rows[i], float)[None], superchains) for i in chosen]
     ess = np.array([np.fmin(one["ess_bulk"], one["ess_tail"])[0] for one in found])
     r_hat = np.array([one["r_hat"][0] for one in found])
     if np.isnan(ess).all():

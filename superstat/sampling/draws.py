@@ -98,10 +98,23 @@ class Draws(ResultMapping[str, np.ndarray]):
         """The mean probability with which a proposal was accepted, after the warm-up."""
         return float(np.mean(self.stats.get("accept_prob", np.nan), dtype=float))
 
+    @property
+    def _judged(self) -> dict[str, np.ndarray]:
+        return {name: site for name, site in self.sites.items() if name not in self.unjudged}
+
     @cached_property
     def _health(self) -> diagnostics.Health:
-        judged = {name: site for name, site in self.sites.items() if name not in self.unjudged}
-        return diagnostics.examine(judged, self.stats, self.superchains)
+        return diagnostics.examine(self._judged, self.stats, self.superchains)
+
+    @cached_property
+    def _cautious_health(self) -> diagnostics.Health:
+        measure = diagnostics.cautious_mixing
+        return diagnostics.examine(self._judged, self.stats, self.superchains, measure)
+
+    def clearly_has(self, effective_draws: float) -> bool:
+        """Whether a quick and cautious check finds no problem, and so many effective draws."""
+        health = self._cautious_health
+        return not health.problems and health.effective_draws >= effective_draws
 
     def with_facts(self, **facts: object) -> "Draws":
         """The same draws and diagnostics, with other facts of the run."""
@@ -112,7 +125,7 @@ class Draws(ResultMapping[str, np.ndarray]):
     @property
     def problems(self) -> list[str]:
         """Why the run cannot be trusted, and what to try. Empty for a good run."""
-        return [*self.sampler_problems, *self._health.problems]
+        return [*self.sampler_problems, *(() if self.clearly_has(0) else self._health.problems)]
 
     @property
     def too_short(self) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from scipy import special, stats
+from scipy import special
 
 from superstat.errors import InputError
 from superstat.laws.local import Poisson
@@ -74,6 +74,8 @@ class PoissonSeries(Observations):
 
     @staticmethod
     def tail(low: float, high: float, blur: float, factor: float, beta: np.ndarray) -> np.ndarray:
+        from scipy import stats  # Slow to import.
+
         law = stats.poisson(factor * beta)
         return np.minimum(law.cdf(low) + law.sf(high), 1.0)
 
