@@ -212,10 +212,7 @@ def _cell_of_digits(value: float, values: np.ndarray) -> float:
 def _heaps(tally: Tally) -> list[float]:
     """Values anywhere that have the digits of a code, and far more copies than their neighbours."""
     places = np.flatnonzero(tally.counts >= _HEAP)
-    padded, most = np.pad(tally.counts, 5), np.zeros(len(places), int)
-    for offset in (*range(5), *range(6, 11)):
-        most = np.maximum(most, padded[places + offset])
-    places = places[tally.counts[places] > _TIMES_NEIGHBOURS * most]
+    places = places[tally.counts[places] > _TIMES_NEIGHBOURS * tally.most_beside(places)]
     commonest = tally.values[places[np.argsort(-tally.counts[places])][:1000]].tolist()
     return [value for value in commonest if _appeal(value) >= _TYPICAL and value not in (-1, -9)]
 

@@ -4,7 +4,7 @@ Left in, they would be read as a β without bound, and would set the width of it
 """
 
 import numpy as np
-from scipy import ndimage
+import scipy  # It loads ndimage only when that is used.
 
 from superstat.data.lines import FEWEST, on_lines
 from superstat.data.recording import steps_of
@@ -69,8 +69,8 @@ def _filled(differences: np.ndarray) -> np.ndarray:
 def _on_splines(levels: np.ndarray) -> np.ndarray:
     """The second differences of a cubic lie on a line."""
     on_cubics = on_lines(np.diff(levels, 3), levels[2:-2], _NOISE_OF_CUBICS)
-    marks = ndimage.binary_dilation(np.pad(on_cubics, 2))
-    for (run,) in ndimage.find_objects(ndimage.label(marks)[0]):
+    marks = scipy.ndimage.binary_dilation(np.pad(on_cubics, 2))
+    for (run,) in scipy.ndimage.find_objects(scipy.ndimage.label(marks)[0]):
         # A calm spell flickers among a few values.
         marks[run] = 2 * len(np.unique(levels[run])) > len(levels[run])
     return marks

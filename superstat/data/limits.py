@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage, special
+from scipy import special
 
 from superstat.data.codes import as_written
 from superstat.data.first_pass import FirstPass
@@ -89,7 +89,9 @@ def inner_heap(tally: Tally, peak: float | None) -> Limit | None:
     Heaps at many values are rounding, and one at 0 or at the law's `peak` is judged as a peak.
     """
     values, counts = tally
-    beside = ndimage.maximum_filter(counts, footprint=np.arange(-5, 6) != 0, mode="constant")
+    if counts.max(initial=0) < _FEWEST_IN_HEAP:
+        return None
+    beside = tally.most_beside(np.arange(len(counts)))
     below, total = np.cumsum(counts) - counts, int(counts.sum())
     beyond = np.minimum(below, total - below - counts)
     places = np.flatnonzero((counts >= _FEWEST) & (counts > 3 * beside))

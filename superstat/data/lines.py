@@ -1,7 +1,8 @@
 """Stretches of a series that follow a line, up to rounding, for longer than chance allows."""
 
 import numpy as np
-from scipy import ndimage, special
+import scipy  # It loads ndimage only when that is used.
+from scipy import special
 
 from superstat.data.lattice import find_rounding_grid, thinned
 from superstat.data.recording import steps_of
@@ -99,7 +100,7 @@ def _recurrence(slopes: np.ndarray, tolerance: float) -> np.ndarray:
     rising = np.sort(slopes[~np.isnan(slopes)])
     pairs = np.searchsorted(rising, rising + tolerance, "right") - np.arange(1, len(rising) + 1)
     overall = max(np.mean(alike), 2 * pairs.mean() / len(rising))
-    return 2 * np.maximum(ndimage.uniform_filter1d(alike, _NEARBY), overall)
+    return 2 * np.maximum(scipy.ndimage.uniform_filter1d(alike, _NEARBY), overall)
 
 
 def _is_line(changes: np.ndarray, step: float) -> bool:

@@ -3,7 +3,8 @@
 import math
 
 import numpy as np
-from scipy import ndimage, special
+import scipy  # It loads ndimage only when that is used.
+from scipy import special
 
 from superstat.data.lattice import thinned
 
@@ -76,4 +77,6 @@ def moving_means(sizes: np.ndarray, window: int = _QUIET_WINDOW) -> np.ndarray:
 
 def chance_by_length(lengths: np.ndarray) -> float:
     """That a run goes on, from the usual length of a run where runs are longest."""
-    return 0.5 ** (1 / ndimage.median_filter(lengths, _RUN_WINDOW, mode="constant", cval=1).max())
+    return 0.5 ** (
+        1 / scipy.ndimage.median_filter(lengths, _RUN_WINDOW, mode="constant", cval=1).max()
+    )

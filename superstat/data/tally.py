@@ -1,5 +1,6 @@
 """How often each value occurs, in a form that merges across the parts of a column."""
 
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -37,6 +38,11 @@ class Tally(NamedTuple):
         values, places = np.unique(np.append(self.values, other.values), return_inverse=True)
         counts = np.bincount(places, np.append(self.counts, other.counts), len(values))
         return Tally(values, counts.astype(np.int64)).shortened()
+
+    def most_beside(self, places: np.ndarray) -> np.ndarray:
+        """The greatest count among the five values on either side of each."""
+        padded = np.pad(self.counts, 5)
+        return reduce(np.maximum, (padded[places + at] for at in range(11) if at != 5))
 
     def quantile(self, share: float) -> float:
         totals = np.cumsum(self.counts)

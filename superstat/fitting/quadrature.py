@@ -153,10 +153,12 @@ def choose_quadrature(
     intervals: Intervals,
     tolerance: np.ndarray | float,
     prune: bool = True,
+    log_least: float = -np.inf,
 ) -> Quadrature:
     """One whose relative error is within `tolerance`, for each piece of each row.
 
-    Unless `prune`, even pieces that hold nothing at these positions get points.
+    Unless `prune`, even pieces that hold nothing at these positions get points. A row with a
+    share under exp(`log_least`) of the largest needs only the absolute error of one that has it.
     """
     first, last = intervals.corners[:, 0], intervals.corners[:, 3]
     if np.all((first == last) & np.isfinite(first)):
@@ -181,7 +183,7 @@ def choose_quadrature(
         coarse, fine = estimates()
         totals = sums.copy()
         np.logaddexp.at(totals, pieces.rows, np.maximum(fine, coarse))
-        totals = totals[pieces.rows]
+        totals = np.maximum(totals, totals.max(axis=0) + log_least)[pieces.rows]
         coarse_share, share = np.exp(coarse - totals), np.exp(fine - totals)
         # A density of e^(−10⁹) has only so many digits.
         allowed = tolerance[pieces.rows, None] + 1e-14 * abs(totals)

@@ -30,6 +30,7 @@ class Tails:
     positions: np.ndarray  # (draw, parameter)
     record: CompressedData
     tolerance: float = 1e-5
+    log_least: float = -np.inf  # Smaller chances may be rough.
 
     def log_beyond(self, levels: np.ndarray, side: str, recorded: bool = True) -> np.ndarray:
         """(draw, level). Unless `recorded`, for the true values, before they were rounded."""
@@ -55,7 +56,9 @@ class Tails:
         start, end = window[::side]
         intervals = Intervals.tails(np.vstack([np.clip(ramps, *window), start]), end, side)
         guides = spread_over(self.positions, _GUIDES)
-        quadrature = choose_quadrature(self.model, guides, record, intervals, self.tolerance)
+        quadrature = choose_quadrature(
+            self.model, guides, record, intervals, self.tolerance, log_least=self.log_least
+        )
         logs = self.model.log_probabilities(quadrature, self.positions)
         return (logs[:, :-1] - logs[:, -1:])[:, np.argsort(order)]
 
@@ -74,7 +77,8 @@ class Tails:
             return centre + sign * _FINE * record.spread * np.sinh(steps)
 
         # A few draws show where all of them need to be evaluated.
-        few = replace(self, positions=spread_over(self.positions, _FIRST_DRAWS), tolerance=0.03)
+        tails = replace(self, log_least=goals.min() - 10)
+        few = replace(tails, positions=spread_over(self.positions, _FIRST_DRAWS), tolerance=0.03)
         logs = np.maximum(few.log_beyond(level(_FIRST_GRID), side, recorded=False), LOG_ZERO)
         passed = np.count_nonzero(np.quantile(logs, wanted, axis=0) > goals[:, None], axis=1)
         low, high = _FIRST_GRID[np.clip([passed.min() - 1, passed.max()], 0, len(_FIRST_GRID) - 1)]
@@ -82,7 +86,7 @@ class Tails:
         grid = np.tile(np.union1d(_FIRST_GRID[[0, -1]], shared), (len(rows), 1))
         for _ in range(_MOST_ZOOMS):
             distinct, places = np.unique(level(grid), return_inverse=True)
-            logs = np.maximum(self.log_beyond(distinct, side, recorded=False), LOG_ZERO)
+            logs = np.maximum(tails.log_beyond(distinct, side, recorded=False), LOG_ZERO)
             curves = np.quantile(logs, wanted, axis=0)[rows[:, None], places.reshape(grid.shape)]
             above = np.count_nonzero(curves > goals[:, None], axis=1)
             last = np.clip(above - 1, 0, grid.shape[1] - 2)[:, None] + [0, 1]
