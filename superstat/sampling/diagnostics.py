@@ -81,20 +81,21 @@ def mixing(series: np.ndarray, superchains: int | None = None) -> dict[str, np.n
     }
 
 
+@np.errstate(all="ignore")
 def cautious_mixing(series: np.ndarray, superchains: int | None = None) -> dict[str, np.ndarray]:
     """As `mixing`, with an ESS on the low side, from NumPyro's formulas.
 
     They take a fifth of the time of ArviZ's, which also takes half a second to import.
     """
     [draws], half = series, series.shape[2] // 2
-    if superchains or len(draws) == 1 or half < _FEWEST_FOR_NUMPYRO or not np.ptp(draws) > 0:
+    is_usual = np.isfinite(draws).all() and draws.max() > draws.min()
+    if superchains or len(draws) == 1 or half < _FEWEST_FOR_NUMPYRO or not is_usual:
         return mixing(series, superchains)
     halves = np.vstack([draws[:, :half], draws[:, -half:]])
     scores = [_normal_scores(each) for each in (halves, abs(halves - np.median(halves)))]
     below = [halves <= level for level in np.quantile(draws, [0.05, 0.95])]
-    with np.errstate(all="ignore"):
-        ess = effective_sample_size(np.stack([scores[0], *below], axis=-1))
-        r_hat = gelman_rubin(np.stack(scores, axis=-1)).max(keepdims=True)
+    ess = effective_sample_size(np.stack([scores[0], *below], axis=-1))
+    r_hat = gelman_rubin(np.stack(scores, axis=-1)).max(keepdims=True)
     if not np.all((ess > 0) & np.isfinite(r_hat)):
         return mixing(series)
     ess = _CAUTION * np.minimum(ess, halves.size)
