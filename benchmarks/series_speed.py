@@ -3,7 +3,8 @@
     python benchmarks/series_speed.py [--parts nuts length]
 
 Run it with nothing else running. The series are Gaussian, with χ² mixing, n = 6, T = 50 and τ = 3,
-and only that family is fitted. Compilation is left out. Effective draws are the least bulk or tail
+and only that family and jumps are fitted.
+ Compilation is left out. Effective draws are the least bulk or tail
 ESS of any parameter.
 
 - Our sampler is timed from the mode and the grid on, with its tuning and its diagnostics. The whole
@@ -48,7 +49,7 @@ def series(length, seed=0):
 
 def timed_fit(x, seed=0):
     started = time.perf_counter()
-    fit = ss.fit_series(x, families=["chi2"], seed=seed, progress=False)
+    fit = ss.fit_series(x, families=["chi2"], seed=seed, progress=False, dynamics="jumps")
     return fit["chi2"], time.perf_counter() - started
 
 

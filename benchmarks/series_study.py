@@ -1,15 +1,16 @@
-"""How well `ss.fit_series` and `ss.local_kurtosis` find a known time scale.
+"""How well `ss.fit_series` finds known dynamics, and their T and q.
 
-    python benchmarks/series_study.py [--replicates 12] [--independent 20] [--smooth 4]
+    python benchmarks/series_study.py [--replicates 60] [--families chi2] [--part 0 2]
 
-Every series has 20,000 Gaussian values under χ² mixing with n = 6, so q = 9/7. Each has its own
-seed, and is fitted with the defaults. It takes about 20 minutes on one core.
+Every series has 20,000 Gaussian values under χ² mixing with n = 6, so q = 9/7. Half of those with
+one time scale have τ = 3. Each has its own seed, and is fitted with the defaults. Rows are added to
+build/series_study.csv, so a run resumes, and several processes can each take a part.
 """
 
 import argparse
 import itertools
-import sys
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -18,27 +19,20 @@ import superstat as ss
 
 LENGTH, Q = 20_000, 9 / 7
 LAW = ss.Superstatistics(ss.local.Gaussian(), ss.mixing.ChiSquare(6, 1))
-TIME_SCALES = (20, 50, 200)
-
-
-def cases(arguments):
-    for T, tau in itertools.product(TIME_SCALES, (0, 3)):
-        yield from [("renewed", T, tau)] * arguments.replicates
-    for kind in ("independent", "plain noise"):
-        # Half have local dynamics, which must not pass for a time scale of β.
-        yield from (
-            (kind, 1, 3 * (i % 2) * (kind != "independent")) for i in range(arguments.independent)
-        )
-    for T in TIME_SCALES:
-        yield from [("smooth", T, 0)] * arguments.smooth
+CASES = [
+    *itertools.product(("jumps", "smooth"), (20, 50, 200)),
+    ("scales", 0),
+    ("independent", 1),
+    ("plain noise", np.inf),
+]
+ROWS = Path(__file__).parents[1] / "build/series_study.csv"
 
 
 def simulate(kind, T, tau, seed):
-    if kind == "plain noise":
-        return ss.simulate(LAW, LENGTH, np.inf, tau, seed)
-    return ss.simulate(
-        LAW, LENGTH, T, tau, seed, dynamics="smooth" if kind == "smooth" else "renewal"
-    )
+    if kind == "scales":
+        return ss.simulate(LAW, LENGTH, [5, 50, 500, 5000], seed=seed, dynamics=kind)
+    tau = 0 if kind == "independent" else tau
+    return ss.simulate(LAW, LENGTH, T, tau, seed, dynamics=kind if kind == "smooth" else "jumps")
 
 
 def covers(draws, truth):
@@ -46,53 +40,49 @@ def covers(draws, truth):
     return lower <= truth <= upper
 
 
-def measure(kind, T, tau, seed):
-    x, beta = simulate(kind, T, tau, seed)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ss.ConvergenceWarning)  # They are counted.
-        series = ss.fit_series(x, seed=seed, progress=False)
-    classical, chi2 = ss.local_kurtosis(x, seed=seed), series["chi2"]
-    changes = kind in ("renewed", "smooth")
+def measure(kind, T, replicate, families):
+    seed = 1000 * CASES.index((kind, T)) + replicate
+    x, beta = simulate(kind, T, 3 * (replicate % 2), seed)
+    with warnings.catch_warnings(action="ignore", category=ss.ConvergenceWarning):  # It is counted.
+        series = ss.fit_series(x, families=families, seed=seed, progress=False)
+    chi2, has_one_T = series["chi2"], kind in ("jumps", "smooth")
+    plausible = series.dynamics_ranking["plausible"]
     return {
         "beta": kind,
         "true T": T,
-        "tau": tau,
+        "replicate": replicate,
         "T": np.median(chi2["T"]) if kind != "plain noise" else np.nan,
         "q": np.median(chi2["q"]),
-        "covers T": covers(chi2["T"], T) if changes else np.nan,
-        "covers q": covers(chi2["q"], Q) if kind != "plain noise" else np.nan,
+        "covers T": covers(chi2["T"], T) * 1 if has_one_T else np.nan,
+        "covers q": covers(chi2["q"], Q) * 1 if kind != "plain noise" else np.nan,
         "covers beta": np.mean((series.beta["lower"] <= beta) & (beta <= series.beta["upper"])),
-        "chi2 first": series.best == "chi2",
-        "chi2 plausible": "chi2" in series.plausible,
+        "dynamics plausible": plausible.get(kind, np.nan) * 1,
         "time scale": series.has_time_scale,
         "adequate": series.adequate,
         "converged": series.converged,
-        "kurtosis T": classical.T,
-        "kurtosis finds a T": not np.isnan(classical.T),
-        "beyond shuffled": classical.exceeds_shuffled,
     }
 
 
-def summarise(table, by):
+def summary(table):
     """Medians of the estimates, and shares of the rest."""
-    columns = table.columns.drop(["beta", "true T", "tau"])
-    rules = {name: "median" if name in ("T", "q", "kurtosis T") else "mean" for name in columns}
-    groups = table.astype(dict.fromkeys(columns, float)).groupby(by, sort=False)
+    columns = table.columns.drop(["beta", "true T", "replicate"])
+    groups = table.groupby(["beta", "true T"])
+    rules = {name: "median" if name in ("T", "q") else "mean" for name in columns}
     return groups.agg(rules).assign(series=groups.size()).round(3).to_string()
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    for name, default in [("replicates", 12), ("independent", 20), ("smooth", 4)]:
-        parser.add_argument(f"--{name}", type=int, default=default)
-    rows = []
-    for seed, case in enumerate(cases(parser.parse_args())):
-        rows.append(measure(*case, seed))
-        print(
-            *(f"{v:.4g}" if isinstance(v, float) else v for v in rows[-1].values()), file=sys.stderr
-        )
-    results = pd.DataFrame(rows)
-    renewed = results[results["beta"] == "renewed"]
-    print(summarise(results, ["beta", "true T"]), end="\n\n")
-    print(summarise(renewed, ["true T", "tau"]), end="\n\n")
-    print(summarise(renewed, ["beta"]))
+    parser.add_argument("--replicates", type=int, default=60)
+    parser.add_argument("--families", nargs="+", help="They must include chi2.")
+    parser.add_argument("--kinds", nargs="+", default=[kind for kind, _ in CASES])
+    parser.add_argument("--part", type=int, nargs=2, default=(0, 1), metavar=("K", "OF"))
+    arguments = parser.parse_args()
+    ROWS.parent.mkdir(exist_ok=True)
+    done = set(map(tuple, pd.read_csv(ROWS).iloc[:, :3].values)) if ROWS.exists() else set()
+    part, parts = arguments.part
+    for replicate, (kind, T) in itertools.product(range(part, arguments.replicates, parts), CASES):
+        if kind in arguments.kinds and (kind, T, replicate) not in done:
+            row = pd.DataFrame([measure(kind, T, replicate, arguments.families)])
+            row.to_csv(ROWS, mode="a", header=not ROWS.exists(), index=False)
+    print(summary(pd.read_csv(ROWS)))

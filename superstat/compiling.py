@@ -120,8 +120,15 @@ def named_executable(
     return remembered((description, device, is_x64()), make)
 
 
-def stored(function: Callable[..., Kept], options: Mapping[str, object]) -> Callable[..., Kept]:
-    """Like `jax.jit`, and kept in the folder too. It takes arrays in this package's own pytrees."""
+def stored(
+    function: Callable[..., Kept],
+    options: Mapping[str, object] | None = None,
+    lower: Callable[[Callable, tuple], Lowering[None]] | None = None,
+) -> Callable[..., Kept]:
+    """Like `jax.jit`, and kept in the folder too. It takes arrays in this package's own pytrees.
+
+    `lower` takes the function and examples of its arguments, and replaces JAX's way and `options`.
+    """
     jitted = jax.jit(function)
 
     @wraps(function)
@@ -132,13 +139,15 @@ def stored(function: Callable[..., Kept], options: Mapping[str, object]) -> Call
         kinds = tuple((kind.shape, kind.dtype) for kind in map(jax.typeof, leaves))
         device = _default_device()
 
-        def lower() -> Lowering[None]:
+        def lowering() -> Lowering[None]:
             examples = jax.tree.unflatten(tree, [jax.ShapeDtypeStruct(*kind) for kind in kinds])
-            return Lowering(jax.jit(partial(function)).lower(*examples), None, options)
+            if lower:
+                return lower(function, examples)
+            return Lowering(jax.jit(partial(function)).lower(*examples), None, options or {})
 
         def find() -> Executable[None]:
             name = f"{function.__module__}.{function.__qualname__} {tree} {kinds} {options}"
-            return named_executable(name, lower, device)
+            return named_executable(name, lowering, device)
 
         key = function, tree, kinds, device, is_x64()
         return remembered(key, find).program.result()(*arguments)

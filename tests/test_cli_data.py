@@ -97,7 +97,10 @@ def test_a_series_keeps_its_gaps(run, tmp_path):
     values = rng.exponential(1 / rng.gamma(2, size=60).repeat(50))
     values[100:130] = np.nan
     np.savetxt(path := tmp_path / "waits.txt", values)
-    report = json.loads(run("series", path, *EXPONENTIAL, "--json").stdout)
+    np.savetxt(later := tmp_path / "later.txt", values[:100])
+    options = "--dynamics", "jumps", "--later", later, "--backtest", "--filtered", "--json"
+    report = json.loads(run("series", path, *EXPONENTIAL, *options).stdout)
+    assert (len(report["one_step"]), report["backtest"][1]["expected"]) == (100, 12)
     assert report["has_time_scale"]
     assert (report["count"], report["rows"]["missing"]) == (2970, 30)
 

@@ -147,7 +147,10 @@ def test_a_cluster_gives_the_local_answers_though_workers_are_killed(tmp_path, m
 
         law = ss.Superstatistics(ss.local.Exponential(), ss.mixing.ChiSquare(4, 1.0))
         series = {"a": ss.simulate(law, 1500, T=30)[0], "short": [1.0, 2.0]}
-        tables = [ss.fit_series(series, **CHI2, client=each).table for each in (client, None)]
+        tables = [
+            ss.fit_series(series, **CHI2, dynamics="jumps", client=each).table
+            for each in (client, None)
+        ]
         pd.testing.assert_frame_equal(*tables)
         assert tables[0].loc["a", "has_time_scale"]
         assert tables[0].loc["short", "reason"]

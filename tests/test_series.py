@@ -3,6 +3,7 @@
 import json
 import pickle
 from dataclasses import replace
+from functools import partial
 
 import jax
 import numpy as np
@@ -14,7 +15,9 @@ from support import FALSE_ALARM_RATE, ROOT, chi2_law
 
 import superstat as ss
 from superstat.series import forecast
-from superstat.series.observations import observe
+from superstat.series.jump_outlook import JumpOutlook
+from superstat.series.observations import LOCAL_LAWS, observe
+from superstat.series.outlook import DRAWS
 
 GAUSSIAN = chi2_law(ss.local.Gaussian(), 6, 1)
 LENGTH = 4000
@@ -29,7 +32,7 @@ def gaussian(**options):
 
 
 def chi2_fit(x, local="gaussian", **options):
-    return ss.fit_series(x, local, families=["chi2"], **options)
+    return ss.fit_series(x, local, families=["chi2"], **{"dynamics": "jumps"} | options)
 
 
 def assert_finds(draws, **truths):
@@ -51,7 +54,7 @@ def with_values(x, places, value):
 def langevin():
     x, beta = ss.simulate(GAUSSIAN, LENGTH, T=30, tau=3)
     x = pd.Series(with_values(x + 5, slice(1000, 1400), np.nan), index=TIMES * 10)
-    return x, beta, ss.fit_series(x)
+    return x, beta, ss.fit_series(x, dynamics="jumps")
 
 
 def test_a_fit_finds_the_parameters_and_follows_beta(langevin):
@@ -137,7 +140,7 @@ def test_a_second_time_scale_shows_as_a_misfit():
     slow = np.repeat(np.tile([1.0, 2.0], 12), 1000)
     fast = ss.simulate(chi2_law(ss.local.Gaussian(), 5, 1), len(slow), T=5).x
     series = chi2_fit(slow * fast)
-    assert any("more than one time scale" in misfit for misfit in series.misfits)
+    assert any("more time scales" in misfit for misfit in series.misfits)
     assert not series.adequate
     assert "MISFIT" in repr(series)
 
@@ -176,7 +179,7 @@ def test_an_outlier_does_not_come_back_in_every_cycle():
 def test_the_index_sets_the_order_and_the_gaps(langevin):
     x, _, series = langevin
     dated = x.set_axis(pd.date_range("2020", periods=len(x), freq="h"))
-    other = ss.fit_series(dated.dropna()[::-1])
+    other = ss.fit_series(dated.dropna()[::-1], dynamics="jumps")
     np.testing.assert_array_equal(other["chi2"]["T"], series["chi2"]["T"])
     assert other.beta.index.equals(dated.index)
     assert "The index of x put the values in order and shows 400 steps missing." in other.notes
@@ -190,11 +193,16 @@ def test_long_runs_of_zeros_from_coarse_rounding_are_kept():
 
 def outlook_with(phi, T=4.0):
     """Two levels of β, the rarer of which brings the extremes."""
-    rows = np.ones(forecast.DRAWS)
+    rows = np.ones(DRAWS)
     now, fresh = np.outer(rows, [1e-7, 1 - 1e-7]), np.outer(rows, [1e-6, 1 - 1e-6])
-    return forecast.Outlook(
-        np.log([0.01, 1.0]), 0 * rows, now, fresh, T * rows, 0 * rows, phi * rows, 0.5, 0, 0.0
+    at_end = {"T": T * rows, "loc": 0 * rows, "phi": phi * rows, "last": 0.5, "idle": 0}
+    return JumpOutlook(
+        log_beta=np.log([0.01, 1.0]), offset=0 * rows, now=now, fresh=fresh, centre=0.0, **at_end
     )
+
+
+def independent_chances(outlook, local, edges, steps):
+    return outlook.chances(partial(LOCAL_LAWS[local].tail, *edges, outlook.blur), np.ones(steps), 0)
 
 
 @pytest.mark.parametrize("level", [1.0, 12.0])
@@ -215,7 +223,7 @@ def test_gaussian_forecasts_equal_a_sum_over_paths_of_beta(level):
             two += start[i] * matrix[j, i] * later
 
     def chances(steps):
-        bounds = (np.full((steps, forecast.DRAWS), edge) for edge in (-np.inf, level))
+        bounds = (np.full((steps, DRAWS), edge) for edge in (-np.inf, level))
         return forecast.langevin_chances(
             outlook, forecast.Bounds(*bounds), np.random.default_rng(0)
         )
@@ -233,7 +241,7 @@ def test_forecasts_of_waits_and_counts_equal_the_filter():
         ("poisson", stats.poisson(beta)),
     ]:
         stays = ss.markov.hidden_states(np.tile(law.logcdf(2.5), (6, 1)), [0.3, 0.7], 4)
-        found = forecast.independent_chances(outlook, local, (-np.inf, 2.5), np.ones(6))
+        found = independent_chances(outlook, local, (-np.inf, 2.5), 6)
         assert found[0] == pytest.approx(-np.expm1(stays.log_likelihood))
 
 
@@ -244,10 +252,7 @@ def test_long_after_the_last_value_the_forecast_is_the_marginal_tail():
     for level in (1.0, 4.0, 300.0):
         exact = np.log(law.sf(level))
         found = np.log(series.exceedance(level)["median"].iloc[0])
-        assert (
-            abs(found - np.median(exact))
-            < SIGMAS * 1.25 * exact.std() * (2 / forecast.DRAWS) ** 0.5
-        )
+        assert abs(found - np.median(exact)) < SIGMAS * 1.25 * exact.std() * (2 / DRAWS) ** 0.5
     sides = [series.exceedance(x, side=s) for x, s in [(2, "upper"), (-2, "lower"), (2, "both")]]
     upper, lower, both = (side["probability"].iloc[0] for side in sides)
     assert both == pytest.approx(upper + lower)
@@ -275,6 +280,7 @@ NOISE = np.random.default_rng(0).normal(size=200)
         (NOISE, {"local": "maxwell"}, "needs a local law from"),
         (NOISE, {"local": ss.local.Gaussian(mass=2.0)}, "needs a local law from"),
         (NOISE, {"families": ["unmixed"]}, "no family"),
+        (NOISE, {"dynamics": "drift"}, "dynamics must be"),
         (NOISE, {"seed": -1}, "seed"),
         (NOISE, {"period": 100}, "a third of the series"),
         (NOISE, {"trend": "cubic"}, "degree"),

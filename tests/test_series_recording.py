@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 from support import FALSE_ALARM_RATE, chi2_law
-from test_series import assert_finds, chi2_fit, outlook_with
+from test_series import DRAWS, assert_finds, chi2_fit, independent_chances, outlook_with
 
 import superstat as ss
 from superstat.data.recording import ROUNDINGS
@@ -121,11 +121,11 @@ def test_forecasts_of_differences_are_of_the_recorded_values():
         return stats.expon(0, 1 / beta)
 
     for edges, value, side in [((-np.inf, 2.5), 3, 1), ((0.5, np.inf), 0, -1)]:
-        found = forecast.independent_chances(outlook, "exponential", edges, np.ones(1))
+        found = independent_chances(outlook, "exponential", edges, 1)
         assert found[0] == pytest.approx(chance(waits, value, side))
 
     def gaussian(steps):
-        edges = (np.full((steps, forecast.DRAWS), edge) for edge in (-np.inf, 1.5))
+        edges = (np.full((steps, DRAWS), edge) for edge in (-np.inf, 1.5))
         return forecast.langevin_chances(outlook, forecast.Bounds(*edges), np.random.default_rng(0))
 
     one = chance(lambda beta: stats.norm(0, beta**-0.5), 2, 1)

@@ -6,7 +6,9 @@ from contextlib import contextmanager
 
 from superstat.errors import InputError
 
-_KEYWORDS = "local|xmin|xmax|resolution|rounding|cluster|families|trend|period|floor|ceiling"
+_KEYWORDS = (
+    "local|xmin|xmax|resolution|rounding|cluster|families|trend|period|floor|ceiling|dynamics"
+)
 
 
 def with_options(text: str, are_differences: bool) -> str:

@@ -104,7 +104,17 @@ def series(
     model: ModelOptions,
     trend: Annotated[int | None, of_fit("The degree of a trend to take out.")] = None,
     period: Annotated[list[float] | None, of_fit("Of a cycle to take out.")] = None,
+    dynamics: Annotated[str, of_fit("jumps, smooth, scales, or auto to try all.")] = "auto",
+    filtered: Annotated[
+        bool, of_fit("Give β from the values up to each time, not from all.", "--filtered")
+    ] = False,
     risk: RiskOptions,
+    later: Annotated[
+        Path | None, of_risk("A file of the values that follow. Forecast each from all before it.")
+    ] = None,
+    backtest: Annotated[
+        bool, of_risk("Fit the first 60%, and score forecasts of the rest.", "--backtest")
+    ] = False,
     groups: GroupOptions,
     outputs: Outputs,
     form: FileOptions,
@@ -114,13 +124,29 @@ def series(
     """Find the hidden β of a column of a file, and its time scale."""
     job = _Job(context, [file], values, form, model, groups, risk, outputs, seed, as_json)
     with _running():
-        job.check({})
-        data = job.read(keep_gaps=True, every=every)
-        entry = partial(ss.fit_series, local=local, trend=trend, period=period or None)
-        result = job.fitted(entry, data)
+        job.check({"--later": later, "--backtest": backtest, "--filtered": filtered})
+        outputs.check([later] if later else [])
+        read = partial(_Job.read, keep_gaps=True, every=every)
+        data, coming = read(job), later and read(replace(job, files=[later]))
+        baseline: dict[str, Any] = {"trend": trend, "period": period or None}
+        result = job.fitted(
+            partial(ss.fit_series, local=local, dynamics=dynamics, **baseline), data
+        )
+        if filtered:
+            notes = [*result.notes, "β at each time is given only the values up to then."]
+            result = replace(result, beta=result.filtered_beta, notes=notes)
         if data.dates is not None:
             result = replace(result, beta=result.beta.set_axis(data.dates).rename_axis("time"))
-        job.finish(result, data, {}, None)
+        with in_terms_of_options(job.takes_differences):
+            risks = {"backtest": result.backtest()} if backtest else {}
+            risks |= {"one_step": result.one_step(_timed(coming), "none")} if coming else {}
+        job.finish(result, data, risks, None)
+
+
+def _timed(data: "Selected") -> "pd.Series":
+    import pandas as pd
+
+    return pd.Series(data.values, data.dates).rename_axis("step" if data.dates is None else "time")
 
 
 @dataclass(frozen=True)
@@ -139,7 +165,7 @@ class _Job:
     as_json: bool
 
     @property
-    def _takes_differences(self) -> bool:
+    def takes_differences(self) -> bool:
         return bool(self.values.diff or self.values.log_returns or self.values.waiting_times)
 
     def check(self, for_one_fit: dict[str, object]) -> None:
@@ -172,10 +198,10 @@ class _Job:
             data.notes.append("The scheduler is not used: it shares out the groups of --by.")
         trusts_values = "none" in map(str.lower, self.values.missing or ())
         # The reader has looked for codes in the whole column, but one may show only in its group.
-        looks_again = groups.by and not (trusts_values or self._takes_differences)
+        looks_again = groups.by and not (trusts_values or self.takes_differences)
         with (
             _cluster(groups.scheduler if groups.by else None) as client,
-            in_terms_of_options(self._takes_differences),
+            in_terms_of_options(self.takes_differences),
         ):
             result = entry(
                 data.values,
@@ -188,7 +214,7 @@ class _Job:
                 **_innermost(model.limits, data.limits),
                 **{"client": client, "workers": groups.workers} if groups.by else {},
             )
-        reworded = partial(with_options, are_differences=self._takes_differences)
+        reworded = partial(with_options, are_differences=self.takes_differences)
         if not isinstance(result, ss.Groups):
             return _as_read(result, data.name, data.notes, reworded)
         return replace(

@@ -63,4 +63,4 @@ def _without_nan(value: Any) -> Any:
 
 
 def print_json(value: dict[str, Any]) -> None:
-    typer.echo(json.dumps(_without_nan(value), indent=2))
+    typer.echo(json.dumps(_without_nan(value), indent=2, default=str))

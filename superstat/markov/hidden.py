@@ -107,10 +107,12 @@ def log_likelihood(
     return np.where(np.isnan(total), -np.inf, total), np.asarray(state)
 
 
-def filtered(emission: Emission, chain: Renewal, pieces: Sequence[Piece]) -> Iterator[Filtered]:
-    """For each piece in turn, in NumPy."""
+def filtered(
+    emission: Emission, chain: Renewal, pieces: Sequence[Piece], start: np.ndarray | None = None
+) -> Iterator[Filtered]:
+    """For each piece in turn, in NumPy. `start` is the log state before the first step."""
     emission, chain = jax.device_put((emission, chain))
-    log_state = chain.log_weights
+    log_state = chain.log_weights if start is None else jax.device_put(start)
     for piece in pieces:
         log_state, *rest = renewal.careful(emission, chain, piece, log_state)
         log_states, scores, visits = map(np.asarray, rest)

@@ -54,6 +54,9 @@ PLOTS = {
     ),
     "beta": Plot(series_plots.beta, axes=layout.timeline),
     "autocorrelation": Plot(series_plots.autocorrelation),
+    "time_scales": Plot(
+        series_plots.time_scales, "The share of β's variance at each time scale, with its 95% band."
+    ),
     "kurtosis": Plot(series_plots.kurtosis, "The mean kurtosis within windows."),
     "mixing_density": Plot(fit_plots.mixing, "The density of log β, with its 95% band."),
     "mixing_cdf": Plot(fit_plots.mixing_cdf, "The probability below each β, with its 95% band."),

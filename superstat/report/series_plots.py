@@ -102,6 +102,20 @@ def autocorrelation(series: "Series") -> list[Panel]:
     return [panel]
 
 
+def time_scales(series: "Series") -> list[Panel]:
+    table = series.time_scales
+    if len(table) == 1:
+        raise InputError('This β has one time scale. To see shares, fit with dynamics="scales".')
+
+    def panel(axes: Axes) -> None:
+        band(axes, table.index, table).set_marker("o")
+        use_log(axes, "x", table.index)
+        axes.set_ylim(bottom=0)
+        name_axes(axes, "time scale", "share of the variance")
+
+    return [panel]
+
+
 def kurtosis(result: "LocalKurtosis") -> list[Panel]:
     def panel(axes: Axes) -> None:
         curve, target = result.curve.sort_index(), result.target

@@ -22,9 +22,11 @@ from superstat.result import Result
 from superstat.sampling.comparison import Comparison
 from superstat.sampling.draws import Draws
 from superstat.series.baseline import Baseline
-from superstat.series.forecast import Outlook
+from superstat.series.jump_outlook import JumpOutlook
 from superstat.series.kurtosis import LocalKurtosis
+from superstat.series.outlook import Outlook
 from superstat.series.result import Series
+from superstat.series.score_outlook import ScoreOutlook
 
 FORMAT = 1
 _MIXING = StoredFields("beta", "count", "effective_count", "notes", "power", "light_tails")
@@ -32,11 +34,12 @@ _SERIES = StoredFields(
     *("local", "count", "log_bayes_factor", "misfits", "explained_away", "notes", "resolution"),
     *("origin", "rounding", "seed", "recorded", "name", "influence"),
     *("ranking", "beta", "autocorrelation"),
+    *("dynamics", "dynamics_ranking", "time_scales", "used", "limits", "options"),
 )
 _BASELINE = StoredFields("length", "degree", "frequencies", "shift_terms", "factor_terms")
-_OUTLOOK = StoredFields(
-    "log_beta", "offset", "now", "fresh", "T", "loc", "phi", "last", "idle", "centre"
-)
+_AT_END = ("T", "loc", "phi", "last", "idle", "centre", "blur")
+_JUMPS = StoredFields(*_AT_END, "log_beta", "offset", "now", "fresh")
+_SCORES = StoredFields(*_AT_END, "decay", "drive", "noise", "white", "terms", "mean", "covariance")
 _KURTOSIS = StoredFields("T", "local", "windows", "count", "shuffled", "curve", "betas")
 
 
@@ -55,7 +58,14 @@ def _put_series(tree: Tree, series: Series) -> None:
     _BASELINE.put(tree / "baseline", series.baseline)
     (tree / "outlooks").put_facts(families=list(series.outlooks))
     for i, outlook in enumerate(series.outlooks.values()):
-        _OUTLOOK.put(tree / f"outlooks/{i}", outlook)
+        (_JUMPS if isinstance(outlook, JumpOutlook) else _SCORES).put(
+            tree / f"outlooks/{i}", outlook
+        )
+
+
+def _get_outlook(tree: Tree) -> Outlook:
+    fields = _SCORES.get(tree)
+    return ScoreOutlook(**fields) if "decay" in fields else JumpOutlook(**_JUMPS.get(tree))
 
 
 def _get_series(tree: Tree, code: Code) -> Series:
@@ -63,7 +73,7 @@ def _get_series(tree: Tree, code: Code) -> Series:
     return Series(
         draws=runs.get_runs(tree / "families"),
         baseline=Baseline(**_BASELINE.get(tree / "baseline")),
-        outlooks={name: Outlook(**_OUTLOOK.get(tree / f"outlooks/{i}")) for i, name in families},
+        outlooks={name: _get_outlook(tree / f"outlooks/{i}") for i, name in families},
         **_SERIES.get(tree),
     )
 

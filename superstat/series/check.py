@@ -7,15 +7,15 @@ import numpy as np
 from scipy import fft, ndimage
 
 from superstat.intervals import median_interval
-from superstat.series.emissions import Observations
-from superstat.series.forecast import Outlook
-from superstat.series.simulation import segments
+from superstat.series.emissions import LocalDraw, Observations
+from superstat.series.outlook import Outlook
 
 # A test fails only if the series is beyond every copy, so each errs once in 200 times.
 _COPIES = 199
 _FEWEST_LAGS, _MOST_LAGS, _LAGS_PER_T = 1000, 20_000, 20
 _LONGEST = 2**17  # Beyond this length, further values would only show trifles.
 _TRIFLE = 0.02  # The least miss in a correlation that counts.
+_OCTAVES = (1, 3)  # How many are pooled.
 _NEIGHBOURS = 101  # Frequencies that set the level about a peak.
 
 
@@ -51,10 +51,9 @@ def _copy(
     observations: Observations, outlook: Outlook, draw: int, part: slice, rng: np.random.Generator
 ) -> np.ndarray:
     """A series from one posterior draw, recorded as the real one was."""
-    segment = segments(rng, len(observations.seen[part]), outlook.T[draw])
-    nodes = rng.choice(len(outlook.log_beta), segment[-1] + 1, p=outlook.fresh[draw])
-    beta = np.exp(outlook.log_beta[nodes] + outlook.offset[draw])[segment]
-    values = observations.draw(beta, outlook.loc[draw], outlook.phi[draw], part, rng)
+    noise = rng.normal(size=len(observations.seen[part]))
+    local = LocalDraw(outlook.loc[draw], outlook.phi[draw], noise)
+    values = observations.draw(outlook.simulate(draw, noise, rng), local, part, rng)
     return observations.recorded(values, rng)
 
 
@@ -92,9 +91,11 @@ def check_memory(observations: Observations, outlook: Outlook, rng: np.random.Ge
 
 def _misfit_of_memory(correlations: np.ndarray) -> list[str]:
     """The first row is the series. Lags are pooled by octave, as long memory is weak and wide."""
-    starts = 2 ** np.arange(int(np.log2(correlations.shape[1])) + 1) - 1
-    widths = np.diff(starts, append=correlations.shape[1])
-    octaves = np.add.reduceat(correlations, starts, axis=1) / widths
+    edges = np.unique(np.minimum(2 ** np.arange(32) - 1, correlations.shape[1]))
+    starts, stops = np.hstack([(edges[:-count], edges[count:]) for count in _OCTAVES])
+    totals = np.pad(np.cumsum(correlations, axis=1), ((0, 0), (1, 0)))
+    widths = stops - starts
+    octaves = (totals[:, stops] - totals[:, starts]) / widths
     low, middle, high = np.quantile(octaves, [0.1, 0.5, 0.9], axis=0)
     misses = octaves - middle
     scores = abs(misses) / np.maximum(np.where(misses > 0, high - middle, middle - low), 1e-12)
@@ -105,7 +106,7 @@ def _misfit_of_memory(correlations: np.ndarray) -> list[str]:
     first, last = starts[worst] + 1, starts[worst] + widths[worst]
     lags = f"lags {first} to {last}" if last > first else f"lag {first}"
     cause = (
-        "β has more than one time scale, or there is a trend or a cycle (see trend= and period=)."
+        "β has more time scales than the model, or there is a trend or a cycle (trend=, period=)."
         if misses[0, worst] > 0 or middle[worst] < _TRIFLE
         else "β may change smoothly, or the values have dynamics that the local law lacks."
     )

@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 from jax import Array, lax
@@ -23,6 +23,7 @@ from superstat.markov.renewal import Emission
 from superstat.series.baseline import Baseline
 from superstat.series.coordinates import Dynamics
 
+NEVER = 2**30  # The steps before the first value.
 Location = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # To loc and its log prior.
 
 
@@ -38,11 +39,33 @@ class Rounding(NamedTuple):
         return cls((first + second) / 2, second - first)
 
 
+class Guide(NamedTuple):
+    """A value's likelihood is roughly β^power·exp(−β·energy). Its innovation is shock·√β."""
+
+    power: Array | float
+    energy: Array
+    shock: Array | None = None
+
+
+class SeriesEmission(Emission, Protocol):
+    """A wandering β has new nodes at each step. Its arrays then have the axes (node, model)."""
+
+    def at(self, log_beta: Array) -> Emission: ...
+
+    def guide(self, row: Array, lag: Array) -> Guide: ...
+
+
 class Censored(NamedTuple):
     """Rows end with −1 at a floor, 1 at a ceiling, and else 0."""
 
-    inside: Emission
-    beyond: Emission
+    inside: Any
+    beyond: Any
+
+    def at(self, log_beta: Array) -> "Censored":
+        return Censored(self.inside.at(log_beta), self.beyond.at(log_beta))
+
+    def guide(self, row: Array, lag: Array) -> Guide:
+        return self.inside.guide(row, lag)
 
     def after(self, lag: Array) -> "Censored":
         return Censored(self.inside.after(lag), self.beyond.after(lag))
@@ -59,6 +82,21 @@ def shared(values: Array) -> Array:
     return lax.optimization_barrier(values)
 
 
+class LocalDraw(NamedTuple):
+    loc: float
+    phi: float
+    innovations: np.ndarray  # Standard normal.
+
+
+class Past(NamedTuple):
+    """What values need of a fitted series, so as to be read as it was."""
+
+    centre: float
+    length: int = 0  # Of the series, where they come after it.
+    last: float = 0.0  # Its last value that was seen, adjusted.
+    idle: int = NEVER  # The steps since then.
+
+
 @dataclass(frozen=True, eq=False)
 class Observations(ABC):
     """A series under one local law, each of which has a subclass.
@@ -66,6 +104,7 @@ class Observations(ABC):
     Attributes:
         values: As recorded, with NaN at gaps. They were rounded to `step`, if it is not 0.
         floor, ceiling: Values that equal one of these are censored.
+        past: Given for values that are not fitted. The filter then works in the data's units.
     """
 
     law: ClassVar[LocalLaw]
@@ -79,6 +118,7 @@ class Observations(ABC):
     notes: tuple[str, ...]
     floor: float = -math.inf
     ceiling: float = math.inf
+    past: Past | None = None
 
     @cached_property
     def seen(self) -> np.ndarray:
@@ -94,13 +134,27 @@ class Observations(ABC):
     def origin(self) -> float:
         return grid_origin(self.values[self.seen][self.sides == 0], self.step)
 
+    @property
+    def _times(self) -> np.ndarray:
+        return np.arange(len(self.values)) + (self.past.length if self.past else 0)
+
+    @cached_property
+    def idle(self) -> int:
+        """The steps after the last value."""
+        return int(np.argmax(self.seen[::-1]))
+
+    @property
+    def allows_feedback(self) -> bool:
+        """Whether each value shows its innovation."""
+        return False
+
     @cached_property
     def factor(self) -> np.ndarray:
-        return self.baseline.factor(np.arange(len(self.values)))
+        return self.baseline.factor(self._times)
 
     @cached_property
     def shift(self) -> np.ndarray:
-        return self.baseline.shift(np.arange(len(self.values)))
+        return self.baseline.shift(self._times)
 
     @property
     def power(self) -> float | None:
@@ -117,6 +171,8 @@ class Observations(ABC):
 
     @cached_property
     def spread(self) -> float:
+        if self.past:
+            return 1.0
         sizes = abs(self.adjusted[self.seen])
         return float(np.median(sizes) or sizes.mean())
 
@@ -150,14 +206,35 @@ class Observations(ABC):
         """Of the emission's rows, for the values that were seen."""
 
     @abstractmethod
-    def emission(self, log_beta: np.ndarray, loc: np.ndarray, phi: np.ndarray) -> Emission:
+    def emission(self, log_beta: np.ndarray, loc: np.ndarray, phi: np.ndarray) -> SeriesEmission:
         """For values in `unit`s. The arguments have a row for each model."""
 
     @abstractmethod
     def draw(
-        self, beta: np.ndarray, loc: float, phi: float, part: slice, rng: np.random.Generator
+        self, beta: np.ndarray, local: LocalDraw, part: slice, rng: np.random.Generator
     ) -> np.ndarray:
         """True values for a part of the series, in the data's units."""
+
+    @abstractmethod
+    def below(self, part: slice, beta: np.ndarray, loc: np.ndarray, phi: np.ndarray) -> np.ndarray:
+        """(step, draw, node): the chance of less than the middle of each value's interval."""
+
+    @abstractmethod
+    def log_widths(self) -> np.ndarray:
+        """For each value that was seen: the log of what its emission gives, over its density."""
+
+    def at_end(self, dynamics: Dynamics) -> dict[str, Any]:
+        """The fields that every `Outlook` has."""
+        [factor] = self.baseline.factor(len(self.values))
+        return {
+            "T": dynamics.T,
+            "loc": self.unit * dynamics.loc,
+            "phi": dynamics.phi,
+            "last": float(self.adjusted[-1 - self.idle]),
+            "idle": self.idle,
+            "centre": self.centre,
+            "blur": float(Rounding.of(self.rounding).blur * self.step / factor),
+        }
 
     @staticmethod
     def tail(low: float, high: float, blur: float, factor: float, beta: np.ndarray) -> np.ndarray:

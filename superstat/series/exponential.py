@@ -11,8 +11,15 @@ from scipy import special
 
 from superstat.data.columns import refuse
 from superstat.laws.local import Exponential
-from superstat.markov.renewal import Emission
-from superstat.series.emissions import Observations, Rounding, shared
+from superstat.mcmc.xla.logarithms import log
+from superstat.series.emissions import (
+    Guide,
+    LocalDraw,
+    Observations,
+    Rounding,
+    SeriesEmission,
+    shared,
+)
 
 _FEWEST_IN_FIRST_INTERVAL = 20
 
@@ -26,11 +33,18 @@ class Waits(NamedTuple):
     def after(self, lag: Array) -> Self:
         return self._replace(beta=jnp.exp(self.log_beta))
 
+    def at(self, log_beta: Array) -> Self:
+        return self._replace(log_beta=log_beta)
+
+    def guide(self, row: Array, lag: Array) -> Guide:
+        is_open = row[1] == jnp.inf
+        return Guide(jnp.where(is_open, 0.0, 1.0), row[0] + jnp.where(is_open, 0.0, row[1] / 2))
+
     def _factor(self, row: Array) -> Array:
         return jnp.where(row[1] > 0, -jnp.expm1(-self.beta * row[1]), self.beta)
 
     def log_prob(self, row: Array) -> Array:
-        return shared(jnp.log(self._factor(row)) - self.beta * row[0])
+        return log(self._factor(row)) - self.beta * row[0]
 
     def prob(self, row: Array) -> Array:
         return shared(self._factor(row) * jnp.exp(-self.beta * row[0]))
@@ -68,19 +82,31 @@ class ExponentialSeries(Observations):
         width[self.sides > 0] = np.inf
         if not self.step:
             # A zero is less than anything else that was recorded.
-            width = np.where(values == 0, values[values > 0].min(), width)
+            width = np.where(
+                values == 0, values[values > 0].min(initial=values.max(initial=0) or 1), width
+            )
         columns = [low, width]
         if blur:
             columns += [np.where(self.sides < 0, 0.0, below), np.full(len(low), self.step)]
         return [column / (self.factor[self.seen] * self.unit) for column in columns]
 
-    def emission(self, log_beta: np.ndarray, loc: np.ndarray, phi: np.ndarray) -> Emission:
+    def emission(self, log_beta: np.ndarray, loc: np.ndarray, phi: np.ndarray) -> SeriesEmission:
         return (DifferencedWaits if Rounding.of(self.rounding).blur else Waits)(log_beta[:1])
 
     def draw(
-        self, beta: np.ndarray, loc: float, phi: float, part: slice, rng: np.random.Generator
+        self, beta: np.ndarray, local: LocalDraw, part: slice, rng: np.random.Generator
     ) -> np.ndarray:
         return self.factor[part] * rng.exponential(size=len(beta)) / beta
+
+    def below(self, part: slice, beta: np.ndarray, loc: np.ndarray, phi: np.ndarray) -> np.ndarray:
+        start = self.values[part] + self.step * Rounding.of(self.rounding).start
+        middle = (np.maximum(start, 0) + start + self.step) / 2
+        return -np.expm1(-beta * (middle / self.factor[part])[:, None, None])
+
+    def log_widths(self) -> np.ndarray:
+        factor = self.factor[self.seen]
+        width = self.step or factor * np.where(self.values[self.seen], 1.0, self.columns()[1])
+        return np.where(self.sides, 0.0, np.log(width))
 
     @staticmethod
     def tail(low: float, high: float, blur: float, factor: float, beta: np.ndarray) -> np.ndarray:

@@ -1,16 +1,13 @@
 """`fit_series`: the hidden β(t) of a series, and its time scale."""
 
-import time
 from collections.abc import Callable, Hashable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import special
 
 from superstat.arguments import require_seed
 from superstat.data.codes import marked
@@ -31,45 +28,36 @@ from superstat.fitting.families import (
 from superstat.fitting.groups import Groups
 from superstat.fitting.influence import Influence, compared, headline
 from superstat.fitting.many import fit_each
+from superstat.intervals import INTERVAL_COLUMNS, median_interval
 from superstat.laws.local import LocalLaw
-from superstat.machine import cores
-from superstat.posterior import independence
 from superstat.posterior.priors import Priors
-from superstat.posterior.proposal import LearntProposal
 from superstat.progress import Report, progress_bar
 from superstat.sampling.draws import Draws
-from superstat.series import forecast
 from superstat.series.baseline import Period, Trend
+from superstat.series.candidates import CLEAR
 from superstat.series.check import check_memory
+from superstat.series.dynamics import choose_dynamics
 from superstat.series.emissions import Observations
-from superstat.series.family import BATCH, CompiledFamily, parameter_names
+from superstat.series.family import CompiledFamily, parameter_names
+from superstat.series.jump_outlook import JumpOutlook
 from superstat.series.observations import LOCAL_LAWS, checked_options, name_of_local, observe
+from superstat.series.outlook import DRAWS, Outlook
+from superstat.series.posterior import Posteriors, SeriesPosterior
 from superstat.series.refinement import (
-    CAREFUL_BATCH,
-    Pair,
     Refinement,
     compile_usual_sizes,
 )
 from superstat.series.result import CONVINCING, Series
+from superstat.series.score_model import ScoreModel
+from superstat.series.score_outlook import ScoreOutlook
 from superstat.series.spurious import find_spurious_time_scale, wild_places
 from superstat.series.track import track_beta
 
 if TYPE_CHECKING:
+    import pandas as pd
     from distributed import Client
 
-_DECISIVE = 50.0  # Nats of lead, beyond which the Laplace fit of T = 1 is good enough.
-_CLEAR = 2.0  # Nats, and errors.
-_MOST_THREADS = 8
-
-
-class SeriesPosterior(NamedTuple):
-    draws: Draws
-    points: np.ndarray  # Unconstrained, with the chains in turn.
-    log_evidence: float
-    error: float
-
-    def spread_out(self, count: int) -> np.ndarray:
-        return self.points[np.linspace(len(self.points) - 1, 0, count, endpoint=False).astype(int)]
+_NOTABLE = 0.05  # Of the variance.
 
 
 def fit_series(
@@ -91,8 +79,9 @@ def fit_series(
     floor: float | str | None = None,
     ceiling: float | str | None = None,
     priors: PriorsArgument = None,
+    dynamics: str = "auto",
 ) -> Series | Groups:
-    """Fit a β that stays with the probability 1 − 1/T at each step, and else is redrawn from f(β).
+    """Fit a β that follows f(β) and changes slowly, and find its time scale T.
 
     Args:
         x: Values at equal steps of time, with NaN for a gap. The index of a pandas column sets
@@ -115,6 +104,8 @@ def fit_series(
         floor, ceiling: Values at or beyond them are censored. "none" says that ties at that end
             are true values. By default such ties are refused.
         priors: NumPyro distributions that replace the defaults, as in `fit`.
+        dynamics: "jumps" redraws β with the probability 1/T at each step. With "smooth" it wanders
+            on one time scale, and with "scales" on many. The default tries all three.
 
     Raises:
         InputError: For bad arguments, and for values that the local law cannot give.
@@ -122,6 +113,7 @@ def fit_series(
     name = name_of_local(local, tuple(LOCAL_LAWS), "fit_series")
     chosen = choose_families(families, MIXTURES)
     require_seed(seed)
+    wanted = choose_dynamics(dynamics)
     # A mistake in these is no fault of any one series.
     checked_options(name, missing, floor, ceiling, drop_stuck)
     shared = ["loc"] if LOCAL_LAWS[name].has_autoregression else []
@@ -133,7 +125,7 @@ def fit_series(
     limits = {"missing": missing, "floor": floor, "ceiling": ceiling}
     options = recording | limits | {"trend": trend, "period": period}
     # Between the rows of one label lie those of the others, which are no gaps.
-    fit_one = partial(_fit, name, chosen, own_priors, options, by is None)
+    fit_one = partial(_fit, name, chosen, own_priors, wanted, options, by is None)
     if by is not None or isinstance(x, Mapping | Labelled):
         labelled = split(x, by)
         return fit_each(fit_one, labelled, int(seed), client, workers, progress)
@@ -149,6 +141,7 @@ def _fit(
     name: str,
     families: list[Family],
     priors: Mapping[str, Priors],
+    dynamics: tuple[str, ...],
     options: dict,
     has_row_numbers: bool,
     rows: Rows,
@@ -169,23 +162,21 @@ def _fit(
             [observations, *others], partial(Refinement, families=chosen, rng=rng, report=report)
         )
         observations = refinement.observations
-        posteriors = _posteriors(refinement, seed)
-        log_bayes_factor = _against_independence(refinement, posteriors)
-        ranking = pd.DataFrame(_ranking(refinement, posteriors), [each.name for each in chosen])
+        posteriors = Posteriors.of(refinement, dynamics, seed)
+        log_bayes_factor = posteriors.against_independence(refinement)
+        ranking = pd.DataFrame(posteriors.ranking(), [each.name for each in chosen])
         order = np.argsort(-ranking["log_evidence"].to_numpy(), kind="stable")
         outlooks = {
-            chosen[i].name: forecast.outlook_of(
-                refinement, refinement.pairs[i].slow, posteriors[i].spread_out(forecast.DRAWS)
-            )
+            chosen[i].name: _outlook(refinement, posteriors.best[i])
             for i in order
             if ranking["plausible"].iloc[i]
         }
         best = order[0]
-        beta = track_beta(refinement, refinement.pairs[best].slow, refinement.references[best])
+        beta = _track(refinement, posteriors.best[best], best)
         report("checking the fit", 0, 0)
         check = check_memory(observations, outlooks[chosen[best].name], rng)
-        draws = {chosen[i].name: posteriors[i].draws for i in order}
-        influence = _influence(refinement, draws, log_bayes_factor > CONVINCING, seed)
+        draws = {chosen[i].name: posteriors.pooled(i, rng) for i in order}
+        influence = _influence(refinement, dynamics, draws, log_bayes_factor > CONVINCING, seed)
 
     spurious, is_all = (
         find_spurious_time_scale(observations) if log_bayes_factor > CONVINCING else (None, False)
@@ -197,15 +188,11 @@ def _fit(
         draws=draws,
         ranking=ranking.iloc[order].rename_axis("family"),
         log_bayes_factor=log_bayes_factor,
-        beta=pd.DataFrame(beta, x.index if isinstance(x, pd.Series) else None),
+        beta=pd.DataFrame(beta.T, x.index if isinstance(x, pd.Series) else None, INTERVAL_COLUMNS),
         autocorrelation=pd.DataFrame(check.columns, lags),
         misfits=[*filter(None, [spurious]), *check.misfits],
         explained_away=is_all,
-        notes=[
-            *filter(None, [on_index]),
-            *observations.notes,
-            f"The grid in log β has {refinement.grid.size} nodes.",
-        ],
+        notes=[*filter(None, [on_index]), *observations.notes],
         baseline=observations.baseline,
         resolution=observations.step,
         origin=observations.origin,
@@ -215,13 +202,58 @@ def _fit(
         recorded=marked(as_column(x, "x"), Missing.of(options["missing"]).codes).copy(),
         name=name_of(x),
         influence=influence,
+        dynamics=posteriors.dynamics,
+        dynamics_ranking=pd.DataFrame(
+            posteriors.verdicts.values(), pd.Index(posteriors.verdicts, name="dynamics")
+        ),
+        time_scales=_time_scales(posteriors.best[best]),
+        used=observations.seen,
+        limits=[observations.floor, observations.ceiling],
+        options=_plain(options | {"dynamics": "auto" if len(dynamics) > 1 else dynamics[0]})
+        | {"has_priors": any(priors.values())},
     )
-    cautions = observations.check_fit(series[series.best], beta["median"])
+    cautions = observations.check_fit(series[series.best], beta[0])
     return replace(series, notes=[*cautions, *_cautions(series), *series.notes])
 
 
+def _plain(options: dict) -> dict[str, object]:
+    """Those that a backtest needs, as a file can hold them. The values have lost their codes."""
+    return {k: np.asarray(x).tolist() for k, x in options.items() if k != "missing"}
+
+
+def _outlook(refinement: Refinement, posterior: SeriesPosterior) -> Outlook:
+    model, points = posterior.model, posterior.spread_out(DRAWS)
+    if isinstance(model, ScoreModel):
+        return ScoreOutlook.of(model, points)
+    return JumpOutlook.of(model, points, refinement.grid)
+
+
+def _track(refinement: Refinement, posterior: SeriesPosterior, family: int) -> np.ndarray:
+    if isinstance(posterior.model, ScoreModel):
+        return posterior.model.track(np.median(posterior.points, axis=0))
+    return track_beta(refinement, posterior.model, refinement.references[family])
+
+
+def _time_scales(posterior: SeriesPosterior) -> "pd.DataFrame | None":
+    """None where there is only one."""
+    import pandas as pd
+
+    if not isinstance(model := posterior.model, ScoreModel):
+        return None
+    process = model.wandering.process(model.split(posterior.points)[1])[0]
+    if len(process.decay) == 1:
+        return None
+    shares = median_interval(np.vstack([process.white, process.shares]), axis=1).T
+    T = pd.Index([1.0, *(1 / (1 - process.decay[:, 0])).round(1)], name="T")
+    return pd.DataFrame(shares, T, INTERVAL_COLUMNS)
+
+
 def _influence(
-    refinement: Refinement, draws: dict[str, Draws], has_time_scale: bool, seed: int
+    refinement: Refinement,
+    dynamics: tuple[str, ...],
+    draws: dict[str, Draws],
+    has_time_scale: bool,
+    seed: int,
 ) -> Influence | None:
     """One family is fitted again without the wild values, if there are any."""
     observations, quoted = refinement.observations, headline(draws)
@@ -235,9 +267,9 @@ def _influence(
     rest = Refinement(
         replace(observations, values=values), family, refinement.rng, refinement.report
     )
-    [posterior] = _posteriors(rest, seed)
+    without = Posteriors.of(rest, dynamics, seed).pooled(0, rest.rng)
     found = (
-        compared(observations.values[places], name, each, draws[name], posterior.draws)
+        compared(observations.values[places], name, each, draws[name], without)
         for each in (parameter, "T")
         if each != "T" or has_time_scale
     )
@@ -254,101 +286,11 @@ def _begin(
 
     best = refine(recordings[0])
     compile_usual_sizes(best)
-    to_beat = height(best) + _CLEAR
+    to_beat = height(best) + CLEAR
     for other in map(refine, recordings[1:]):
         if height(other) > to_beat:
             best, to_beat = other, height(other)
     return best
-
-
-def _posteriors(refinement: Refinement, seed: int) -> list[SeriesPosterior]:
-    """The grid is settled about the modes, and then tested at the draws themselves."""
-    refinement.settle()
-    for is_last in (False, False, True):
-        posteriors = [sample_family(refinement, pair, seed) for pair in refinement.pairs]
-        points = [
-            np.vstack([pair.slow_mode.mode, posterior.spread_out(CAREFUL_BATCH - 2)])
-            for pair, posterior in zip(refinement.pairs, posteriors, strict=True)
-        ]
-        was_settled = refinement.error <= 1
-        if refinement.holds_at(points):
-            return posteriors
-        if is_last or not was_settled:
-            break
-        refinement.settle(points)
-    problem = (
-        f"The likelihood still moves when the grid of {refinement.grid.size} nodes is refined. "
-        "Look for wild values or long runs of one value. Very large counts do this too."
-    )
-    return [
-        each._replace(draws=replace(each.draws, sampler_problems=(problem,))) for each in posteriors
-    ]
-
-
-def sample_family(refinement: Refinement, pair: Pair, seed: int) -> SeriesPosterior:
-    started, model = time.perf_counter(), pair.slow
-
-    def of_batch(points: np.ndarray) -> np.ndarray:
-        with jax.enable_x64(True):  # The setting belongs to a thread.
-            return model.log_density(points, refinement.grid)
-
-    def density(points: np.ndarray) -> np.ndarray:
-        """The proposals do not depend on each other, and a filter uses only one core."""
-        parts: list[np.ndarray] = []
-        with ThreadPoolExecutor(min(cores(), _MOST_THREADS)) as pool:
-            for part in pool.map(of_batch, np.split(points, range(BATCH, len(points), BATCH))):
-                parts.append(part)
-                refinement.report(f"sampling {model.family.name}", len(parts) * BATCH, len(points))
-        return np.concatenate(parts)
-
-    def as_draws(chains: independence.IndependenceRun) -> Draws:
-        points = chains.points.reshape(-1, chains.points.shape[2])
-        sites = {k: v.reshape(chains.points.shape[:2]) for k, v in model.sites(points).items()}
-        return Draws(
-            sites=sites,
-            stats=chains.stats,
-            sampler="metropolis",
-            settings=independence.SETTINGS,
-            seed=int(seed),
-            warmup=chains.warmup,
-            gradients=chains.evaluations,
-            compile_seconds=0.0,
-            run_seconds=time.perf_counter() - started,
-            inverse_mass=np.cov(points.T),
-            unjudged=("q_mixing",),
-        )
-
-    first = LearntProposal(*pair.slow_mode[:2])
-    for chains in independence.growing_runs(density, first, refinement.rng, independence.Effort()):
-        if (draws := as_draws(chains)).converged:
-            break
-    points = chains.points.swapaxes(0, 1).reshape(-1, chains.points.shape[2])
-    return SeriesPosterior(draws, points, *chains.sample.evidence())
-
-
-def _against_independence(refinement: Refinement, posteriors: list[SeriesPosterior]) -> float:
-    slow, fast = special.logsumexp([each.log_evidence for each in posteriors]), []
-    for pair in refinement.pairs:
-        log_evidence = pair.fast_mode.log_evidence
-        if log_evidence > slow - _DECISIVE:
-            refinement.report("comparing with T = 1", 0, 0)
-            density = partial(pair.fast.log_density, grid=refinement.grid)
-            first = LearntProposal(*pair.fast_mode[:2])
-            log_evidence = independence.log_evidence(density, first, refinement.rng)
-        fast.append(log_evidence)
-    return float(slow - special.logsumexp(fast))
-
-
-def _ranking(refinement: Refinement, posteriors: list[SeriesPosterior]) -> dict[str, np.ndarray]:
-    """The error of a lead is from its scatter over stretches of the series, and Monte Carlo."""
-    evidence, noise = np.transpose([(each.log_evidence, each.error) for each in posteriors])
-    best = np.argmax(evidence)
-    scores = np.array([reference.scores for reference in refinement.references])
-    scatter = np.var(scores - scores[best], axis=1, ddof=1) * scores.shape[1]
-    error = np.sqrt(scatter + noise**2 + noise[best] ** 2) * (np.arange(len(scores)) != best)
-    lag = evidence[best] - evidence
-    plausible = lag <= np.maximum(_CLEAR * error, _CLEAR)
-    return {"log_evidence": 0.0 - lag, "error": error, "plausible": plausible}
 
 
 def _cautions(series: Series) -> list[str]:
@@ -362,6 +304,11 @@ def _cautions(series: Series) -> list[str]:
             "β changes about as fast as the values relax, so the two time scales are not apart as "
             "superstatistics assumes."
         )
-    if len(series.beta) < 20 * T:
+    if len(shares := series.time_scales) > 1 and shares["median"].iloc[-1] > _NOTABLE:
+        cautions.append(
+            "The longest time scale reaches the length of the record. β may vary still more "
+            "slowly, which would make q larger."
+        )
+    elif len(series.beta) < 20 * T:
         cautions.append("The series holds fewer than 20 time scales, so the priors matter.")
     return cautions

@@ -5,16 +5,22 @@ from collections.abc import Mapping
 from functools import cached_property
 
 import numpy as np
+from scipy import special
 
 from superstat.data.runs import quietest
 from superstat.errors import InputError
 from superstat.laws.local import Gaussian
-from superstat.markov.renewal import Emission
 from superstat.series import coordinates, langevin
-from superstat.series.emissions import Location, Observations, Rounding
+from superstat.series.emissions import (
+    NEVER,
+    LocalDraw,
+    Location,
+    Observations,
+    Rounding,
+    SeriesEmission,
+)
 from superstat.series.simulation import autoregression
 
-_NEVER = 2**30  # The lag of the first value.
 # With more ties than this, or changes of fewer steps, rounding is more than added noise.
 _COARSE_TIES, _COARSE_CHANGES = 0.12, 1.2
 # With more memory than this, rounding is only handled down to changes of so many steps.
@@ -31,7 +37,7 @@ class GaussianSeries(Observations):
 
     @cached_property
     def centre(self) -> float:
-        return float(np.nanmedian(self._midpoints - self.shift))
+        return self.past.centre if self.past else float(np.nanmedian(self._midpoints - self.shift))
 
     @cached_property
     def adjusted(self) -> np.ndarray:
@@ -43,6 +49,8 @@ class GaussianSeries(Observations):
 
     @cached_property
     def is_coarse(self) -> bool:
+        if self.past:
+            return self.step > 0
         values = self.values[self.seen][self.sides == 0]
         many_ties = np.mean(np.diff(values) == 0) > _COARSE_TIES
         return self.step > 0 and (many_ties or quietest(values, self.step) < _COARSE_CHANGES)
@@ -57,17 +65,27 @@ class GaussianSeries(Observations):
     def _is_censored(self) -> bool:
         return bool(self.sides.any())
 
+    @property
+    def allows_feedback(self) -> bool:
+        return not self.is_coarse
+
     def lags(self) -> np.ndarray:
-        return np.diff(np.flatnonzero(self.seen), prepend=-_NEVER)
+        return np.diff(
+            np.flatnonzero(self.seen), prepend=-1 - (self.past.idle if self.past else NEVER)
+        )
 
     def columns(self) -> list[np.ndarray]:
         standard = self.adjusted[self.seen] / self.unit
         half_step = self.step / 2 / (self.factor[self.seen] * self.unit)
-        columns = [standard, np.append(0.0, standard[:-1]), half_step]
+        columns = [
+            standard,
+            np.append(self.past.last if self.past else 0.0, standard[:-1]),
+            half_step,
+        ]
         sides = [np.append(0, self.sides[:-1]), self.sides]
         return columns + sides if self._is_censored else columns
 
-    def emission(self, log_beta: np.ndarray, loc: np.ndarray, phi: np.ndarray) -> Emission:
+    def emission(self, log_beta: np.ndarray, loc: np.ndarray, phi: np.ndarray) -> SeriesEmission:
         blur = Rounding.of(self.rounding).blur
         rounded, beyond = (
             (langevin.DifferencedLangevin, langevin.DifferencedHalfLine)
@@ -81,10 +99,26 @@ class GaussianSeries(Observations):
         return inside
 
     def draw(
-        self, beta: np.ndarray, loc: float, phi: float, part: slice, rng: np.random.Generator
+        self, beta: np.ndarray, local: LocalDraw, part: slice, rng: np.random.Generator
     ) -> np.ndarray:
-        values = loc + autoregression(rng.normal(size=len(beta)) / np.sqrt(beta), phi)
+        values = local.loc + autoregression(local.innovations / np.sqrt(beta), local.phi)
         return self.factor[part] * values + self.centre + self.shift[part]
+
+    @cached_property
+    def _steps(self) -> np.ndarray:
+        """For each step: its value, the last one seen, and the lag. They are NaN at gaps."""
+        rows = np.full((3, len(self.values)), np.nan)
+        rows[:, self.seen] = *self.columns()[:2], self.lags()
+        return rows
+
+    def below(self, part: slice, beta: np.ndarray, loc: np.ndarray, phi: np.ndarray) -> np.ndarray:
+        value, last, lag = self._steps[:, part, None, None]
+        memory = phi**lag
+        variance = (1 - memory**2) / beta + self._noise
+        return special.ndtr((value - loc - memory * (last - loc)) / np.sqrt(variance))
+
+    def log_widths(self) -> np.ndarray:
+        return np.where(self.sides, 0.0, np.log(self.step or self.factor[self.seen]))
 
     @classmethod
     def rounding_step(

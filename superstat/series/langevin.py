@@ -10,11 +10,22 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from superstat.markov.renewal import quick_exp
-from superstat.series.emissions import Censored
+from superstat.mcmc.xla.logarithms import log
+from superstat.series.emissions import Censored, Guide
 
 _FAR = 25.0  # erfc underflows beyond 26.5.
 _NARROW = 1e-3  # Across less, differences of erfc's integral would lose their digits.
 _ROOT_PI = math.sqrt(math.pi)
+
+
+def _memory(phi: Array, lag: Array) -> Array:
+    return lax.cond(lag == 1, lambda: phi, lambda: phi ** lag.astype(phi.dtype))
+
+
+def _guide(law: "Langevin | RoundedLangevin", row: Array, lag: Array) -> Guide:
+    memory = _memory(law.phi, lag)
+    shock = (row[0] - law.loc - memory * (row[1] - law.loc)) * lax.rsqrt(1 - memory**2)
+    return Guide(0.5, (shock**2 + law.noise / (1 - memory**2)) / 2, shock)
 
 
 def _langevin(
@@ -30,7 +41,7 @@ def _langevin(
     between neighbours. `doubt` is the variance of a last value that was censored.
     """
     beta = jnp.exp(law.log_beta)
-    memory = law.phi ** lag.astype(law.phi.dtype) + jnp.where(lag == 1, beta * echo, 0.0)
+    memory = _memory(law.phi, lag) + jnp.where(lag == 1, beta * echo, 0.0)
     slope = memory / (1 + beta * noise)
     return slope, (1 - memory * slope) / beta + slope**2 * doubt
 
@@ -55,10 +66,16 @@ class Langevin(NamedTuple):
     half_precision: Any = None
     log_peak: Any = None
 
+    def at(self, log_beta: Array) -> Self:
+        return self._replace(log_beta=log_beta)
+
+    def guide(self, row: Array, lag: Array) -> Guide:
+        return _guide(self, row, lag)
+
     def after(self, lag: Array, doubt: ArrayLike = 0.0) -> "Langevin":
         slope, variance = _langevin(self, lag, doubt, self.noise, self.echo)
         variance += self.noise
-        log_peak = -jnp.log(2 * math.pi * variance) / 2
+        log_peak = -log(2 * math.pi * variance) / 2
         return self._replace(slope=slope, half_precision=0.5 / variance, log_peak=log_peak)
 
     def log_prob(self, row: Array) -> Array:
@@ -83,6 +100,12 @@ class RoundedLangevin(NamedTuple):
     noise: Any
     slope: Any = None
     sharpness: Any = None
+
+    def at(self, log_beta: Array) -> Self:
+        return self._replace(log_beta=log_beta)
+
+    def guide(self, row: Array, lag: Array) -> Guide:
+        return _guide(self, row, lag)
 
     def after(self, lag: Array, doubt: ArrayLike = 0.0) -> Self:
         slope, variance = _langevin(self, lag, doubt, self.noise, 0.0)
@@ -184,6 +207,12 @@ class CensoredLangevin(NamedTuple):
     inside: Langevin | RoundedLangevin
     beyond: RoundedLangevin
     lag: Any = None
+
+    def at(self, log_beta: Array) -> "CensoredLangevin":
+        return CensoredLangevin(self.inside.at(log_beta), self.beyond.at(log_beta))
+
+    def guide(self, row: Array, lag: Array) -> Guide:
+        return self.inside.guide(row, lag)
 
     def after(self, lag: Array, doubt: ArrayLike = 0.0) -> "CensoredLangevin":
         return CensoredLangevin(self.inside.after(lag, doubt), self.beyond.after(lag, doubt), lag)

@@ -56,7 +56,8 @@ class SeriesModel:
         loc, phi, own_prior = self.observations.own_dynamics(points, location)
         return Dynamics(T, loc, phi, log_prior + own_prior)
 
-    def _mixing(self, batch: np.ndarray, log_beta: np.ndarray) -> tuple[np.ndarray, ...]:
+    def mixing(self, batch: np.ndarray, log_beta: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The family's parameters, their log prior, and the log density of a block of log β."""
         own, log_innovation = (
             batch[:, : len(self.family.names)],
             self.dynamics(batch).log_innovation,
@@ -78,7 +79,7 @@ class SeriesModel:
         (batch,), count = batches(points), len(points)
         dynamics = self.dynamics(batch)
         log_beta = grid.nodes + follow_phi * dynamics.log_innovation[:, None]
-        parts = [self._mixing(batch, block.T) for block in batches(log_beta.T, NODE_BLOCK)]
+        parts = [self.mixing(batch, block.T) for block in batches(log_beta.T, NODE_BLOCK)]
         log_density = np.hstack([part[2] for part in parts])[:, : len(grid.nodes)]
         log_prior = parts[0][1] + dynamics.log_prior
         log_weights = np.where(log_density < np.inf, log_density, -np.inf) + grid.log_widths
@@ -99,10 +100,11 @@ class SeriesModel:
         parts = [log_densities(self.hidden(batch, grid), self) for batch in batches(points)]
         return np.concatenate(parts)[: len(points)]
 
-    def sites(self, points: np.ndarray) -> dict[str, np.ndarray]:
-        """The parameters in the data's units, and what follows from them."""
+    def sites(self, points: np.ndarray, T: np.ndarray | None = None) -> dict[str, np.ndarray]:
+        """The parameters in the data's units, and what follows from them. `T` replaces its own."""
         blank, dynamics = np.zeros((BATCH, NODE_BLOCK)), self.dynamics(points)
-        columns = np.hstack([self._mixing(batch, blank)[0] for batch in batches(points)])
+        dynamics = dynamics if T is None else dynamics._replace(T=T)
+        columns = np.hstack([self.mixing(batch, blank)[0] for batch in batches(points)])
         mixing = dict(zip(self.family.names, columns[:, : len(points)], strict=True))
         derived = self.family.derived(self.observations.power, mixing)
         return {"T": dynamics.T} | derived | mixing | self.observations.own_sites(dynamics)

@@ -1,6 +1,7 @@
 """A user's series, checked: its gaps, its rounding, and its floor and ceiling."""
 
 import math
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,6 +19,7 @@ from superstat.data.reading import CheckedOptions, censored_at
 from superstat.data.recording import Recording, significant_digits
 from superstat.data.runs import in_long_runs
 from superstat.data.tally import Tally
+from superstat.data.timeline import on_even_steps
 from superstat.errors import InputError
 from superstat.fitting.local_laws import support_of
 from superstat.laws.local import NAMED, LocalLaw
@@ -27,6 +29,9 @@ from superstat.series.exponential import ExponentialSeries
 from superstat.series.gaussian import GaussianSeries
 from superstat.series.poisson import PoissonSeries
 from superstat.series.stuck import find_stuck
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 LOCAL_LAWS: dict[str, type[Observations]] = {
     "gaussian": GaussianSeries,
@@ -73,17 +78,48 @@ def _checked_rows(x: ArrayLike, local: str, options: CheckedOptions) -> Rows:
         codes = likely_codes(Tally.of(values), true=limits, suspects=spikes(values))
         options.missing.refuse(codes, Parts([values]), "x")
     rows = censored_at(Rows(values), options.floor, options.ceiling)
-    values, (low, _, is_discrete) = rows.values, options.support
+    values = _within_support(rows.values, local, options, "x")
+    _require_variety(values, "that are not missing")
+    return rows._replace(values=values)
+
+
+def later_values(
+    later: ArrayLike, local: str, times: "pd.Index", missing: MissingArgument
+) -> "tuple[np.ndarray, pd.Index]":
+    """Checked, on the steps that follow those `times`; and their index."""
+    import pandas as pd
+
+    index = getattr(later, "index", None)
+    if isinstance(index, pd.DatetimeIndex) and isinstance(times, pd.DatetimeIndex) and len(index):
+        if (index.tz is None) != (times.tz is None) or index.min() <= times[-1]:
+            raise InputError(
+                f"later must come after the series, which ends at {times[-1]}, but it begins at "
+                f"{index.min()}. To ignore its times, pass later.to_numpy()."
+            )
+        joined = pd.concat([pd.Series(np.nan, times), later])
+        later = pd.Series(on_even_steps(joined, True)[0]).iloc[len(times) :]
+    options = checked_options(local, missing)
+    values = options.missing.applied(as_column(later, "later"), "later")
+    values = _within_support(values, local, options, "later")
+    if np.isnan(values).all():
+        raise InputError("later has no values.")
+    steps = pd.RangeIndex(len(times), len(times) + len(values))
+    return values, later.index if isinstance(later, pd.Series) else steps
+
+
+def _within_support(
+    values: np.ndarray, local: str, options: CheckedOptions, name: str
+) -> np.ndarray:
+    low, _, is_discrete = options.support
     cure = 'For signed data, pass local="gaussian". Mark faulty readings as missing with NaN.'
     need = f"The {local} local law needs values >= {low:g}"
-    refuse(values, values < low, need, "negative", cure, "x")
+    refuse(values, values < low, need, "negative", cure, name)
     if is_discrete:
         cure = 'For sizes or waiting times, pass local="exponential".'
         fractional = abs(values - np.rint(values)) > 1e-9
-        refuse(values, fractional, "Counts must be whole numbers", "not", cure, "x")
+        refuse(values, fractional, "Counts must be whole numbers", "not", cure, name)
         values = np.rint(values)
-    _require_variety(values, "that are not missing")
-    return rows._replace(values=values)
+    return values
 
 
 def _require_variety(values: np.ndarray, which: str) -> None:
@@ -150,7 +186,7 @@ def observe(
 
     baseline = fit_baseline(values, signed, trend, period)
     rule = "nearest" if rounding == "auto" or not step else rounding
-    observations = kind(values, step, rule, baseline, tuple(notes), *limits)
+    observations = kind(values, step, rule, baseline, tuple(notes), limits[0], limits[1])
     _require_reach(observations)
     observations.check_values()
     return observations

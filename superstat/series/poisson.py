@@ -10,8 +10,14 @@ from scipy import special
 
 from superstat.errors import InputError
 from superstat.laws.local import Poisson
-from superstat.markov.renewal import Emission
-from superstat.series.emissions import Censored, Observations, shared
+from superstat.series.emissions import (
+    Censored,
+    Guide,
+    LocalDraw,
+    Observations,
+    SeriesEmission,
+    shared,
+)
 
 _MOST_LEVELS = 1500
 
@@ -24,6 +30,12 @@ class Counts(NamedTuple):
 
     def after(self, lag: Array) -> Self:
         return self._replace(beta=jnp.exp(self.log_beta))
+
+    def at(self, log_beta: Array) -> Self:
+        return self._replace(log_beta=log_beta)
+
+    def guide(self, row: Array, lag: Array) -> Guide:
+        return Guide(row[0], row[1])
 
     def log_prob(self, row: Array) -> Array:
         return row[0] * self.log_beta - row[1] * self.beta + row[2]
@@ -63,14 +75,21 @@ class PoissonSeries(Observations):
         columns = [values, factor, values * np.log(factor) - special.gammaln(values + 1)]
         return [*columns, self.sides] if self.sides.any() else columns
 
-    def emission(self, log_beta: np.ndarray, loc: np.ndarray, phi: np.ndarray) -> Emission:
+    def emission(self, log_beta: np.ndarray, loc: np.ndarray, phi: np.ndarray) -> SeriesEmission:
         inside = Counts(log_beta[:1])
         return Censored(inside, CountTail(log_beta[:1])) if self.sides.any() else inside
 
     def draw(
-        self, beta: np.ndarray, loc: float, phi: float, part: slice, rng: np.random.Generator
+        self, beta: np.ndarray, local: LocalDraw, part: slice, rng: np.random.Generator
     ) -> np.ndarray:
         return rng.poisson(np.minimum(beta * self.factor[part], 1e18)).astype(float)
+
+    def below(self, part: slice, beta: np.ndarray, loc: np.ndarray, phi: np.ndarray) -> np.ndarray:
+        count, mean = self.values[part, None, None], self.factor[part, None, None] * beta
+        return (special.gammaincc(count, mean) + special.gammaincc(count + 1, mean)) / 2
+
+    def log_widths(self) -> np.ndarray:
+        return np.zeros(len(self.sides))
 
     @staticmethod
     def tail(low: float, high: float, blur: float, factor: float, beta: np.ndarray) -> np.ndarray:

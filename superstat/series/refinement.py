@@ -67,6 +67,11 @@ class Pair:
         )
 
 
+def by_stretch(log_probabilities: np.ndarray, observations: Observations) -> np.ndarray:
+    stretches = np.array_split(log_probabilities[observations.seen], _STRETCHES)
+    return np.array([each.sum() for each in stretches])
+
+
 def _first_layout(observations: Observations) -> GridLayout:
     """Dense about the typical β, and wide enough for the largest value."""
     low, typical, high = observations.first_range()
@@ -150,8 +155,8 @@ class Refinement:
         information = self.observations.information(grid.nodes[grid.live])
         models = zip(visits, at.chain.log_weights, 1 / at.chain.chance[:, 0], strict=True)
         densities = [node_density(grid, own, logs, information, T) for own, logs, T in models]
-        stretches = np.array_split(np.concatenate(steps)[self.observations.seen], _STRETCHES)
-        return ReferenceRun(points, totals, densities, np.array([each.sum() for each in stretches]))
+        scores = by_stretch(np.concatenate(steps), self.observations)
+        return ReferenceRun(points, totals, densities, scores)
 
     def _error_of(self, grid: Grid, references: list[ReferenceRun]) -> float:
         """The worst error of the log density on `grid`, in units of what is tolerated."""

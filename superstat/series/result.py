@@ -2,24 +2,30 @@
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from superstat.arguments import require_between, require_count
+from superstat.data.missing import MissingArgument
 from superstat.errors import InputError
+from superstat.fitting.families import FamiliesArgument, PriorsArgument
 from superstat.fitting.family_fits import FamilyFits
 from superstat.fitting.influence import Influence
 from superstat.fitting.result import as_numbers
 from superstat.fitting.risk import SIDES
 from superstat.fitting.wording import notes_as_lines, on_influence, wrapped
-from superstat.intervals import median_interval, named_interval
+from superstat.intervals import INTERVAL_COLUMNS, median_interval, named_interval
 from superstat.sampling.draws import Draws
-from superstat.series import forecast
+from superstat.series import forecast, one_step
 from superstat.series.baseline import Baseline
-from superstat.series.emissions import Rounding
+from superstat.series.dynamics import JUMPS
+from superstat.series.emissions import Observations, Past, Rounding
+from superstat.series.observations import LOCAL_LAWS, later_values
+from superstat.series.outlook import Outlook
 from superstat.text import to_error
 
 if TYPE_CHECKING:
@@ -28,7 +34,8 @@ if TYPE_CHECKING:
 # Under the rival with T = 1, odds this high arise at most once in 20 times.
 CONVINCING = math.log(20)
 MOST_STEPS = 10_000
-_SHOWN = ("T", "tau", "T_over_tau", "phi", "q", "q_mixing")
+_SHOWN = ("T", "tau", "T_over_tau", "phi", "feedback", "q", "q_mixing")
+_MANNERS = {"jumps": "in jumps", "smooth": "smoothly", "scales": "on many time scales"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -52,6 +59,12 @@ class Series(FamilyFits):
         recorded: The series as it was given.
         name: Of its column, if it had one. Plots show it.
         influence: Where wild values move q or T out of its interval, as for a `Fit`. Else None.
+        dynamics: The best of them. The draws are pooled over all that are plausible.
+        dynamics_ranking: As `ranking`, for the dynamics that were tried.
+        time_scales: By T, the share of the variance of β's normal score, with its 95% interval.
+        used: Which of the recorded values were fitted.
+        limits: The floor and the ceiling.
+        options: Of `fit_series`, with which a backtest fits again.
     """
 
     local: str
@@ -68,23 +81,43 @@ class Series(FamilyFits):
     resolution: float
     origin: float
     rounding: str
-    outlooks: dict[str, forecast.Outlook]
+    outlooks: dict[str, Outlook]
     seed: int
     recorded: np.ndarray
     name: str | None = None
     influence: Influence | None = None
+    # The first files lack these, and `__post_init__` makes the tables for them.
+    dynamics: str = JUMPS
+    dynamics_ranking: "pd.DataFrame" = None
+    time_scales: "pd.DataFrame" = None
+    used: np.ndarray | None = None
+    limits: list[float] = field(default_factory=lambda: [-math.inf, math.inf])
+    options: dict[str, object] = field(default_factory=dict)
 
     title = "Hidden β and its time scale"
     plots: ClassVar = {
         "overview": "series_overview",
         "beta": "beta",
         "autocorrelation": "autocorrelation",
+        "time_scales": "time_scales",
     } | Draws.plots
-    _own_facts = ("local", "has_time_scale", "log_bayes_factor", "misfits")
+    _own_facts = ("local", "has_time_scale", "dynamics", "log_bayes_factor", "misfits")
 
     def __post_init__(self) -> None:
+        import pandas as pd
+
         if "difference" not in self.ranking:  # As in the first files.
             self.ranking.insert(1, "difference", self.ranking["log_evidence"])
+        if self.dynamics_ranking is None:
+            row = {"log_evidence": 0.0, "error": 0.0, "plausible": True}
+            table = pd.DataFrame(row, pd.Index([JUMPS], name="dynamics"))
+            object.__setattr__(self, "dynamics_ranking", table)
+        if self.time_scales is None:
+            T = pd.Index([float(np.median(self[self.best]["T"]))], name="T")
+            object.__setattr__(self, "time_scales", pd.DataFrame(1.0, T, INTERVAL_COLUMNS))
+
+    def can_plot(self, kind: str) -> bool:
+        return super().can_plot(kind) and (kind != "time_scales" or len(self.time_scales) > 1)
 
     @property
     def has_time_scale(self) -> bool:
@@ -98,7 +131,81 @@ class Series(FamilyFits):
 
     def tables(self) -> "dict[str, pd.DataFrame]":
         own = {"autocorrelation": self.autocorrelation.copy(), "beta": self.beta.copy()}
-        return super().tables() | own
+        dynamics = {"dynamics": self.dynamics_ranking.copy()}
+        if len(self.time_scales) > 1:
+            dynamics["time_scales"] = self.time_scales.copy()
+        return super().tables() | dynamics | own
+
+    @property
+    def _fitted(self) -> np.ndarray:
+        return self.recorded if self.used is None else np.where(self.used, self.recorded, np.nan)
+
+    def _as_observed(self, values: np.ndarray, past: Past) -> Observations:
+        recording = self.resolution, self.rounding, self.baseline, ()
+        floor, ceiling = self.limits
+        return LOCAL_LAWS[self.local](values.clip(floor, ceiling), *recording, floor, ceiling, past)
+
+    @cached_property
+    def filtered_beta(self) -> "pd.DataFrame":
+        """As `beta`, but given only the values up to each time, as it was known then."""
+        import pandas as pd
+
+        outlook = self.outlooks[self.best]
+        ends = one_step.filtered_beta(
+            outlook, self._as_observed(self._fitted, Past(outlook.centre))
+        )
+        return pd.DataFrame(ends, self.beta.index, INTERVAL_COLUMNS)
+
+    def one_step(self, later: ArrayLike, missing: MissingArgument = None) -> "pd.DataFrame":
+        """A row for each later value, given all before it. The parameters are not fitted again.
+
+        `log_density` is that of the value under the best family; for counts and censored values it
+        is a log probability. `pit` is the chance of a smaller one. `median`, `lower` and `upper`
+        are of β before the value is seen.
+
+        Args:
+            later: The values that follow the series, with NaN for a gap. If both have an index of
+                times, that shows the gaps.
+            missing: As in `fit_series`.
+        """
+        import pandas as pd
+
+        outlook = self.outlooks[self.best]
+        values, index = later_values(later, self.local, self.beta.index, missing)
+        past = Past(outlook.centre, self.baseline.length, outlook.last, outlook.idle)
+        return pd.DataFrame(one_step.ahead(outlook, self._as_observed(values, past)), index)
+
+    def backtest(
+        self, share: float = 0.6, families: FamiliesArgument = None, priors: PriorsArgument = None
+    ) -> "pd.DataFrame":
+        """Fit the first `share` of the series as this was fitted, and forecast the rest by steps.
+
+        The rows are the mean `log_density` with its 95% interval; and the numbers of values beyond
+        the forecasts' 1% and 5% levels on each side, with their 95% binomial bands.
+
+        Args:
+            families, priors: A result holds no code, so give any of your own again.
+        """
+        from superstat.series.fit import fit_series
+
+        require_between("share", share, 0, 1)
+        options: dict = {"resolution": self.resolution, "rounding": self.rounding} | self.options
+        if options.pop("has_priors", False) and priors is None:
+            raise InputError("This series was fitted with priors of your own. Give them again.")
+        if not self.options and len(self.baseline.shift_terms) > 1:
+            raise InputError("This file does not hold its trend and period. Fit the series again.")
+        end = round(share * len(self.recorded))
+        start = fit_series(
+            self.recorded[:end],
+            self.local,
+            families or list(self),
+            self.seed,
+            missing="none",
+            priors=priors,
+            **options,
+        )
+        assert isinstance(start, Series)
+        return one_step.scorecard(start.one_step(self._fitted[end:], "none"))
 
     def exceedance(
         self, x: ArrayLike, steps: int = 1, side: str = "upper", interval: float = 0.95
@@ -138,15 +245,14 @@ class Series(FamilyFits):
         start = self.origin + step * Rounding.of(self.rounding).start
         return start + step * first, start + step * (last + 1)
 
-    def _chances(
-        self, outlook: forecast.Outlook, low: float, high: float, steps: int
-    ) -> np.ndarray:
+    def _chances(self, outlook: Outlook, low: float, high: float, steps: int) -> np.ndarray:
         if low >= high:
             return np.ones(len(outlook.T))
         times = self.baseline.length + np.arange(steps)
         factors = self.baseline.factor(times)
         if self.local != "gaussian":
-            return forecast.independent_chances(outlook, self.local, (low, high), factors)
+            tail = partial(LOCAL_LAWS[self.local].tail, low, high, outlook.blur * factors[0])
+            return outlook.chances(tail, factors, self.seed)
         centres = self.baseline.shift(times) + outlook.centre
         edges = ((edge - centres) / factors for edge in (low, high))
         bounds = forecast.Bounds(*(edge[:, None] - outlook.loc for edge in edges))
@@ -159,10 +265,19 @@ class Series(FamilyFits):
     def _on_time_scale(self) -> str:
         odds = f"(log Bayes factor against T = 1: {self.log_bayes_factor:,.1f})"
         if self.has_time_scale:
-            return f"β changes on a time scale of T = {_text(self[self.best]['T'])} samples {odds}."
+            T, table = _text(self[self.best]["T"]), self.dynamics_ranking
+            first, *others = (_MANNERS[name] for name in table.index[table["plausible"]])
+            manner = f"It changes {', or perhaps '.join([first, *others])}."
+            return f"β changes on a time scale of T = {T} samples {odds}. {manner}"
         if self.explained_away:
             return "No time scale found: a misfit, below, imitates one. Do not quote T or q."
         return f"No time scale found {odds}. The values fit as well with a β each, or with one β."
+
+    def _on_shares(self) -> list[str]:
+        if len(self.time_scales) == 1:
+            return []
+        shares = (f"{x:.0%} at {T:,.0f}" for T, x in self.time_scales["median"].items())
+        return [wrapped(f"Shares of β's variance, by time scale: {', '.join(shares)}.")]
 
     def __repr__(self) -> str:
         import pandas as pd
@@ -195,6 +310,7 @@ class Series(FamilyFits):
             "",
             table.reindex(["log evidence", *shown]).dropna().to_string(),
             "Medians, with central 95% intervals.",
+            *self._on_shares(),
             *notes_as_lines([*self.notes, *doubts]),
         ]
         return "\n".join(lines)

@@ -1,4 +1,4 @@
-"""Fast and safe code from XLA's CPU compiler. `lower` is the one way in."""
+"""Fast and safe code from XLA's CPU compiler. `lower` makes it from a function."""
 
 from superstat.mcmc.xla.lowering import lower
 

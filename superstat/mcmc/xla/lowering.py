@@ -32,8 +32,8 @@ _PLAIN = frozenset(
     abs add add_any and argmax argmin atan atan2 bitcast_convert_type broadcast_in_dim ceil clamp
     concatenate cond convert_element_type copy cos cosh custom_jvp_call digamma div dot_general
     dynamic_slice dynamic_update_slice eq erf erf_inv erfc exp expm1 floor ge gt integer_pow iota
-    is_finite jit le lgamma log log1p logistic lt max min mul ne neg not or pad pow reduce_and
-    reduce_max reduce_min reduce_or reduce_sum rem reshape rev rsqrt scan select_n shift_left
+    is_finite jit le lgamma log log1p logistic lt max min mul ne neg not once or pad pow reduce_and
+    reduce_max reduce_min reduce_or reduce_sum rem reshape rev round rsqrt scan select_n shift_left
     shift_right_arithmetic shift_right_logical sign sin sinh slice split sqrt square squeeze stack
     stop_gradient sub tan tanh transpose unstack vectorised_log vectorised_log1p while xor
     """.split()  # noqa: SIM905

@@ -1,0 +1,63 @@
+"""Forecasts one step ahead along known values, and how well they did."""
+
+from typing import TYPE_CHECKING
+
+import jax
+import numpy as np
+from scipy import special
+
+from superstat.intervals import INTERVAL_COLUMNS
+from superstat.markov.renewal import CAPACITY
+from superstat.posterior.dependence import Variation
+from superstat.series.emissions import Observations
+from superstat.series.outlook import Outlook
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_LEVELS = (0.01, 0.05)
+_BATCHES = 20
+
+
+def ahead(outlook: Outlook, observations: Observations) -> dict[str, np.ndarray]:
+    """Columns with a row for each step: each value, and β, given only what came before."""
+    logs, shares, ends = [], [], []
+    with jax.enable_x64(True):
+        for piece, part in enumerate(outlook.follow(observations, is_new=False)):
+            steps, draws = part.log_probabilities.shape
+            logs.append(special.logsumexp(part.log_probabilities, axis=1, b=1 / draws))
+            rows = slice(piece * CAPACITY, piece * CAPACITY + steps)
+            local = outlook.loc[:draws, None], outlook.phi[:draws, None]
+            below = observations.below(rows, np.exp(part.log_beta), *local)
+            shares.append(np.sum(part.weights * below, axis=2).mean(axis=1))
+            ends.append(part.before.mean(axis=1))
+    log_density = np.full(len(observations.values), np.nan)
+    log_density[observations.seen] = np.hstack(logs)[observations.seen] - observations.log_widths()
+    beta = dict(zip(INTERVAL_COLUMNS, np.exp(np.vstack(ends)).T, strict=True))
+    return {"log_density": log_density, "pit": np.hstack(shares)} | beta
+
+
+def filtered_beta(outlook: Outlook, observations: Observations) -> np.ndarray:
+    """(step, median or end), given the values up to each step."""
+    with jax.enable_x64(True):
+        parts = outlook.follow(observations, is_new=True)
+        return np.exp(np.vstack([part.after.mean(axis=1) for part in parts]))
+
+
+def scorecard(forecasts: "pd.DataFrame") -> "pd.DataFrame":
+    """The mean log density with its 95% interval, and the misses with their 95% binomial bands."""
+    import pandas as pd
+    from scipy import stats
+
+    logs, pit = forecasts[["log_density", "pit"]].dropna().to_numpy().T
+    count = len(logs)
+    batches = np.arange(count) * _BATCHES // count == np.arange(_BATCHES)[:, None]
+    inflation = Variation.of(logs[None], batches.astype(float), True).inflations()[0]
+    error = special.ndtri(0.975) * logs.std() * np.sqrt(inflation / count)
+    rows = {"log score": [logs.mean(), np.nan, logs.mean() - error, logs.mean() + error]}
+    for side, beyond in [("below", pit), ("above", 1 - pit)]:
+        for level in _LEVELS:
+            band = stats.binom.interval(0.95, count, level)
+            rows[f"{side} {level:.0%}"] = [np.sum(beyond < level), level * count, *band]
+    columns = ["observed", "expected", "lower", "upper"]
+    return pd.DataFrame(rows.values(), pd.Index(rows, name="measure"), columns)

@@ -1,0 +1,186 @@
+"""Draws of each family under the plausible dynamics, and their evidence."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy import special
+
+from superstat.posterior import independence
+from superstat.posterior.mode import Laplace
+from superstat.posterior.proposal import LearntProposal
+from superstat.sampling.draws import Draws
+from superstat.series.candidates import (
+    CLEAR,
+    Candidate,
+    Verdict,
+    error_of_lead,
+    find_candidates,
+    judge,
+    on_all_cores,
+)
+from superstat.series.dynamics import JUMPS
+from superstat.series.model import SeriesModel
+from superstat.series.refinement import CAREFUL_BATCH, Refinement
+from superstat.series.score_model import ScoreModel
+
+_DECISIVE = 50.0  # Nats of lead, beyond which the Laplace fit of T = 1 is good enough.
+
+
+class SeriesPosterior(NamedTuple):
+    model: SeriesModel | ScoreModel
+    draws: Draws
+    points: np.ndarray  # Unconstrained, with the chains in turn.
+    log_evidence: float
+    error: float
+
+    def spread_out(self, count: int) -> np.ndarray:
+        return self.points[np.linspace(len(self.points) - 1, 0, count, endpoint=False).astype(int)]
+
+
+@dataclass(frozen=True)
+class Posteriors:
+    """Each member is by dynamics, the best first. Only the plausible ones were `sampled`."""
+
+    candidates: dict[str, list[Candidate]]
+    verdicts: dict[str, Verdict]
+    sampled: dict[str, list[SeriesPosterior]]
+
+    @classmethod
+    def of(cls, refinement: Refinement, dynamics: Sequence[str], seed: int) -> Self:
+        refinement.settle()
+        found = find_candidates(refinement, dynamics)
+        verdicts = judge(found, len(refinement.pairs))
+        sampled = {
+            name: _on_grid(refinement, seed)
+            if name == JUMPS
+            else [sample(refinement, one.model, one.mode, seed) for one in found[name]]
+            for name, verdict in verdicts.items()
+            if verdict.plausible
+        }
+        return cls(found, verdicts, sampled)
+
+    @property
+    def dynamics(self) -> str:
+        return next(iter(self.verdicts))
+
+    @property
+    def best(self) -> list[SeriesPosterior]:
+        return self.sampled[self.dynamics]
+
+    def pooled(self, family: int, rng: np.random.Generator) -> Draws:
+        """Each draw is that of one plausible dynamics, chosen by lot."""
+        runs = [own[family].draws for own in self.sampled.values()]
+        if len(runs) == 1:
+            return runs[0]
+        weights = np.array([self.verdicts[name].weight for name in self.sampled])
+        shape = runs[0].num_chains, max(run.num_draws for run in runs)
+        lots = rng.choice(len(runs), shape, p=weights / weights.sum())
+
+        def drawn(arrays: list[np.ndarray]) -> np.ndarray:
+            # A shorter run repeats its draws, so the diagnostics see what it is worth.
+            longer = [x[:, np.arange(shape[1]) * x.shape[1] // shape[1]] for x in arrays]
+            return np.choose(lots, longer)
+
+        shared = [name for name in runs[0] if all(name in run for run in runs)]
+        sites = {name: drawn([run[name] for run in runs]) for name in shared}
+        if any("feedback" in run for run in runs):
+            sites["feedback"] = drawn([run.get("feedback", 0 * run["T"]) for run in runs])
+        return replace(
+            runs[0],
+            sites=sites,
+            stats={name: drawn([run.stats[name] for run in runs]) for name in runs[0].stats},
+            gradients=sum(run.gradients for run in runs),
+            run_seconds=sum(run.run_seconds for run in runs),
+            sampler_problems=tuple(dict.fromkeys(x for run in runs for x in run.problems)),
+            unjudged=("q_mixing", "feedback"),
+        )
+
+    def ranking(self) -> dict[str, np.ndarray]:
+        """Of the families, under the best dynamics. Errors include that of Monte Carlo."""
+        evidence, noise = np.transpose([(each.log_evidence, each.error) for each in self.best])
+        best = np.argmax(evidence)
+        scores = np.array([each.scores for each in self.candidates[self.dynamics]])
+        error = np.sqrt(error_of_lead(scores, scores[best]) ** 2 + noise**2 + noise[best] ** 2)
+        error[best], lag = 0.0, evidence[best] - evidence
+        plausible = lag <= np.maximum(CLEAR * error, CLEAR)
+        return {"log_evidence": 0.0 - lag, "error": error, "plausible": plausible}
+
+    def against_independence(self, refinement: Refinement) -> float:
+        """The log Bayes factor against T = 1, with equal odds on the dynamics that were tried."""
+        lags = [verdict.log_evidence for verdict in self.verdicts.values()]
+        slow, fast = special.logsumexp([each.log_evidence for each in self.best]), []
+        slow += special.logsumexp(lags) - lags[0] - math.log(len(lags))
+        for pair in refinement.pairs:
+            log_evidence = pair.fast_mode.log_evidence
+            if log_evidence > slow - _DECISIVE:
+                refinement.report("comparing with T = 1", 0, 0)
+                density = partial(pair.fast.log_density, grid=refinement.grid)
+                first = LearntProposal(*pair.fast_mode[:2])
+                log_evidence = independence.log_evidence(density, first, refinement.rng)
+            fast.append(log_evidence)
+        return float(slow - special.logsumexp(fast))
+
+
+def _on_grid(refinement: Refinement, seed: int) -> list[SeriesPosterior]:
+    """The grid was settled about the modes, and is now tested at the draws themselves."""
+    for is_last in (False, False, True):
+        posteriors = [sample(refinement, x.slow, x.slow_mode, seed) for x in refinement.pairs]
+        points = [
+            np.vstack([pair.slow_mode.mode, posterior.spread_out(CAREFUL_BATCH - 2)])
+            for pair, posterior in zip(refinement.pairs, posteriors, strict=True)
+        ]
+        was_settled = refinement.error <= 1
+        if refinement.holds_at(points):
+            return posteriors
+        if is_last or not was_settled:
+            break
+        refinement.settle(points)
+    problem = (
+        f"The likelihood still moves when the grid of {refinement.grid.size} nodes is refined. "
+        "Look for wild values or long runs of one value. Very large counts do this too."
+    )
+    return [
+        each._replace(draws=replace(each.draws, sampler_problems=(problem,))) for each in posteriors
+    ]
+
+
+def sample(
+    refinement: Refinement, model: SeriesModel | ScoreModel, mode: Laplace, seed: int
+) -> SeriesPosterior:
+    started, report = (
+        time.perf_counter(),
+        partial(refinement.report, f"sampling {model.family.name}"),
+    )
+    if isinstance(model, ScoreModel):
+        density = on_all_cores(model.log_density, report)
+    else:
+        density = on_all_cores(partial(model.log_density, grid=refinement.grid), report)
+
+    def as_draws(chains: independence.IndependenceRun) -> Draws:
+        points = chains.points.reshape(-1, chains.points.shape[2])
+        sites = {k: v.reshape(chains.points.shape[:2]) for k, v in model.sites(points).items()}
+        return Draws(
+            sites=sites,
+            stats=chains.stats,
+            sampler="metropolis",
+            settings=independence.SETTINGS,
+            seed=int(seed),
+            warmup=chains.warmup,
+            gradients=chains.evaluations,
+            compile_seconds=0.0,
+            run_seconds=time.perf_counter() - started,
+            inverse_mass=np.cov(points.T),
+            unjudged=("q_mixing",),
+        )
+
+    first = LearntProposal(*mode[:2])
+    for chains in independence.growing_runs(density, first, refinement.rng, independence.Effort()):
+        if (draws := as_draws(chains)).converged:
+            break
+    points = chains.points.swapaxes(0, 1).reshape(-1, chains.points.shape[2])
+    return SeriesPosterior(model, draws, points, *chains.sample.evidence())
