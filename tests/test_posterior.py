@@ -32,7 +32,8 @@ def test_the_first_proposal_is_students_law():
     assert stats.kstest(points[:, 1], stats.t(7, scale=1.3).cdf).pvalue > FALSE_ALARM_RATE
 
 
-def test_a_proposal_that_does_not_learn_still_gives_the_target():
+@pytest.mark.parametrize("resamples", [False, True])
+def test_a_proposal_that_does_not_learn_still_gives_the_target(resamples):
     law, rng = stats.skewnorm(2, loc=-0.8, scale=1.3), np.random.default_rng(0)
     first = LearntProposal(np.zeros(2), np.eye(2), SphericalStudent(12, 1))
 
@@ -40,7 +41,8 @@ def test_a_proposal_that_does_not_learn_still_gives_the_target():
         return law.logpdf(points).sum(axis=-1)
 
     runs = [
-        list(islice(growing_runs(density, first, rng, Effort(400, 0)), 3))[-1] for _ in range(32)
+        list(islice(growing_runs(density, first, rng, Effort(400, 0, resamples)), 3))[-1]
+        for _ in range(32)
     ]
     assert_follows(np.vstack([run.points[..., 1] for run in runs]), law)
     np.testing.assert_allclose(runs[0].stats["log_density"], density(runs[0].points))

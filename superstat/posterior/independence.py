@@ -24,7 +24,7 @@ SETTINGS = "Independence Metropolis from the Laplace fit"
 _PILOT, _MOST_ROUNDS, _MOST_RUNS = 192, 7, 5
 _FAIR_TRIAL = 4  # Samples, before a polynomial is given up.
 _GOOD_FIT, _POOR_FIT = 0.22, 0.3  # Nats.
-_HOPELESS = 0.003
+_HOPELESS, _WORTH_KEEPING, _MOST_PARTS = 0.003, 0.3, 6
 _NOWHERE = -1e300  # Also the log density of a point so far out that it overflows.
 
 
@@ -33,10 +33,13 @@ class Effort(NamedTuple):
     draws: For each chain, at first.
     efficiency: The share of effective points at which a proposal need learn no more. Where the
         density is cheap, more draws cost less than learning does.
+    resamples: Whether importance resampling replaces Metropolis's rule. Under a rough proposal it
+        needs half as many values of the density, but it is exact only as the draws grow.
     """
 
     draws: int = 216
     efficiency: float = 0.85
+    resamples: bool = False
 
 
 class Sample(NamedTuple):
@@ -149,6 +152,24 @@ def _metropolis(start: Sample, sample: Sample, uniforms: np.ndarray) -> tuple[np
     }
 
 
+def _resampled(sample: Sample, rng: np.random.Generator) -> tuple[np.ndarray, dict]:
+    """Each chain repeats its own proposals in proportion to their weights.
+
+    The copies stand side by side, so that the chain's autocorrelation shows what they are worth.
+    """
+    logs = sample.log_weights.reshape(-1, CHAINS).T
+    count, shares = logs.shape[1], np.array([shares_of(own) for own in logs])
+    marks = (np.arange(count) + rng.random((CHAINS, 1))) / count
+    rows = np.array([*map(np.searchsorted, shares.cumsum(axis=1), marks)]).clip(0, count - 1)
+    index = CHAINS * rows + np.arange(CHAINS)[:, None]
+    return sample.points[index], {
+        "accept_prob": np.minimum(count * shares, 1),
+        "diverging": np.zeros(index.shape, bool),
+        "log_density": sample.log_densities[index],
+        "moved": np.diff(index, prepend=-1) != 0,
+    }
+
+
 def growing_runs(
     density: LogDensity, first: LearntProposal, rng: np.random.Generator, effort: Effort
 ) -> Iterator[IndependenceRun]:
@@ -160,11 +181,18 @@ def growing_runs(
         own = heights[chosen] - proposal.log_prob(points[chosen])
         start, uniforms = Sample(proposal, points[chosen], heights[chosen], own), np.zeros(0)
         sample = Sample(proposal, points[:0], heights[:0], logs[:0])
-        for more in (draws, draws // 2, draws // 2):
+        for count, more in enumerate([draws, *[draws // 2] * _MOST_PARTS]):
+            if count > 2 and not (effort.resamples and sample.efficiency > _WORTH_KEEPING):
+                break
             sample = sample.joined(_take(density, proposal, rng, CHAINS * more))
             uniforms = np.append(uniforms, rng.random(CHAINS * more))
             evaluations = len(points) + len(sample.points)
-            yield IndependenceRun(*_metropolis(start, sample, uniforms), sample, evaluations)
+            chains = (
+                _resampled(sample, rng)
+                if effort.resamples
+                else _metropolis(start, sample, uniforms)
+            )
+            yield IndependenceRun(*chains, sample, evaluations)
         if attempt and sample.efficiency < _HOPELESS:
             return
         samples.append(sample)

@@ -69,6 +69,7 @@ class LearntProposal:
     reach: float = math.inf  # Beyond this radius the polynomial has seen no points.
     log_total: float = 0.0
     misfit: float = math.inf  # Of the polynomial at points left out, as a root mean square in nats.
+    log_least: float = _LOG_LEAST  # Of the reweighting. In many dimensions it is trusted less.
 
     def _whiten(self, points: np.ndarray) -> np.ndarray:
         return np.linalg.solve(self.factor, (points - self.centre).T).T
@@ -78,8 +79,8 @@ class LearntProposal:
             return np.zeros(len(white))
         blocks = np.array_split(white, len(white) // 1024 + 1)
         fitted = np.concatenate([self.terms @ _monomials(each, self.degree) for each in blocks])
-        tilt = np.clip(fitted - self.base.log_prob(white), _LOG_LEAST, _LOG_MOST)
-        return np.where(np.linalg.norm(white, axis=1) < self.reach, tilt, _LOG_LEAST)
+        tilt = np.clip(fitted - self.base.log_prob(white), self.log_least, _LOG_MOST)
+        return np.where(np.linalg.norm(white, axis=1) < self.reach, tilt, self.log_least)
 
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
         size = len(self.centre)
@@ -108,7 +109,9 @@ class LearntProposal:
         share = 1 / (1 + size * np.sum(weights**2))
         covariance = share * np.cov(points.T, aweights=weights)
         covariance += (1 - share) * self.factor @ self.factor.T
-        plain = LearntProposal(weights @ points, np.linalg.cholesky(covariance))
+        plain = LearntProposal(
+            weights @ points, np.linalg.cholesky(covariance), log_least=self.log_least
+        )
 
         log_evidence = log_mean_exp(log_weights)
         values = heights - log_evidence + np.linalg.slogdet(plain.factor)[1]

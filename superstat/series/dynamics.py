@@ -51,6 +51,11 @@ class Wandering(ABC):
         """The log of the score's width, over that of the part which the record shows well."""
         return np.zeros(len(points))
 
+    def log_offset(self, points: np.ndarray) -> np.ndarray:
+        """The log of the standard deviation of the score's mean over the record, roughly."""
+        T, shares, _ = self.terms(points[:, : self.own_size])
+        return np.log(np.sum(shares / (1 + self.length / (2 * T)), axis=0) + 4 / self.length) / 2
+
     def feedback(self, points: np.ndarray, count: int) -> np.ndarray:
         """ρ (term, point), as a polynomial along the terms."""
         if not self.has_feedback:

@@ -13,6 +13,7 @@ from scipy import special
 from superstat.posterior import independence
 from superstat.posterior.mode import Laplace
 from superstat.posterior.proposal import LearntProposal
+from superstat.posterior.ridge import Mapped
 from superstat.sampling.draws import Draws
 from superstat.series.candidates import (
     CLEAR,
@@ -29,6 +30,9 @@ from superstat.series.refinement import CAREFUL_BATCH, Refinement
 from superstat.series.score_model import ScoreModel
 
 _DECISIVE = 50.0  # Nats of lead, beyond which the Laplace fit of T = 1 is good enough.
+# For many time scales, whose posterior no proposal follows closely.
+_ROUGH = independence.Effort(draws=288, efficiency=0.45, resamples=True)
+_RESAMPLING = "Importance resampling, from a proposal that is learnt from the Laplace fit"
 
 
 class SeriesPosterior(NamedTuple):
@@ -161,14 +165,26 @@ def sample(
     else:
         density = on_all_cores(partial(model.log_density, grid=refinement.grid), report)
 
+    is_rich = isinstance(model, ScoreModel) and model.wandering.own_size > 1
+
+    def mapped(points: np.ndarray) -> Mapped:
+        flat = points.reshape(-1, points.shape[-1])
+        if is_rich and isinstance(model, ScoreModel):
+            return model.along_funnel(mode, flat)
+        return Mapped(flat, np.zeros(len(flat)))
+
+    def mapped_density(points: np.ndarray) -> np.ndarray:
+        positions, log_volumes = mapped(points)
+        return density(positions) + log_volumes
+
     def as_draws(chains: independence.IndependenceRun) -> Draws:
-        points = chains.points.reshape(-1, chains.points.shape[2])
+        points = mapped(chains.points).positions
         sites = {k: v.reshape(chains.points.shape[:2]) for k, v in model.sites(points).items()}
         return Draws(
             sites=sites,
             stats=chains.stats,
-            sampler="metropolis",
-            settings=independence.SETTINGS,
+            sampler="resampling" if is_rich else "metropolis",
+            settings=_RESAMPLING if is_rich else independence.SETTINGS,
             seed=int(seed),
             warmup=chains.warmup,
             gradients=chains.evaluations,
@@ -178,9 +194,11 @@ def sample(
             unjudged=("q_mixing",),
         )
 
-    first = LearntProposal(*mode[:2])
-    for chains in independence.growing_runs(density, first, refinement.rng, independence.Effort()):
+    first, effort = LearntProposal(*mode[:2]), independence.Effort()
+    if is_rich:
+        first, effort = replace(first, log_least=math.log(0.3)), _ROUGH
+    for chains in independence.growing_runs(mapped_density, first, refinement.rng, effort):
         if (draws := as_draws(chains)).converged:
             break
-    points = chains.points.swapaxes(0, 1).reshape(-1, chains.points.shape[2])
+    points = mapped(chains.points.swapaxes(0, 1)).positions
     return SeriesPosterior(model, draws, points, *chains.sample.evidence())

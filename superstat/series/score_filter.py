@@ -135,7 +135,9 @@ def _total(hidden: Hidden, piece: Piece, state: State, total: Array) -> tuple[St
 def _steps(hidden: Hidden, piece: Piece, state: State) -> tuple[State, Step]:
     def advance(t: Array, carry: tuple[State, Step]) -> tuple[State, Step]:
         state, step = _step(hidden, carry[0], piece.rows[t], piece.lags[t])
-        return state, jax.tree.map(lambda whole, new: whole.at[t].set(new), carry[1], step)
+        return state, jax.tree.map(
+            lambda whole, new: lax.dynamic_update_index_in_dim(whole, new, t, 0), carry[1], step
+        )
 
     shapes = jax.eval_shape(_step, hidden, state, piece.rows[0], piece.lags[0])[1]
     blank = jax.tree.map(lambda one: jnp.zeros((CAPACITY, *one.shape)), shapes)

@@ -7,6 +7,8 @@ import numpy as np
 from scipy import special
 
 from superstat.arguments import interval_quantiles
+from superstat.posterior.mode import Laplace
+from superstat.posterior.ridge import Mapped
 from superstat.series import score_filter
 from superstat.series.dynamics import Wandering
 from superstat.series.emissions import Observations
@@ -49,6 +51,23 @@ class ScoreModel:
         if self.family.coordinates is None:
             return 0.0
         return _SCORE_PER_LOG_WIDTH * self.wandering.log_spread(own)
+
+    def along_funnel(self, mode: Laplace, points: np.ndarray) -> Mapped:
+        """Points about the mode, with the scale of f(β) spread as widely as their slow terms allow.
+
+        A record hardly tells that scale from an offset of the terms that are as slow as it is long.
+        """
+        if self.family.coordinates is None:
+            return Mapped(points, np.zeros(len(points)))
+        own = self.split(np.vstack([mode.mode, points]))[1]
+        logs = self.wandering.log_spread(own) + self.wandering.log_offset(own)
+        covariance, others = mode.factor @ mode.factor.T, slice(2, None)
+        slopes = np.linalg.solve(covariance[others, others], covariance[others, :2])
+        left = covariance[:2, :2] - covariance[:2, others] @ slopes
+        offsets = (points - mode.mode)[:, 1] - (points - mode.mode)[:, others] @ slopes[:, 1]
+        moved, log_factors = points.copy(), logs[1:] - logs[0]
+        moved[:, :2] += np.outer(offsets * np.expm1(log_factors), left[1] / left[1, 1])
+        return Mapped(moved, log_factors)
 
     @np.errstate(all="ignore")  # A point so far out that its law overflows gets no density.
     def hidden(self, batch: np.ndarray) -> tuple[Hidden, np.ndarray]:
