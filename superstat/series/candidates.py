@@ -128,6 +128,10 @@ def error_of_lead(scores: np.ndarray, other: np.ndarray) -> np.ndarray:
     return np.sqrt(np.var(scores - other, axis=-1, ddof=1) * scores.shape[-1])
 
 
+def _is_rich(dynamics: str) -> bool:
+    return dynamics in WANDERING and WANDERING[dynamics].is_rich
+
+
 def judge(found: dict[str, list[Candidate]], families: int) -> dict[str, Verdict]:
     """The best dynamics first. One with more parameters must earn its place."""
     best = {name: max(own, key=lambda one: one.mode.log_evidence) for name, own in found.items()}
@@ -135,13 +139,11 @@ def judge(found: dict[str, list[Candidate]], families: int) -> dict[str, Verdict
     for name, one in best.items():
         lag = top.mode.log_evidence - one.mode.log_evidence
         error = float(error_of_lead(one.scores, top.scores))
-        is_richer = len(one.mode.mode) > len(top.mode.mode) + 1
-        allowed = CLEAR if is_richer else max(CLEAR * error, CLEAR)
+        allowed = CLEAR if _is_rich(name) else max(CLEAR * error, CLEAR)
         verdicts[name] = Verdict(0.0 - lag, error, lag <= allowed and len(found[name]) == families)
 
     def merit(name: str) -> float:
-        is_rich = name in WANDERING and WANDERING[name].own_size > 1
-        return verdicts[name].log_evidence - (CLEAR if is_rich else 0.0)
+        return verdicts[name].log_evidence - (CLEAR if _is_rich(name) else 0.0)
 
     order = sorted(verdicts, key=lambda name: (not verdicts[name].plausible, -merit(name)))
     return {name: verdicts[name] for name in order}

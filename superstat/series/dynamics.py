@@ -31,6 +31,7 @@ class Wandering(ABC):
     name: ClassVar[str]
     own_size: ClassVar[int]
     feedback_size: ClassVar[int]
+    is_rich: ClassVar[bool] = False  # It must earn its place, and no proposal follows it closely.
 
     length: int
     has_feedback: bool = False
@@ -87,6 +88,7 @@ class Scales(Wandering):
     """Six time scales in equal ratios, whose log shares follow a cubic; and a part with none."""
 
     name, own_size, feedback_size = "scales", 4, 2
+    is_rich = True
 
     def terms(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         T = np.geomspace(_SHORTEST, self.length / _FEWEST_IN_RECORD, _TERMS)

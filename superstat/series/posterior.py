@@ -156,20 +156,16 @@ def _on_grid(refinement: Refinement, seed: int) -> list[SeriesPosterior]:
 def sample(
     refinement: Refinement, model: SeriesModel | ScoreModel, mode: Laplace, seed: int
 ) -> SeriesPosterior:
-    started, report = (
-        time.perf_counter(),
-        partial(refinement.report, f"sampling {model.family.name}"),
-    )
+    started, is_rich = time.perf_counter(), False
     if isinstance(model, ScoreModel):
-        density = on_all_cores(model.log_density, report)
+        log_density, is_rich = model.log_density, model.wandering.is_rich
     else:
-        density = on_all_cores(partial(model.log_density, grid=refinement.grid), report)
-
-    is_rich = isinstance(model, ScoreModel) and model.wandering.own_size > 1
+        log_density = partial(model.log_density, grid=refinement.grid)
+    density = on_all_cores(log_density, partial(refinement.report, f"sampling {model.family.name}"))
 
     def mapped(points: np.ndarray) -> Mapped:
         flat = points.reshape(-1, points.shape[-1])
-        if is_rich and isinstance(model, ScoreModel):
+        if isinstance(model, ScoreModel) and is_rich:
             return model.along_funnel(mode, flat)
         return Mapped(flat, np.zeros(len(flat)))
 
