@@ -224,13 +224,33 @@ def test_many_time_scales_are_found(tmp_path):
 @pytest.mark.parametrize("local", ["gaussian", "exponential"])
 def test_one_step_densities_integrate_to_the_forecast(local):
     x = ss.simulate(chi2_law(ss.local.NAMED[local](), 6, 1), 1000, T=30).x
-    series = ss.fit_series(x, local, families=["chi2"], dynamics="jumps", period=50)
+    series = ss.fit_series(x, local, families=["chi2"], dynamics="jumps", period=50, missing=77)
+    assert series.one_step([1, 77])["pit"].isna().tolist() == [False, True]
     levels = np.linspace(0.5, 1.5, 11)
     rows = pd.concat([series.one_step([level]) for level in levels])
     between = np.trapezoid(np.exp(rows["log_density"]), levels)
     assert between == pytest.approx(np.ptp(rows["pit"]), rel=0.01)
     forecast = series.exceedance(1.5).iloc[0]
     assert forecast["lower"] < 1 - rows["pit"].iloc[-1] < forecast["upper"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("local", "beta0", "record", "options"),
+    [
+        ("poisson", 0.5, np.asarray, {"dynamics": "jumps"}),
+        ("poisson", 3000, np.asarray, {"dynamics": "smooth"}),
+        ("exponential", 1, np.floor, {"dynamics": "jumps"}),
+        ("gaussian", 1, lambda x: x.clip(-0.5), {"dynamics": "jumps", "floor": -0.5}),
+    ],
+)
+def test_the_pit_is_uniform_for_counts_and_for_rounded_and_censored_values(
+    local, beta0, record, options
+):
+    law = chi2_law(ss.local.NAMED[local](), 6, beta0)
+    x = record(ss.simulate(law, 2500, T=30, dynamics=options["dynamics"]).x)
+    series = ss.fit_series(x[:2000], local, ["chi2"], **options)
+    assert_calibrated(series.one_step(x[2000:]))
 
 
 @pytest.mark.slow

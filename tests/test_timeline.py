@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import superstat as ss
-from superstat.data.timeline import on_even_steps, step_numbers
+from superstat.data.timeline import following, on_even_steps, step_numbers
 
 VALUES = np.arange(400.0)
 HOURS = pd.date_range("2020-03-20", periods=400, freq="h")
@@ -66,3 +66,24 @@ def test_rounded_times_keep_their_steps(form):
     steps = np.delete(np.arange(72_000), [500, 70_000, 70_001])
     times = np.array([float(f"{step / 64:{form}}") for step in steps])
     np.testing.assert_array_equal(step_numbers(times, False), steps)
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        HOURS,
+        HOURS - HOURS[0],
+        HOURS.to_period(),
+        pd.Index(VALUES / 20),
+        pd.RangeIndex(400, name="t"),
+    ],
+    ids=lambda index: str(index.dtype),
+)
+def test_later_values_keep_the_steps_of_the_series(index):
+    x = pd.Series(VALUES, index)
+    found = following(x.iloc[[305, 302]], index[:300])
+    np.testing.assert_array_equal(found, [np.nan, np.nan, 302, np.nan, np.nan, 305])
+    with pytest.raises(ss.InputError, match="must come after"):
+        following(x, index[:300])
+    with pytest.raises(ss.InputError, match="closer together"):
+        following(x.iloc[300:], index[:300:2])

@@ -125,6 +125,8 @@ def series(
     job = _Job(context, [file], values, form, model, groups, risk, outputs, seed, as_json)
     with _running():
         job.check({"--later": later, "--backtest": backtest, "--filtered": filtered})
+        if later and every > 1:
+            raise InputError("--later cannot follow --every. Thin both files first.")
         outputs.check([later] if later else [])
         read = partial(_Job.read, keep_gaps=True, every=every)
         data, coming = read(job), later and read(replace(job, files=[later]))
@@ -139,14 +141,17 @@ def series(
             result = replace(result, beta=result.beta.set_axis(data.dates).rename_axis("time"))
         with in_terms_of_options(job.takes_differences):
             risks = {"backtest": result.backtest()} if backtest else {}
-            risks |= {"one_step": result.one_step(_timed(coming), "none")} if coming else {}
+            if coming:
+                timed = replace(result, beta=result.beta.set_axis(_timed(data).index))
+                risks["one_step"] = timed.one_step(_timed(coming), "none")
         job.finish(result, data, risks, None)
 
 
 def _timed(data: "Selected") -> "pd.Series":
     import pandas as pd
 
-    return pd.Series(data.values, data.dates).rename_axis("step" if data.dates is None else "time")
+    times = data.times if data.dates is None else data.dates
+    return pd.Series(data.values, times).rename_axis(None if times is None else "time")
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,11 @@ class Missing(NamedTuple):
             )
         return cls(tuple(numbers), not words)
 
+    @property
+    def entries(self) -> list[float | str]:
+        """An argument that gives this again."""
+        return [*self.codes, *([] if self.may_be_others else ["none"])]
+
     def applied(self, column: np.ndarray, name: str = "values") -> np.ndarray:
         """With NaN for the codes. It stops at any other value that looks like one."""
         column = marked(column, self.codes)

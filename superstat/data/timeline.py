@@ -154,8 +154,7 @@ def on_even_steps(x: ArrayLike, has_row_numbers: bool) -> tuple[ArrayLike, str |
     """
     import pandas as pd
 
-    if hasattr(x, "indexes") and getattr(x, "ndim", None) == 1 and hasattr(x, "to_series"):
-        x = x.to_series()  # From xarray.
+    x = _from_xarray(x)
     if not isinstance(x, pd.Series) or len(x) < 3:
         return x, None
     times, are_dates = _times_of(x.index)
@@ -187,6 +186,40 @@ def on_even_steps(x: ArrayLike, has_row_numbers: bool) -> tuple[ArrayLike, str |
         values[steps] = as_column(ordered, "x")
         ordered = pd.Series(values, _filled_index(ordered.index, steps), name=x.name)
     return ordered, f"The index of x {' and '.join(said)}." if said else None
+
+
+def _from_xarray(x: ArrayLike) -> ArrayLike:
+    is_column = hasattr(x, "indexes") and getattr(x, "ndim", None) == 1
+    return x.to_series() if is_column and hasattr(x, "to_series") else x
+
+
+def following(later: ArrayLike, index: "pd.Index") -> ArrayLike:
+    """On the steps that come after a series with this `index`, where both have times."""
+    import pandas as pd
+
+    if not isinstance(later := _from_xarray(later), pd.Series) or not len(later):
+        return later
+    earlier, own = _as_dates(index), _as_dates(later.index)
+    kinds = {each.dtype.kind.replace("i", "f").replace("u", "f") for each in (earlier, own)}
+    if kinds not in ({"M"}, {"m"}, {"f"}) or not earlier.is_monotonic_increasing:
+        return later
+    if (getattr(own, "tz", None) is None) != (getattr(earlier, "tz", None) is None):
+        raise InputError(
+            "The later times and those of the series must both have a zone, or neither."
+        )
+    if own.min() <= earlier[-1]:
+        if own.dtype.kind in "iu" and (own.name is None or earlier.name is None):
+            return later  # It numbers the rows of another table.
+        raise InputError(
+            f"The later values must come after the series, which ends at {earlier[-1]}, but they "
+            f"begin at {own.min()}."
+        )
+    joined = pd.concat([pd.Series(np.nan, earlier), later.set_axis(own).sort_index()])
+    intervals = np.diff(np.sort(_times_of(joined.index)[0]))  # type: ignore[arg-type]
+    if intervals[len(index) - 1 :].min() < _SHORT * intervals[: len(index) - 1].min():
+        raise InputError("The later times lie closer together than the steps of the series.")
+    filled = pd.Series(on_even_steps(joined, True)[0])
+    return filled[filled.index > earlier[-1]]
 
 
 def _times_of(index: "pd.Index") -> tuple[np.ndarray | None, bool]:

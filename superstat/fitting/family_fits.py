@@ -15,6 +15,13 @@ if TYPE_CHECKING:
 _ADVICE = ". Try narrower priors, or another seed."
 
 
+def problems_of_fit(draws: Draws) -> list[str]:
+    """The diagnostics go on to advise settings of `sample`, which a fit does not have."""
+    return [
+        x if x in draws.sampler_problems else x.split(". ")[0] + _ADVICE for x in draws.problems
+    ]
+
+
 class FamilyFits(ResultMapping[str, Draws]):
     """A mapping from the names of the families, best first, to their posterior `Draws`.
 
@@ -63,12 +70,7 @@ class FamilyFits(ResultMapping[str, Draws]):
     @property
     def problems(self) -> list[str]:
         """Why the draws of some plausible family cannot be trusted. Empty for a good fit."""
-        # The diagnostics go on to advise settings of `sample`, which a fit does not have.
-        return [
-            f"{name}: {x if x in self[name].sampler_problems else x.split('. ')[0] + _ADVICE}"
-            for name in self.plausible
-            for x in self[name].problems
-        ]
+        return [f"{name}: {x}" for name in self.plausible for x in problems_of_fit(self[name])]
 
     def require_fitted(self, families: str | Iterable[str]) -> list[str]:
         names = [families] if isinstance(families, str) else list(families)

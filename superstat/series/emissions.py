@@ -216,8 +216,10 @@ class Observations(ABC):
         """True values for a part of the series, in the data's units."""
 
     @abstractmethod
-    def below(self, part: slice, beta: np.ndarray, loc: np.ndarray, phi: np.ndarray) -> np.ndarray:
-        """(step, draw, node): the chance of less than the middle of each value's interval."""
+    def below(
+        self, part: slice, end: int, beta: np.ndarray, loc: np.ndarray, phi: np.ndarray
+    ) -> np.ndarray:
+        """(step, draw, node): the chance of less than each value's interval's `end`, 0 or 1."""
 
     @abstractmethod
     def log_widths(self) -> np.ndarray:

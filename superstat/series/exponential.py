@@ -98,10 +98,11 @@ class ExponentialSeries(Observations):
     ) -> np.ndarray:
         return self.factor[part] * rng.exponential(size=len(beta)) / beta
 
-    def below(self, part: slice, beta: np.ndarray, loc: np.ndarray, phi: np.ndarray) -> np.ndarray:
-        start = self.values[part] + self.step * Rounding.of(self.rounding).start
-        middle = (np.maximum(start, 0) + start + self.step) / 2
-        return -np.expm1(-beta * (middle / self.factor[part])[:, None, None])
+    def below(
+        self, part: slice, end: int, beta: np.ndarray, loc: np.ndarray, phi: np.ndarray
+    ) -> np.ndarray:
+        edge = self.values[part] + self.step * (Rounding.of(self.rounding).start + end)
+        return -np.expm1(-beta * (np.maximum(edge, 0) / self.factor[part])[:, None, None])
 
     def log_widths(self) -> np.ndarray:
         factor = self.factor[self.seen]

@@ -217,8 +217,9 @@ def _fit(
 
 
 def _plain(options: dict) -> dict[str, object]:
-    """Those that a backtest needs, as a file can hold them. The values have lost their codes."""
-    return {k: np.asarray(x).tolist() for k, x in options.items() if k != "missing"}
+    """As a file can hold them."""
+    plain = {name: np.asarray(given).tolist() for name, given in options.items()}
+    return plain | {"missing": Missing.of(options["missing"]).entries}
 
 
 def _outlook(refinement: Refinement, posterior: SeriesPosterior) -> Outlook:

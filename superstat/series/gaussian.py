@@ -111,10 +111,13 @@ class GaussianSeries(Observations):
         rows[:, self.seen] = *self.columns()[:2], self.lags()
         return rows
 
-    def below(self, part: slice, beta: np.ndarray, loc: np.ndarray, phi: np.ndarray) -> np.ndarray:
+    def below(
+        self, part: slice, end: int, beta: np.ndarray, loc: np.ndarray, phi: np.ndarray
+    ) -> np.ndarray:
         value, last, lag = self._steps[:, part, None, None]
         memory = phi**lag
-        variance = (1 - memory**2) / beta + self._noise
+        variance = (1 - memory**2) / beta + self._noise * Rounding.of(self.rounding).blur / 2
+        value = value + (end - 0.5) * self.step / self.factor[part, None, None]
         return special.ndtr((value - loc - memory * (last - loc)) / np.sqrt(variance))
 
     def log_widths(self) -> np.ndarray:

@@ -19,7 +19,7 @@ from superstat.data.reading import CheckedOptions, censored_at
 from superstat.data.recording import Recording, significant_digits
 from superstat.data.runs import in_long_runs
 from superstat.data.tally import Tally
-from superstat.data.timeline import on_even_steps
+from superstat.data.timeline import following
 from superstat.errors import InputError
 from superstat.fitting.local_laws import support_of
 from superstat.laws.local import NAMED, LocalLaw
@@ -89,15 +89,9 @@ def later_values(
     """Checked, on the steps that follow those `times`; and their index."""
     import pandas as pd
 
-    index = getattr(later, "index", None)
-    if isinstance(index, pd.DatetimeIndex) and isinstance(times, pd.DatetimeIndex) and len(index):
-        if (index.tz is None) != (times.tz is None) or index.min() <= times[-1]:
-            raise InputError(
-                f"later must come after the series, which ends at {times[-1]}, but it begins at "
-                f"{index.min()}. To ignore its times, pass later.to_numpy()."
-            )
-        joined = pd.concat([pd.Series(np.nan, times), later])
-        later = pd.Series(on_even_steps(joined, True)[0]).iloc[len(times) :]
+    later = np.atleast_1d(later) if np.ndim(later) == 0 else later
+    as_column(later, "later")
+    later = following(later, times)
     options = checked_options(local, missing)
     values = options.missing.applied(as_column(later, "later"), "later")
     values = _within_support(values, local, options, "later")

@@ -19,7 +19,7 @@ _LEVELS = (0.01, 0.05)
 _BATCHES = 20
 
 
-def ahead(outlook: Outlook, observations: Observations) -> dict[str, np.ndarray]:
+def ahead(outlook: Outlook, observations: Observations, seed: int) -> dict[str, np.ndarray]:
     """Columns with a row for each step: each value, and β, given only what came before."""
     logs, shares, ends = [], [], []
     with jax.enable_x64(True):
@@ -28,13 +28,19 @@ def ahead(outlook: Outlook, observations: Observations) -> dict[str, np.ndarray]
             logs.append(special.logsumexp(part.log_probabilities, axis=1, b=1 / draws))
             rows = slice(piece * CAPACITY, piece * CAPACITY + steps)
             local = outlook.loc[:draws, None], outlook.phi[:draws, None]
-            below = observations.below(rows, np.exp(part.log_beta), *local)
-            shares.append(np.sum(part.weights * below, axis=2).mean(axis=1))
+            beta = np.exp(part.log_beta)
+            below = (observations.below(rows, end, beta, *local) for end in (0, 1))
+            shares.append([np.sum(part.weights * each, axis=2).mean(axis=1) for each in below])
             ends.append(part.before.mean(axis=1))
     log_density = np.full(len(observations.values), np.nan)
     log_density[observations.seen] = np.hstack(logs)[observations.seen] - observations.log_widths()
-    beta = dict(zip(INTERVAL_COLUMNS, np.exp(np.vstack(ends)).T, strict=True))
-    return {"log_density": log_density, "pit": np.hstack(shares)} | beta
+    # A value that stands for an interval takes a place in it by lot, which makes the pit uniform.
+    low, high = np.hstack(shares)
+    low[observations.values <= observations.floor] = 0.0
+    high[observations.values >= observations.ceiling] = 1.0
+    pit = low + (high - low) * np.random.default_rng(seed).random(len(low))
+    band = dict(zip(INTERVAL_COLUMNS, np.exp(np.vstack(ends)).T, strict=True))
+    return {"log_density": log_density, "pit": pit} | band
 
 
 def filtered_beta(outlook: Outlook, observations: Observations) -> np.ndarray:

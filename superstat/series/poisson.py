@@ -84,9 +84,11 @@ class PoissonSeries(Observations):
     ) -> np.ndarray:
         return rng.poisson(np.minimum(beta * self.factor[part], 1e18)).astype(float)
 
-    def below(self, part: slice, beta: np.ndarray, loc: np.ndarray, phi: np.ndarray) -> np.ndarray:
+    def below(
+        self, part: slice, end: int, beta: np.ndarray, loc: np.ndarray, phi: np.ndarray
+    ) -> np.ndarray:
         count, mean = self.values[part, None, None], self.factor[part, None, None] * beta
-        return (special.gammaincc(count, mean) + special.gammaincc(count + 1, mean)) / 2
+        return special.gammaincc(count + end, mean)
 
     def log_widths(self) -> np.ndarray:
         return np.zeros(len(self.sides))

@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import special
 
+from superstat.fitting.family_fits import problems_of_fit
 from superstat.posterior import independence
 from superstat.posterior.mode import Laplace
 from superstat.posterior.proposal import LearntProposal
@@ -100,7 +101,7 @@ class Posteriors:
             stats={name: drawn([run.stats[name] for run in runs]) for name in runs[0].stats},
             gradients=sum(run.gradients for run in runs),
             run_seconds=sum(run.run_seconds for run in runs),
-            sampler_problems=tuple(dict.fromkeys(x for run in runs for x in run.problems)),
+            sampler_problems=tuple(dict.fromkeys(x for run in runs for x in problems_of_fit(run))),
             unjudged=("q_mixing", "feedback"),
         )
 

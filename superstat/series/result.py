@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from superstat.arguments import require_between, require_count
-from superstat.data.missing import MissingArgument
+from superstat.data.missing import Missing, MissingArgument
 from superstat.errors import InputError
 from superstat.fitting.families import FamiliesArgument, PriorsArgument
 from superstat.fitting.family_fits import FamilyFits
@@ -24,7 +24,7 @@ from superstat.series import forecast, one_step
 from superstat.series.baseline import Baseline
 from superstat.series.dynamics import JUMPS
 from superstat.series.emissions import Observations, Past, Rounding
-from superstat.series.observations import LOCAL_LAWS, later_values
+from superstat.series.observations import FEWEST_VALUES, LOCAL_LAWS, later_values
 from superstat.series.outlook import Outlook
 from superstat.text import to_error
 
@@ -92,7 +92,7 @@ class Series(FamilyFits):
     time_scales: "pd.DataFrame" = None
     used: np.ndarray | None = None
     limits: list[float] = field(default_factory=lambda: [-math.inf, math.inf])
-    options: dict[str, object] = field(default_factory=dict)
+    options: dict = field(default_factory=dict)
 
     title = "Hidden β and its time scale"
     plots: ClassVar = {
@@ -160,20 +160,25 @@ class Series(FamilyFits):
         """A row for each later value, given all before it. The parameters are not fitted again.
 
         `log_density` is that of the value under the best family; for counts and censored values it
-        is a log probability. `pit` is the chance of a smaller one. `median`, `lower` and `upper`
-        are of β before the value is seen.
+        is a log probability. `pit` is the chance of a smaller one, with ties broken by lot.
+        `median`, `lower` and `upper` are of β before the value is seen.
 
         Args:
             later: The values that follow the series, with NaN for a gap. If both have an index of
                 times, that shows the gaps.
-            missing: As in `fit_series`.
+            missing: As in `fit_series`. The codes of the fit hold as well.
         """
         import pandas as pd
 
         outlook = self.outlooks[self.best]
-        values, index = later_values(later, self.local, self.beta.index, missing)
+        codes = [
+            x for own in (self.options.get("missing"), missing) for x in Missing.of(own).entries
+        ]
+        values, index = later_values(later, self.local, self.beta.index, codes)
         past = Past(outlook.centre, self.baseline.length, outlook.last, outlook.idle)
-        return pd.DataFrame(one_step.ahead(outlook, self._as_observed(values, past)), index)
+        return pd.DataFrame(
+            one_step.ahead(outlook, self._as_observed(values, past), self.seed), index
+        )
 
     def backtest(
         self, share: float = 0.6, families: FamiliesArgument = None, priors: PriorsArgument = None
@@ -195,14 +200,19 @@ class Series(FamilyFits):
         if not self.options and len(self.baseline.shift_terms) > 1:
             raise InputError("This file does not hold its trend and period. Fit the series again.")
         end = round(share * len(self.recorded))
+        fitted, scored = map(np.count_nonzero, np.split(~np.isnan(self._fitted), [end]))
+        if fitted < FEWEST_VALUES or scored < FEWEST_VALUES // 2:
+            raise InputError(
+                f"A backtest needs {FEWEST_VALUES} values to fit and {FEWEST_VALUES // 2} to "
+                f"score, but a share of {share:g} leaves {fitted} and {scored}."
+            )
         start = fit_series(
             self.recorded[:end],
             self.local,
             families or list(self),
             self.seed,
-            missing="none",
             priors=priors,
-            **options,
+            **options | {"missing": "none"},
         )
         assert isinstance(start, Series)
         return one_step.scorecard(start.one_step(self._fitted[end:], "none"))
@@ -319,4 +329,6 @@ class Series(FamilyFits):
 def _text(values: np.ndarray) -> str:
     median, lower, upper = median_interval(values).tolist()
     width = min(median - lower, upper - median) if math.isfinite(median) else math.inf
-    return "{} ({} to {})".format(*(to_error(each, width) for each in (median, lower, upper)))
+    # Over many decades, the lower end would be rounded to 0.
+    low = to_error(lower, min(width, lower) if lower > 0 else width)
+    return f"{to_error(median, width)} ({low} to {to_error(upper, width)})"

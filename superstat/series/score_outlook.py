@@ -18,9 +18,9 @@ from superstat.series.score_filter import Hidden, State
 from superstat.series.score_model import ScoreModel
 from superstat.series.scores import ScoreProcess
 
-# Trapezoid rules for a normal score: one that reaches far for rare events, and a short one.
-_FAR, _NEAR = np.linspace(-10, 10, 161), np.linspace(-5, 5, 15)
-_FAR_WEIGHTS, _NEAR_WEIGHTS = (special.softmax(-(nodes**2) / 2) for nodes in (_FAR, _NEAR))
+_FAR = np.linspace(-10, 10, 801)  # A trapezoid rule for a normal score, which reaches rare events.
+_FAR_WEIGHTS = special.softmax(-(_FAR**2) / 2)
+_FEWEST_NODES, _MOST_NODES = 15, 400
 _TAIL_NODES, _TILTED_STEPS = 2000, 12
 
 
@@ -101,10 +101,13 @@ class ScoreOutlook(Outlook):
         for part in score_filter.filtered(hidden, observations.pieces, start):
             mean, width = part.mean[..., None], np.sqrt(part.variance)[..., None]
             after = mean + part.shift[..., None] + np.sqrt(part.new_variance)[..., None] * ends
+            # Large counts fix β finely, so their cdf is nearly a step in it.
+            sharpness = np.sqrt(np.median(part.variance / part.new_variance))
+            nodes = np.linspace(-5, 5, int(np.clip(15 * sharpness, _FEWEST_NODES, _MOST_NODES)))
             yield Followed(
                 part.log_probability,
-                log_beta(mean + width * _NEAR),
-                _NEAR_WEIGHTS,
+                log_beta(mean + width * nodes),
+                special.softmax(-(nodes**2) / 2),
                 log_beta(mean + width * ends),
                 log_beta(after),
             )

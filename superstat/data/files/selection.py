@@ -36,6 +36,7 @@ class Selected(NamedTuple):
     notes: list[str]
     name: str | None  # Of the values.
     dates: np.ndarray | None  # Of the steps of a series.
+    times: np.ndarray | None  # The same as numbers, also where they are no dates.
     limits: dict[str, float]  # Its floor and ceiling, where cells such as <2 show them.
 
 
@@ -72,13 +73,14 @@ class _Reader:
             except duckdb.Error as error:  # Parquet is read bit by bit, so damage can show late.
                 reason = " ".join(str(error).split("Possible")[0].split())
                 raise InputError(f"{name}: It cannot be read: {reason:.300}") from error
-        choice, rows, dates = self.choice, self.rows, None
+        choice, rows, dates, times = self.choice, self.rows, None, None
         if choice.by:
             found = Rows(self._groups(source))
         elif self.is_held:
             found = _rows(whole := self._whole("", source))
-            if whole.times is not None and source.timing and source.timing.has_days:
-                dates = whole.times.astype("M8[us]")
+            times = whole.times
+            if times is not None and source.timing and source.timing.has_days:
+                dates = times.astype("M8[us]")
         else:
             found = self.spool.contents()
         counts = [f"{counted(rows['read'], 'row')} read"]
@@ -89,7 +91,7 @@ class _Reader:
         counts.append(f"{rows['missing']:,} with no value.")
         notes = [", ".join(counts), *dict.fromkeys(self.notes)]
         values, censored, cluster, _ = found
-        facts = self.is_rounded, dict(rows), notes, _name(source), dates, source.limits
+        facts = self.is_rounded, dict(rows), notes, _name(source), dates, times, source.limits
         return Selected(values, censored, cluster, *facts)
 
     def _stretches(self, source: Source) -> Iterator[KeptRows]:
