@@ -195,6 +195,7 @@ class Series(FamilyFits):
 
         require_between("share", share, 0, 1)
         options: dict = {"resolution": self.resolution, "rounding": self.rounding} | self.options
+        options["missing"] = "none"  # The values have lost their codes.
         if options.pop("has_priors", False) and priors is None:
             raise InputError("This series was fitted with priors of your own. Give them again.")
         if not self.options and len(self.baseline.shift_terms) > 1:
@@ -212,7 +213,7 @@ class Series(FamilyFits):
             families or list(self),
             self.seed,
             priors=priors,
-            **options | {"missing": "none"},
+            **options,
         )
         assert isinstance(start, Series)
         return one_step.scorecard(start.one_step(self._fitted[end:], "none"))
