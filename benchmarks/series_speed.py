@@ -140,6 +140,14 @@ def race():
     print(f"sampler alone, with its tuning: {alone:.0f}, {alone / theirs:.1f} times NUTS")
 
 
+def default_call():
+    ss.fit_series(ss.simulate(LAW, 1500, [5, 50, 500], dynamics="scales").x, progress=False)
+    for dynamics, T in [("jumps", 50), ("smooth", 50), ("scales", [5, 50, 500, 5000])]:
+        x, started = ss.simulate(LAW, 20_000, T, dynamics=dynamics).x, time.perf_counter()
+        ss.fit_series(x, progress=False)
+        print(f"the default call, where β has {dynamics}: {time.perf_counter() - started:.1f} s")
+
+
 def growth():
     """In a process of its own, so that the peak of memory is that of the longest fit."""
     timed_fit(series(10_000))
@@ -168,3 +176,4 @@ if __name__ == "__main__":
         if "length" in parts:
             subprocess.run([sys.executable, __file__, "--parts", "length"], check=True)
         race()
+        default_call()
