@@ -3,9 +3,8 @@
     python benchmarks/series_speed.py [--parts nuts length]
 
 Run it with nothing else running. The series are Gaussian, with χ² mixing, n = 6, T = 50 and τ = 3,
-and only that family and jumps are fitted.
- Compilation is left out. Effective draws are the least bulk or tail
-ESS of any parameter.
+and only that family and jumps are fitted. Compilation is left out. Effective draws are the least
+bulk or tail ESS of any parameter.
 
 - Our sampler is timed from the mode and the grid on, with its tuning and its diagnostics. The whole
   call adds those two, the rival with T = 1, β(t), the forecasts and the check.

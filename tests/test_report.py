@@ -170,7 +170,7 @@ def test_only_a_plausible_family_makes_a_fit_untrustworthy(kind):
 def test_a_family_that_is_ruled_out_is_spared_its_diagnostics():
     fit = ss.fit(waits(20_000), "exponential", families=["chi2", "unmixed"])
     assert fit.to_dict()["converged"]
-    assert ["_health" in vars(draws) for draws in fit.values()] == [True, False]
+    assert ["_cautious_health" in vars(draws) for draws in fit.values()] == [True, False]
 
 
 def test_a_fit_that_cannot_be_trusted_warns_its_caller_with_advice(monkeypatch):

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from superstat.arguments import require_between, require_count
 from superstat.data.missing import Missing, MissingArgument
+from superstat.data.parts import Rows
 from superstat.errors import InputError
 from superstat.fitting.families import FamiliesArgument, PriorsArgument
 from superstat.fitting.family_fits import FamilyFits
@@ -19,8 +20,10 @@ from superstat.fitting.result import as_numbers
 from superstat.fitting.risk import SIDES
 from superstat.fitting.wording import notes_as_lines, on_influence, wrapped
 from superstat.intervals import INTERVAL_COLUMNS, median_interval, named_interval
+from superstat.progress import progress_bar
 from superstat.sampling.draws import Draws
 from superstat.series import forecast, one_step
+from superstat.series.analysis import CONVINCING, analysis_of
 from superstat.series.baseline import Baseline
 from superstat.series.dynamics import JUMPS
 from superstat.series.emissions import Observations, Past, Rounding
@@ -31,8 +34,6 @@ from superstat.text import to_error
 if TYPE_CHECKING:
     import pandas as pd
 
-# Under the rival with T = 1, odds this high arise at most once in 20 times.
-CONVINCING = math.log(20)
 MOST_STEPS = 10_000
 _SHOWN = ("T", "tau", "T_over_tau", "phi", "feedback", "q", "q_mixing")
 _MANNERS = {"jumps": "in jumps", "smooth": "smoothly", "scales": "on many time scales"}
@@ -191,10 +192,9 @@ class Series(FamilyFits):
         Args:
             families, priors: A result holds no code, so give any of your own again.
         """
-        from superstat.series.fit import fit_series
-
         require_between("share", share, 0, 1)
-        options: dict = {"resolution": self.resolution, "rounding": self.rounding} | self.options
+        options: dict = {"resolution": self.resolution, "rounding": self.rounding}
+        options |= {"drop_stuck": True, "floor": None, "ceiling": None} | self.options
         options["missing"] = "none"  # The values have lost their codes.
         if options.pop("has_priors", False) and priors is None:
             raise InputError("This series was fitted with priors of your own. Give them again.")
@@ -207,15 +207,11 @@ class Series(FamilyFits):
                 f"A backtest needs {FEWEST_VALUES} values to fit and {FEWEST_VALUES // 2} to "
                 f"score, but a share of {share:g} leaves {fitted} and {scored}."
             )
-        start = fit_series(
-            self.recorded[:end],
-            self.local,
-            families or list(self),
-            self.seed,
-            priors=priors,
-            **options,
-        )
-        assert isinstance(start, Series)
+        dynamics = options.pop("dynamics", JUMPS)
+        analysis = analysis_of(self.local, families or list(self), priors, dynamics, options, True)
+        with progress_bar("backtest", None) as report:
+            start = Series(**analysis(Rows(self.recorded[:end]), self.seed, report)[0])
+        start.warn_if_unconverged()
         return one_step.scorecard(start.one_step(self._fitted[end:], "none"))
 
     def exceedance(

@@ -1,0 +1,229 @@
+"""From a series to all that a `Series` holds."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from superstat.data.codes import marked
+from superstat.data.columns import as_column, name_of
+from superstat.data.missing import Missing
+from superstat.data.parts import Rows
+from superstat.data.timeline import on_even_steps
+from superstat.fitting.families import (
+    MIXTURES,
+    FamiliesArgument,
+    Family,
+    PriorsArgument,
+    choose_families,
+    priors_by_family,
+)
+from superstat.fitting.influence import Influence, compared, headline
+from superstat.intervals import INTERVAL_COLUMNS, median_interval
+from superstat.laws.local import LocalLaw
+from superstat.posterior.priors import Priors
+from superstat.progress import Report
+from superstat.sampling.draws import Draws
+from superstat.series.candidates import CLEAR
+from superstat.series.check import check_memory
+from superstat.series.dynamics import choose_dynamics
+from superstat.series.emissions import Observations
+from superstat.series.family import CompiledFamily, parameter_names
+from superstat.series.jump_outlook import JumpOutlook
+from superstat.series.observations import LOCAL_LAWS, checked_options, name_of_local, observe
+from superstat.series.outlook import DRAWS, Outlook
+from superstat.series.posterior import Posteriors, SeriesPosterior
+from superstat.series.refinement import (
+    Refinement,
+    compile_usual_sizes,
+)
+from superstat.series.score_model import ScoreModel
+from superstat.series.score_outlook import ScoreOutlook
+from superstat.series.spurious import find_spurious_time_scale, wild_places
+from superstat.series.track import track_beta
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# Under the model with T = 1, odds this high arise at most once in 20 times.
+CONVINCING = math.log(20)
+Analysis = Callable[[Rows, int, Report], tuple[dict[str, Any], Observations]]
+"""From the values and a seed to the fields of a `Series`, and the values as they were fitted."""
+
+
+def analysis_of(
+    local: str | LocalLaw,
+    families: FamiliesArgument,
+    priors: PriorsArgument,
+    dynamics: str,
+    options: dict,
+    has_row_numbers: bool,
+) -> Analysis:
+    """It checks the arguments, as a mistake in them is no fault of any one series."""
+    name = name_of_local(local, tuple(LOCAL_LAWS), "fit_series")
+    chosen, wanted = choose_families(families, MIXTURES), choose_dynamics(dynamics)
+    checked_options(name, *(options[x] for x in ("missing", "floor", "ceiling", "drop_stuck")))
+    shared = ["loc"] if LOCAL_LAWS[name].has_autoregression else []
+    with jax.enable_x64(True):
+        own = priors_by_family(priors, {one.name: parameter_names(one) + shared for one in chosen})
+    return partial(_analyse, name, chosen, own, wanted, options, has_row_numbers)
+
+
+def _analyse(
+    name: str,
+    families: list[Family],
+    priors: Mapping[str, Priors],
+    dynamics: tuple[str, ...],
+    options: dict,
+    has_row_numbers: bool,
+    rows: Rows,
+    seed: int,
+    report: Report,
+) -> tuple[dict[str, Any], Observations]:
+    import pandas as pd
+
+    x, rounding, rng = rows.values, options["rounding"], np.random.default_rng(seed)
+    x, on_index = on_even_steps(x, has_row_numbers)
+    observations = observe(x, name, **options)
+    chosen = [CompiledFamily(family, priors[family.name]) for family in families]
+    with jax.enable_x64(True):
+        for family in chosen:
+            family.require_smooth(observations.scales)
+        others = observations.other_recordings(rounding == "auto", options["floor"] is None)
+        refinement = _begin(
+            [observations, *others], partial(Refinement, families=chosen, rng=rng, report=report)
+        )
+        observations = refinement.observations
+        posteriors = Posteriors.of(refinement, dynamics, seed)
+        log_bayes_factor = posteriors.against_independence(refinement)
+        ranking = pd.DataFrame(posteriors.ranking(), [each.name for each in chosen])
+        order = np.argsort(-ranking["log_evidence"].to_numpy(), kind="stable")
+        outlooks = {
+            chosen[i].name: _outlook(refinement, posteriors.best[i])
+            for i in order
+            if ranking["plausible"].iloc[i]
+        }
+        best = order[0]
+        beta = _track(refinement, posteriors.best[best], best)
+        report("checking the fit", 0, 0)
+        check = check_memory(observations, outlooks[chosen[best].name], rng)
+        draws = {chosen[i].name: posteriors.pooled(i, rng) for i in order}
+        influence = _influence(refinement, dynamics, draws, log_bayes_factor > CONVINCING, seed)
+
+    spurious, is_all = (
+        find_spurious_time_scale(observations) if log_bayes_factor > CONVINCING else (None, False)
+    )
+    lags = pd.RangeIndex(1, len(check.columns["observed"]) + 1, name="lag")
+    fields = dict(  # noqa: C408
+        local=name,
+        count=int(observations.seen.sum()),
+        draws=draws,
+        ranking=ranking.iloc[order].rename_axis("family"),
+        log_bayes_factor=log_bayes_factor,
+        beta=pd.DataFrame(beta.T, x.index if isinstance(x, pd.Series) else None, INTERVAL_COLUMNS),
+        autocorrelation=pd.DataFrame(check.columns, lags),
+        misfits=[*filter(None, [spurious]), *check.misfits],
+        explained_away=is_all,
+        notes=[*filter(None, [on_index]), *observations.notes],
+        baseline=observations.baseline,
+        resolution=observations.step,
+        origin=observations.origin,
+        rounding=observations.rounding,
+        outlooks=outlooks,
+        seed=int(seed),
+        recorded=marked(as_column(x, "x"), Missing.of(options["missing"]).codes).copy(),
+        name=name_of(x),
+        influence=influence,
+        dynamics=posteriors.dynamics,
+        dynamics_ranking=pd.DataFrame(
+            posteriors.verdicts.values(), pd.Index(posteriors.verdicts, name="dynamics")
+        ),
+        time_scales=_time_scales(posteriors.best[best]),
+        used=observations.seen,
+        limits=[observations.floor, observations.ceiling],
+        options=_plain(options | {"dynamics": "auto" if len(dynamics) > 1 else dynamics[0]})
+        | {"has_priors": any(priors.values())},
+    )
+    return fields, observations
+
+
+def _plain(options: dict) -> dict[str, object]:
+    """As a file can hold them."""
+    plain = {name: np.asarray(given).tolist() for name, given in options.items()}
+    return plain | {"missing": Missing.of(options["missing"]).entries}
+
+
+def _outlook(refinement: Refinement, posterior: SeriesPosterior) -> Outlook:
+    model, points = posterior.model, posterior.spread_out(DRAWS)
+    if isinstance(model, ScoreModel):
+        return ScoreOutlook.of(model, points)
+    return JumpOutlook.of(model, points, refinement.grid)
+
+
+def _track(refinement: Refinement, posterior: SeriesPosterior, family: int) -> np.ndarray:
+    if isinstance(posterior.model, ScoreModel):
+        return posterior.model.track(np.median(posterior.points, axis=0))
+    return track_beta(refinement, posterior.model, refinement.references[family])
+
+
+def _time_scales(posterior: SeriesPosterior) -> "pd.DataFrame | None":
+    """None where there is only one."""
+    import pandas as pd
+
+    if not isinstance(model := posterior.model, ScoreModel):
+        return None
+    process = model.wandering.process(model.split(posterior.points)[1])[0]
+    if len(process.decay) == 1:
+        return None
+    shares = median_interval(np.vstack([process.white, process.shares]), axis=1).T
+    T = pd.Index([1.0, *(1 / (1 - process.decay[:, 0])).round(1)], name="T")
+    return pd.DataFrame(shares, T, INTERVAL_COLUMNS)
+
+
+def _influence(
+    refinement: Refinement,
+    dynamics: tuple[str, ...],
+    draws: dict[str, Draws],
+    has_time_scale: bool,
+    seed: int,
+) -> Influence | None:
+    """One family is fitted again without the wild values, if there are any."""
+    observations, quoted = refinement.observations, headline(draws)
+    places = wild_places(observations)
+    if not len(places):
+        return None
+    name, parameter = quoted or (next(iter(draws)), "T")
+    values = observations.values.copy()
+    values[places] = np.nan
+    family = [each for each in refinement.families if each.name == name]
+    rest = Refinement(
+        replace(observations, values=values), family, refinement.rng, refinement.report
+    )
+    without = Posteriors.of(rest, dynamics, seed).pooled(0, rest.rng)
+    found = (
+        compared(observations.values[places], name, each, draws[name], without)
+        for each in (parameter, "T")
+        if each != "T" or has_time_scale
+    )
+    return next(filter(None, found), None)
+
+
+def _begin(
+    recordings: list[Observations], refine: Callable[[Observations], Refinement]
+) -> Refinement:
+    """With the way of recording that fits clearly best, and else with the first."""
+
+    def height(refinement: Refinement) -> float:
+        return max(pair.slow_mode.height for pair in refinement.pairs)
+
+    best = refine(recordings[0])
+    compile_usual_sizes(best)
+    to_beat = height(best) + CLEAR
+    for other in map(refine, recordings[1:]):
+        if height(other) > to_beat:
+            best, to_beat = other, height(other)
+    return best
