@@ -81,7 +81,7 @@ OPTIMISED = {
     "states",
     "unbatching",
 }
-UNOPTIMISED = {"boltzmann", "marginals", "mixing_laws", "pairs", "q_laws"}
+UNOPTIMISED = {"boltzmann", "joint", "marginals", "mixing_laws", "pairs", "q_laws"}
 
 
 @pytest.fixture(autouse=True)

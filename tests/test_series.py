@@ -379,7 +379,8 @@ def test_turbulence_has_a_time_scale_a_negative_phi_and_long_memory():
     series = ss.fit_series(wind.diff(), families=["lognormal"])
     assert series.has_time_scale
     assert_finds(series["lognormal"], phi=-0.21)
-    assert not series.adequate
+    assert series.dynamics == "scales"
+    assert series.adequate
 
 
 @pytest.mark.slow

@@ -104,8 +104,6 @@ def autocorrelation(series: "Series") -> list[Panel]:
 
 def time_scales(series: "Series") -> list[Panel]:
     table = series.time_scales
-    if len(table) == 1:
-        raise InputError('This β has one time scale. To see shares, fit with dynamics="scales".')
 
     def panel(axes: Axes) -> None:
         band(axes, table.index, table).set_marker("o")

@@ -139,7 +139,8 @@ def judge(found: dict[str, list[Candidate]], families: int) -> dict[str, Verdict
     for name, one in best.items():
         lag = top.mode.log_evidence - one.mode.log_evidence
         error = float(error_of_lead(one.scores, top.scores))
-        allowed = CLEAR if _is_rich(name) else max(CLEAR * error, CLEAR)
+        # One wild value makes the error as large as any lag.
+        allowed = CLEAR if _is_rich(name) else min(max(CLEAR * error, CLEAR), _WITHIN_REACH)
         verdicts[name] = Verdict(0.0 - lag, error, lag <= allowed and len(found[name]) == families)
 
     def merit(name: str) -> float:
