@@ -288,3 +288,13 @@ def test_a_series_of_the_first_format_forecasts_by_steps():
 def test_a_bad_simulation_is_named(options, message):
     with pytest.raises(ss.InputError, match=message):
         ss.simulate(GAUSSIAN, 100, **options)
+
+
+@pytest.mark.slow
+def test_dynamics_that_cannot_be_told_apart_are_pooled():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=2000) / np.sqrt(rng.gamma(3, 1 / 3, 50).repeat(40))
+    series = ss.fit_series(x, families=["chi2"])
+    assert series.dynamics_ranking["plausible"].sum() > 1
+    assert series.converged
+    assert_finds(series["chi2"], q=9 / 7)

@@ -31,6 +31,7 @@ from superstat.series.refinement import CAREFUL_BATCH, Refinement
 from superstat.series.score_model import ScoreModel
 
 _DECISIVE = 50.0  # Nats of lead, beyond which the Laplace fit of T = 1 is good enough.
+_MOST_LOTTERIES = 20
 # For many time scales, whose posterior no proposal follows closely.
 _ROUGH = independence.Effort(draws=288, efficiency=0.45, resamples=True)
 _RESAMPLING = "Importance resampling, from a proposal that is learnt from the Laplace fit"
@@ -82,9 +83,16 @@ class Posteriors:
         runs = [own[family].draws for own in self.sampled.values()]
         if len(runs) == 1:
             return runs[0]
+        # The runs were judged one by one. R-hat of their pool adds only the luck of the lots.
+        for _ in range(_MOST_LOTTERIES):
+            if (pool := self._pool(runs, rng)).converged or pool.sampler_problems:
+                break
+        return pool
+
+    def _pool(self, runs: list[Draws], rng: np.random.Generator) -> Draws:
         weights = np.array([self.verdicts[name].weight for name in self.sampled])
         shape = runs[0].num_chains, max(run.num_draws for run in runs)
-        lots = rng.choice(len(runs), shape, p=weights / weights.sum())
+        lots = rng.choice(len(runs), shape[1], p=weights / weights.sum())
 
         def drawn(arrays: list[np.ndarray]) -> np.ndarray:
             # A shorter run repeats its draws, so the diagnostics see what it is worth.
