@@ -6,8 +6,9 @@ import platform
 import sys
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache, partial, wraps
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
@@ -49,6 +50,23 @@ def forget_all() -> None:
 
 def is_x64() -> bool:
     return bool(jax.dtypes.canonicalize_dtype(float) == np.float64)
+
+
+@cache
+def cpu() -> jax.Device:
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:  # JAX_PLATFORMS=cuda leaves it out. This one is unknown to JAX's settings.
+        from jaxlib.xla_client import make_cpu_client
+
+        return make_cpu_client().local_devices()[0]
+
+
+@contextmanager
+def float64_on_cpu() -> Iterator[None]:
+    """For fits and filters, whose work comes in pieces far too small for an accelerator."""
+    with jax.enable_x64(True), jax.default_device(cpu()):
+        yield
 
 
 def is_tuned() -> bool:

@@ -88,7 +88,7 @@ UNOPTIMISED = {"boltzmann", "joint", "marginals", "mixing_laws", "pairs", "q_law
 def quick_compiling(request, monkeypatch):
     """Halves the time of tests that run each program once. The slow set runs optimised code."""
     module = request.path.stem.removeprefix("test_")
-    if (
+    if jax.default_backend() != "cpu" or (
         module not in UNOPTIMISED
         if request.node.get_closest_marker("slow")
         else module in OPTIMISED

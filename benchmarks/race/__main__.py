@@ -14,12 +14,15 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from .tables import MODELS, SAMPLERS, tables
 
 SETTINGS = Path(__file__).with_name("settings.json")
 _UNTUNED = ("ours", "own_form", "numpyro_as_typed")
+_writing = threading.Lock()
 
 
 def _read(path):
@@ -33,6 +36,8 @@ def _heat(model, sampler, settings, seeds, options):
     with tempfile.TemporaryDirectory() as scratch:
         environment = os.environ | {
             "JAX_ENABLE_COMPILATION_CACHE": "false",
+            "SUPERSTAT_CACHE": scratch,
+            "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
             "PYTENSOR_FLAGS": f"base_compiledir={scratch}",
             "JAX_PLATFORMS": f"{options.platform},cpu".removeprefix("cpu,"),
         }
@@ -45,7 +50,8 @@ def _heat(model, sampler, settings, seeds, options):
     if done.returncode:
         sys.exit(f"{sampler} failed on {model}. Leave it out with --samplers, and resume.")
     *notes, findings = done.stdout.splitlines()
-    print(*notes, sep="\n", end="\n" * bool(notes), file=sys.stderr)
+    if notes:
+        print("\n".join([f"{sampler} on {model}:", *notes]), file=sys.stderr)
     return json.loads(findings)
 
 
@@ -60,13 +66,19 @@ def _settings(model, sampler, options):
         if "skipped" in found:
             print(f"  Skipped: {found['skipped']}", file=sys.stderr)
             return None
-        known = sorted((_read(SETTINGS) | {key: found["settings"]}).items())
-        lines = ",\n".join(f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in known)
-        SETTINGS.write_text(f"{{\n{lines}\n}}\n")
+        with _writing:
+            known = sorted((_read(SETTINGS) | {key: found["settings"]}).items())
+            lines = ",\n".join(f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in known)
+            draft = SETTINGS.with_suffix(".draft")
+            draft.write_text(f"{{\n{lines}\n}}\n")
+            draft.replace(SETTINGS)
     return _read(SETTINGS)[key]
 
 
 def _race(model, sampler, options):
+    stale = options.results.glob(f"{options.platform}-{model}-{sampler}-*.json")
+    for path in list(stale) * options.restart:
+        path.unlink()
     settings = _settings(model, sampler, options)
     for heat in range(options.heats * (settings is not None)):
         path = options.results / f"{options.platform}-{model}-{sampler}-{heat}.json"
@@ -102,16 +114,16 @@ if __name__ == "__main__":
     parser.add_argument("--heats", type=int, default=1, help="each times one first answer")
     parser.add_argument("--seeds", type=int, default=5, help="runs in each heat")
     parser.add_argument("--platform", default="cpu", choices=["cpu", "cuda", "rocm"])
+    parser.add_argument(
+        "--jobs", type=int, default=1, help="for a GPU: heats that compile at once, and run in turn"
+    )
     parser.add_argument("--search", action="store_true", help="find the peers' settings anew")
     parser.add_argument("--results", type=Path, default=Path("build/race"))
     parser.add_argument("--restart", action="store_true", help="repeat the chosen finished heats")
     options = parser.parse_args()
     options.results.mkdir(parents=True, exist_ok=True)
-    for model in options.models:
-        for sampler in options.samplers:
-            stale = options.results.glob(f"{options.platform}-{model}-{sampler}-*.json")
-            for path in list(stale) * options.restart:
-                path.unlink()
-            _race(model, sampler, options)
+    pairs = [(model, sampler) for model in options.models for sampler in options.samplers]
+    with ThreadPoolExecutor(options.jobs) as pool:
+        list(pool.map(lambda pair: _race(*pair, options), pairs))
     heats = options.results.glob(f"{options.platform}-*.json")
     print(tables([_read(path) for path in sorted(heats)]))

@@ -18,6 +18,8 @@ from . import truth
 
 ROOT = Path(__file__).parents[2]
 POSTERIORS = ROOT.parent / "shared/reference/posteriors/models.py"
+_JOINT_DRAWS, _REFERENCE_DRAWS = (102_400, 2**21), (32_768, 2**19)
+_FEWEST_DRAWS = 128  # Of one chain, for R-hat.
 
 
 class Unavailable(Exception):
@@ -39,9 +41,14 @@ class Case:
     sites: tuple[str, ...]  # The latent ones.
     quantiles: Callable[[], dict[str, np.ndarray]]  # Of some sites, at `truth.LEVELS`.
     data: dict = field(default_factory=dict)
-    draws: int = 4_096  # Of all chains together.
+    draws: tuple[int, int] = (4_096, 32_768)  # Of all chains together: on a CPU, and on a GPU.
     reference_draws: float = np.inf  # Behind those quantiles.
     form: Form | None = None
+
+    def draws_for(self, chains):
+        if jax.default_backend() == "cpu":
+            return self.draws[0] // chains
+        return max(self.draws[1] // chains, _FEWEST_DRAWS)
 
 
 def joint_exponential():
@@ -110,12 +117,14 @@ def waits(*shape):
 
 def _joint_exponential():
     form = joint_form("u", ss.local.Exponential(), 5, 0.5)
-    return Case(joint_exponential, ("beta", "u"), truth.joint_exponential, draws=102_400, form=form)
+    return Case(
+        joint_exponential, ("beta", "u"), truth.joint_exponential, draws=_JOINT_DRAWS, form=form
+    )
 
 
 def _joint_gaussian():
     form = joint_form("v", ss.local.Gaussian(dim=3), 3, 1.0)
-    return Case(joint_gaussian, ("beta", "v"), truth.joint_gaussian, draws=102_400, form=form)
+    return Case(joint_gaussian, ("beta", "v"), truth.joint_gaussian, draws=_JOINT_DRAWS, form=form)
 
 
 def _q_exponential():
@@ -147,7 +156,9 @@ def _reference(name, *sites):
         for site in sites
         if site in reference
     }
-    return Case(model, sites, lambda: quantiles, data, draws=32_768, reference_draws=10_000)
+    return Case(
+        model, sites, lambda: quantiles, data, draws=_REFERENCE_DRAWS, reference_draws=10_000
+    )
 
 
 CASES = {

@@ -33,10 +33,10 @@ def workers():
 
 
 def in_threads(function, arguments):
-    """The results of calls that run side by side, and the seconds that they took."""
+    """The results, on the host, of calls that run side by side, and the seconds that they took."""
 
     def call(argument):
-        return jax.block_until_ready(function(argument))
+        return jax.device_get(function(argument))
 
     with ThreadPoolExecutor(len(arguments)) as pool:
         started = time.perf_counter()

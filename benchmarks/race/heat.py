@@ -1,10 +1,13 @@
 """One sampler on one model, in a process of its own. It prints its findings as a line of JSON."""
 
+import fcntl
 import json
 import os
 import sys
 import time
 import warnings
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -30,10 +33,19 @@ ENTRANTS = {
 _SEARCH_SEED = 0
 
 
+@contextmanager
+def _locked(path, kind=fcntl.LOCK_EX):
+    """Among the heats that run side by side."""
+    with path.open("w") as file:
+        fcntl.flock(file, kind)
+        yield
+
+
 def _true_quantiles(name, case, folder):
     path = Path(folder, f"{name}.npz")
-    if not path.exists():
-        np.savez(path, **case.quantiles())
+    with _locked(path.with_suffix(".lock")):
+        if not path.exists():
+            np.savez(path, **case.quantiles())
     return dict(np.load(path))
 
 
@@ -62,17 +74,20 @@ def _undisturbed(run):
 
     started = processor_seconds()
     result = run(_SEARCH_SEED)
+    if jax.default_backend() != "cpu":
+        return result, result.seconds
     return result, min(result.seconds, (processor_seconds() - started) / available_cores())
 
 
-def search(entrant, name, case, quantiles, settings):
+def search(entrant, name, case, quantiles, settings, turn):
     """Change one setting at a time, and keep each change that gives a faster right answer."""
 
     def speed(settings):
         run = entrant.build(name, case, **settings)
-        result, seconds = _undisturbed(run)
-        if seconds < 0.2:
-            seconds = min(seconds, *(_undisturbed(run)[1] for _ in range(2)))
+        with turn():
+            result, seconds = _undisturbed(run)
+            if seconds < 0.2:
+                seconds = min(seconds, *(_undisturbed(run)[1] for _ in range(2)))
         verdict = judge(result.sites, quantiles, case.reference_draws)
         print(f"  {settings}: {verdict['ess'] / seconds:,.0f} {verdict['fault'] or ''}", flush=True)
         return verdict["fault"] is None, verdict["ess"] / seconds
@@ -91,19 +106,22 @@ def search(entrant, name, case, quantiles, settings):
     return best
 
 
-def race(entrant, name, case, quantiles, settings, seeds):
+def race(entrant, name, case, quantiles, settings, seeds, turn):
     """A record of each seed's run, and the seconds until the first was done."""
     compiling = native_peers.stan_program(name)[1] if entrant is native_peers.CMDSTAN else 0.0
+    # Ours compiles within its first run. The peers have compiled before theirs, or do so in all.
+    is_ours = entrant in (ours.OURS, ours.OWN_FORM)
     started = time.perf_counter()
     run = entrant.build(name, case, **settings)
-    result = run(seeds[0])
-    first_seconds = compiling + time.perf_counter() - started
-    # Ours compiles within its first run. The peers have compiled before theirs, or do so in all.
-    if entrant in (ours.OURS, ours.OWN_FORM):
+    compiling += time.perf_counter() - started
+    with turn(fcntl.LOCK_SH if is_ours else fcntl.LOCK_EX):
+        started = time.perf_counter()
         result = run(seeds[0])
-    records = []
+        first_seconds = compiling + time.perf_counter() - started
+    records, result = [], None if is_ours else result
     for seed in seeds:
-        result = result or run(seed)
+        with turn():
+            result = result or run(seed)
         verdict = judge(result.sites, quantiles, case.reference_draws)
         records.append(result._asdict() | verdict | {"seed": seed, "sites": None})
         result = None
@@ -118,12 +136,13 @@ def main(name, sampler, settings, seeds, folder):
     _import_ahead(sampler)
     case, entrant = CASES[name](), ENTRANTS[sampler]
     quantiles = _true_quantiles(name, case, folder)
+    turn = partial(_locked, Path(folder, "device.lock"))
     if not seeds:
-        return {"settings": search(entrant, name, case, quantiles, settings)}
-    records, first_seconds = race(entrant, name, case, quantiles, settings, seeds)
+        return {"settings": search(entrant, name, case, quantiles, settings, turn)}
+    records, first_seconds = race(entrant, name, case, quantiles, settings, seeds, turn)
     found = {"runs": records, "first_seconds": first_seconds}
     if sampler == "ours":
-        found["bare_gradients_per_second"] = ours.bare_gradients_per_second(case)
+        found["bare_gradients_per_second"] = ours.bare_gradients_per_second(case, turn)
     return found | {"device": jax.devices()[0].device_kind, "cores": available_cores()}
 
 

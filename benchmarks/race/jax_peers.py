@@ -34,7 +34,7 @@ def flattened(case):
 def _on_every_core(case, chains, group, start):
     """`group(density, starts, draws, key)` gives positions (chain, draw, size) and their steps."""
     size, density, constrain = flattened(case)
-    draws = case.draws // (chains * workers())
+    draws = case.draws_for(chains * workers())
 
     def sample(key):
         start_key, key = jax.random.split(key)
@@ -86,7 +86,7 @@ def _numpyro_as_typed(name, case):
         mcmc = MCMC(
             NUTS(case.model),
             num_warmup=1000,
-            num_samples=case.draws // 4,
+            num_samples=case.draws[0] // 4,
             num_chains=4,
             progress_bar=False,
         )
@@ -171,7 +171,7 @@ def _blackjax_chees(name, case, chains, warmup, metric, accept, start="random"):
 def _chain_counts(name, few):
     """For one group. Many chains share the overhead of a step, but each needs its warm-up."""
     if jax.default_backend() != "cpu":
-        return [1024, 256, 64] if name.startswith("joint") else [64, 16]
+        return [256, 64] if name in COSTLY else [4096, 16384 if name.startswith("joint") else 1024]
     return [64, 128, 16] if name.startswith("joint") else few
 
 

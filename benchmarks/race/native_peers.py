@@ -68,7 +68,7 @@ def _nutpie(name, case, backend, warmup, low_rank, accept):
         started = time.perf_counter()
         sampler = nutpie.sample(
             model,
-            draws=case.draws // CHAINS,
+            draws=case.draws[0] // CHAINS,
             tune=warmup,
             chains=CHAINS,
             cores=CHAINS,
@@ -139,7 +139,7 @@ def _cmdstan(name, case, warmup, dense, accept):
             parallel_chains=CHAINS,
             seed=seed + 1,
             iter_warmup=warmup,
-            iter_sampling=case.draws // CHAINS,
+            iter_sampling=case.draws[0] // CHAINS,
             metric="dense_e" if dense else "diag_e",
             adapt_delta=accept,
             inits={"mu": 0.0, "s": 1.0, "T": 20.0} if name == "volatility" else None,

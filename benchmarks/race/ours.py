@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 
 import superstat as ss
-from superstat.sampling.hmc import SHORT_DRAWS
 from superstat.sampling.target import trace_model
 
 from .cases import Form, Unavailable
@@ -22,9 +21,7 @@ def _chains(model, data):
 
 def _sampler(case, form, keep):
     """The clock covers the whole call, with the tracing of the model that every call does."""
-    draws = case.draws // _chains(form.model, form.prepare(case.data))
-    # On a GPU the chains are so many that each would get too few draws to be judged.
-    draws = draws if jax.default_backend() == "cpu" else max(draws, SHORT_DRAWS)
+    draws = case.draws_for(_chains(form.model, form.prepare(case.data)))
 
     def run(seed):
         started = time.perf_counter()
@@ -46,7 +43,7 @@ def _own_form(name, case):
     return _sampler(case, case.form, None)
 
 
-def bare_gradients_per_second(case):
+def bare_gradients_per_second(case, turn):
     """Of the model as JAX compiles it, for as many chains as ours has, on all cores."""
     size, density, _ = flattened(case)
     start = np.full((size, _chains(case.model, case.data) // workers()), 0.1)
@@ -56,9 +53,10 @@ def bare_gradients_per_second(case):
         return jax.lax.fori_loop(0, steps, lambda _, x: x + 1e-14 * gradient(x), start)
 
     program, steps = jax.jit(loop).lower(1).compile(COMPILER_OPTIONS), 16
-    while in_threads(program, [steps] * workers())[1] < 0.05:
-        steps *= 2
-    seconds = np.median([in_threads(program, [steps] * workers())[1] for _ in range(5)])
+    with turn():
+        while in_threads(program, [steps] * workers())[1] < 0.05:
+            steps *= 2
+        seconds = np.median([in_threads(program, [steps] * workers())[1] for _ in range(5)])
     return float(steps * start.shape[1] * workers() / seconds)
 
 

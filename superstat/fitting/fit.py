@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-import jax
 import numpy as np
 from numpy.typing import ArrayLike
 from numpyro.distributions import Distribution
 
 from superstat.arguments import require_seed
+from superstat.compiling import float64_on_cpu
 from superstat.data.columns import name_of
 from superstat.data.compressed import CompressedData
 from superstat.data.histogram import prepare_histogram
@@ -132,7 +132,7 @@ def fit_prepared(
     fit_options: FitOptions, prepared: Prepared, rounding: str, seed: int, report: Report
 ) -> Fit:
     record, is_dependent, notes = prepared
-    with jax.enable_x64(True):
+    with float64_on_cpu():
         report("compiling", 0, 0)
         models = fit_options.models(record)
         record, modes = fit_options.modes(models, record, rounding, notes)

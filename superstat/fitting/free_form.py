@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from numpyro import distributions as dist
 
 from superstat.arguments import require_between, require_seed
+from superstat.compiling import float64_on_cpu
 from superstat.data.compressed import CompressedData
 from superstat.data.gauss import short_rule
 from superstat.data.missing import MissingArgument
@@ -95,7 +96,7 @@ def fit_mixing(
     )
     reading = fit_options.reading(options, cluster is not None)
     record, is_dependent, notes = prepare_values(parts_of(values, censored, cluster), reading)
-    with jax.enable_x64(True):
+    with float64_on_cpu():
         # A quick fit of two families settles the rounding rule, `loc` and the dependence.
         record, modes = fit_options.modes(fit_options.models(record), record, rounding, notes)
         mode = max(modes.values(), key=lambda one: one.log_likelihood)

@@ -7,11 +7,11 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
 from superstat.arguments import require_count, require_seed
+from superstat.compiling import float64_on_cpu
 from superstat.data.columns import name_of
 from superstat.data.labelled import Labelled, split
 from superstat.data.missing import MissingArgument
@@ -77,7 +77,7 @@ def fit_groups(
         xmin, xmax, resolution, rounding, dependence, missing, floor, ceiling, drop_stuck
     )
     reading = fit_options.reading(options, cluster is not None)
-    with jax.enable_x64(True):
+    with float64_on_cpu():
         fit_options.chosen_priors()  # A mistake in them is no fault of any one group.
     fit_one = partial(_fit_group, fit_options, reading)
     labelled = split(values, by, censored, cluster)

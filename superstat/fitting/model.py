@@ -63,11 +63,6 @@ def _table(
     return jnp.hstack([densities, jax.vmap(partial(at, derives))(pairs)])
 
 
-def _cpu() -> jax.Device:
-    """The work comes in pieces far too small for an accelerator."""
-    return jax.local_devices(backend="cpu")[0]
-
-
 @dataclass(frozen=True)
 class FamilyModel:
     """Use it, and make it, where JAX works in float64.
@@ -178,13 +173,15 @@ class FamilyModel:
         law = arguments_of(self.local)
         kind = f"{self.family.name} {type(self.local).__name__} {law} {self.free_loc} {self.direct}"
         if is_built_in(self.family) and law is not None and not self.chosen:
-            return compiling.named_executable(kind, lambda: _lowered(*self._trace()), _cpu())
+            return compiling.named_executable(
+                kind, lambda: _lowered(*self._trace()), compiling.cpu()
+            )
 
         def make() -> compiling.Executable[_Traced]:
             densities, derives, traced = self._trace()
             found = compiling.remembered(
                 (densities, derives),
-                lambda: compiling.executable(_lowered(densities, derives, traced), _cpu()),
+                lambda: compiling.executable(_lowered(densities, derives, traced), compiling.cpu()),
             )
             return found._replace(facts=traced)
 
@@ -207,7 +204,7 @@ class FamilyModel:
 
     @cached_property
     def _constants(self) -> list[Array]:
-        return jax.device_put(self.executable.facts.constants, _cpu())
+        return jax.device_put(self.executable.facts.constants, compiling.cpu())
 
     def evaluate(self, positions: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Log densities (position, point), and log priors. The points may differ by position."""
@@ -282,6 +279,6 @@ class FamilyModel:
 def _lowered(densities: Program, derives: Program, traced: _Traced) -> compiling.Lowering[_Traced]:
     pairs = np.zeros((_PAIRS, len(traced.names) + _BLOCK))
     examples = traced.constants, np.zeros(_FACTS + 1), pairs
-    with jax.default_device(_cpu()):
+    with jax.default_device(compiling.cpu()):
         lowering = xla.lower(partial(_table, densities, derives), examples, heavily_used=True)
     return lowering._replace(facts=traced)

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar
 
-import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
 from superstat.arguments import interval_quantiles
+from superstat.compiling import float64_on_cpu
 from superstat.data.columns import as_column, refuse
 from superstat.data.compressed import CompressedData
 from superstat.errors import InputError
@@ -148,7 +148,7 @@ class Fit(FamilyFits):
         model = self._posterior(family)[0]
         if not (model.family.is_mixture or family == "unmixed"):
             raise InputError(f"The {family} rival is no superstatistics. Name another family.")
-        with jax.enable_x64(True):
+        with float64_on_cpu():
             return model.law({name: float(np.median(draws[name])) for name in model.names})
 
     def model(self, family: str | None = None) -> tuple[Callable[..., None], ModelData]:
@@ -164,7 +164,7 @@ class Fit(FamilyFits):
                 f"The fit of {family!r} had priors of your own, which a saved file does not hold. "
                 "Fit again, and ask that result for its model."
             )
-        with jax.enable_x64(True):
+        with float64_on_cpu():
             if model.direct:  # As it is when loaded.
                 model = replace(model, direct=False)
                 positions = model.positions_of(draws)
@@ -180,7 +180,7 @@ class Fit(FamilyFits):
         runs = compare_samplers(*self.model(family), seed=self.seed, device="cpu").draws
         if self.dependent:
             model = replace(self._posterior(family)[0], direct=False)
-            with jax.enable_x64(True):
+            with float64_on_cpu():
                 modes = {family: find_mode(model, self.record)}
                 [(_, fitted)] = fit_families(modes, self.record, False, self.seed)
             own = fitted.posterior.draws
@@ -191,7 +191,7 @@ class Fit(FamilyFits):
     def q_by_threshold(self) -> "pd.DataFrame":
         """The χ² fit again for the values beyond each threshold. If it is right, q stays put."""
         model = replace(self._posterior("chi2")[0], direct=False)
-        with jax.enable_x64(True):
+        with float64_on_cpu():
             return q_by_threshold(model, self["chi2"], self.record, self.dependent, self.seed)
 
     def curves(self, family: str | None = None) -> "dict[str, pd.DataFrame]":
@@ -203,7 +203,7 @@ class Fit(FamilyFits):
             return curves.observed(self.record)
         if family not in self._curves:
             model, positions = self._posterior(family)
-            with jax.enable_x64(True):
+            with float64_on_cpu():
                 tails = Tails(model, evenly(positions, _CURVE_DRAWS), self.record)
                 self._curves[family] = curves.fitted(tails)
         return {name: table.copy() for name, table in self._curves[family].items()}
@@ -298,7 +298,7 @@ class Fit(FamilyFits):
         parts = []
         for name in names:
             model, positions = self._posterior(name)
-            with jax.enable_x64(True):
+            with float64_on_cpu():
                 found = answer(Tails(model, evenly(positions, _RISK_DRAWS), self.record))
             facts = {"adequate": self.ranking.loc[name, "adequate"], "share_kept": self.share_kept}
             columns = (

@@ -14,8 +14,8 @@ from superstat import machine
 from superstat.errors import InputError
 from superstat.fitting import processes
 
-# Seconds of work for each. One takes about half that to import and compile.
-_WORTH_A_PROCESS = 15.0
+# Seconds of work for each. One takes about half that to import, and to load its programs.
+_WORTH_A_PROCESS = 5.0
 _MOST_PROCESSES = 32
 _BYTES_FOR_PROCESS = 0.7e9
 _SHARE_OF_MEMORY = 0.75  # The rest is for the values and the results.

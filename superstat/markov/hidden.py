@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
+from superstat.compiling import float64_on_cpu
 from superstat.errors import InputError
 from superstat.markov import checks, labels, renewal
 from superstat.markov.renewal import Emission, Filtered, Piece, Renewal
@@ -51,7 +52,7 @@ def hidden_states(log_emissions: ArrayLike, weights: ArrayLike, T: float) -> Hid
         T: The mean number of steps between renewals, from 1 to infinity.
     """
     table, weights = _checked(log_emissions, weights, T)
-    with jax.enable_x64(True), np.errstate(divide="ignore"):
+    with float64_on_cpu(), np.errstate(divide="ignore"):
         chain = Renewal(np.log(weights)[None], np.full((1, 1), 1 / T))
         pieces = renewal.cut(table, np.ones(len(table), int))
         parts = list(filtered(_Table(), chain, pieces))

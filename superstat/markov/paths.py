@@ -5,6 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from superstat.compiling import float64_on_cpu
+
 _CHUNK_NUMBERS = 2**18
 _MAX_CHUNK_STEPS = 2**13
 
@@ -33,7 +35,7 @@ def simulate(matrix: np.ndarray, starts: np.ndarray, steps: int, seed: int) -> n
     paths[:, 0] = starts
     rng = np.random.default_rng(seed)
     length = int(np.clip(_CHUNK_NUMBERS // len(starts), 1, _MAX_CHUNK_STEPS))
-    with jax.enable_x64(True):
+    with float64_on_cpu():
         table = jax.device_put(cumulative)
         for done in range(0, steps, length):
             chunk = _advance(table, paths[:, done], rng.random((length, len(starts))))

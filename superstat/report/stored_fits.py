@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import jax
 import numpy as np
 
+from superstat.compiling import float64_on_cpu
 from superstat.data.bins import BinScale
 from superstat.data.compressed import CompressedData, Group, Support
 from superstat.data.lattice import RoundingGrid
@@ -97,7 +97,7 @@ def _describe_law(local: laws.LocalLaw | str) -> dict[str, Any]:
 def _probe(model: FamilyModel, positions: np.ndarray, record: CompressedData) -> np.ndarray:
     """Log densities at the first draw, by which a user's code is known again."""
     nodes = record.nodes[np.linspace(1, len(record.nodes) - 1, 5).astype(int)]
-    with jax.enable_x64(True):
+    with float64_on_cpu():
         return model.evaluate(positions[0, :1], nodes)[0][0]
 
 
@@ -149,7 +149,7 @@ def get_fit(tree: Tree, code: Code) -> Fit:
             direct=True,
             call=code.call,
         )
-        with jax.enable_x64(True):
+        with float64_on_cpu():
             is_same = set(names := model.traced_names()) <= set(draws[name])
         if is_same:
             posteriors[name] = model, np.stack([draws[name][k] for k in names], axis=-1)

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol, TypeAlias
 
-import jax
 import numpy as np
 from numpy.typing import ArrayLike
 from numpyro.distributions import Distribution
 
+from superstat.compiling import float64_on_cpu
 from superstat.errors import InputError
 from superstat.sampling import diagnostics
 from superstat.sampling.draws import Draws
@@ -40,7 +40,7 @@ def _is_vector_law(law: Any) -> bool:
 
 def _cdf(name: str, law: Any, shape: tuple[int, ...], points: np.ndarray) -> np.ndarray:
     shaped = np.array(points, float).reshape(len(points), *shape)
-    with jax.enable_x64(True):
+    with float64_on_cpu():
         values = np.asarray(law.cdf(shaped), float)
     if not np.all((values > -1e-9) & (values < 1 + 1e-9)):
         raise InputError(
@@ -69,7 +69,7 @@ def check_exact(exact: object, shapes: Mapping[str, tuple[int, ...]]) -> None:
             )
         probe = np.full((1, *shapes[name]), 0.5)
         try:
-            with jax.enable_x64(True), np.errstate(all="ignore"):
+            with float64_on_cpu(), np.errstate(all="ignore"):
                 shape = np.shape(scalar.cdf(probe))
         except (ValueError, TypeError, NotImplementedError) as error:
             raise InputError(

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from numpyro import handlers, validation_enabled
 
 from superstat.arguments import require_count, require_seed
+from superstat.compiling import cpu
 from superstat.errors import ConvergenceWarning, InputError
 from superstat.mcmc.devices import Placement
 from superstat.mcmc.driver import Driver
@@ -168,6 +169,8 @@ def _choose_devices(device: Devices) -> tuple[jax.Device, ...]:
         device = jax.config.jax_default_device or jax.default_backend()  # type: ignore[attr-defined]
     if isinstance(device, jax.Device):
         return (device,)
+    if device == "cpu":
+        return (cpu(),)
     try:
         return (jax.local_devices(backend=str(device))[0],)
     except RuntimeError:

@@ -6,9 +6,9 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 
+from superstat.compiling import float64_on_cpu
 from superstat.data.codes import marked
 from superstat.data.columns import as_column, name_of
 from superstat.data.missing import Missing
@@ -68,7 +68,7 @@ def analysis_of(
     chosen, wanted = choose_families(families, MIXTURES), choose_dynamics(dynamics)
     checked_options(name, *(options[x] for x in ("missing", "floor", "ceiling", "drop_stuck")))
     shared = ["loc"] if LOCAL_LAWS[name].has_autoregression else []
-    with jax.enable_x64(True):
+    with float64_on_cpu():
         own = priors_by_family(priors, {one.name: parameter_names(one) + shared for one in chosen})
     return partial(_analyse, name, chosen, own, wanted, options, has_row_numbers)
 
@@ -90,7 +90,7 @@ def _analyse(
     x, on_index = on_even_steps(x, has_row_numbers)
     observations = observe(x, name, **options)
     chosen = [CompiledFamily(family, priors[family.name]) for family in families]
-    with jax.enable_x64(True):
+    with float64_on_cpu():
         for family in chosen:
             family.require_smooth(observations.scales)
         others = observations.other_recordings(rounding == "auto", options["floor"] is None)

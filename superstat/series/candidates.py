@@ -6,10 +6,10 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from scipy import special
 
+from superstat.compiling import float64_on_cpu
 from superstat.machine import cores
 from superstat.posterior.mode import Laplace, LogDensity, NewtonSettings, climb
 from superstat.series.dynamics import JUMPS, WANDERING, Wandering
@@ -48,7 +48,7 @@ def on_all_cores(density: LogDensity, advance: Callable[[int, int], None]) -> Lo
     """Points do not depend on each other, and a filter uses only one core."""
 
     def of_batch(points: np.ndarray) -> np.ndarray:
-        with jax.enable_x64(True):  # The setting belongs to a thread.
+        with float64_on_cpu():  # The setting belongs to a thread.
             return density(points)
 
     def shared_out(points: np.ndarray) -> np.ndarray:

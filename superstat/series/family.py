@@ -49,7 +49,7 @@ def _compiled(
     function: Callable, shapes: list[tuple[int, ...]], name: str | None = None
 ) -> Compiled:
     """With a `name` it is only this package's code, so that finding it needs no tracing."""
-    cpu, examples = jax.local_devices(backend="cpu")[0], [np.zeros(shape) for shape in shapes]
+    cpu, examples = compiling.cpu(), [np.zeros(shape) for shape in shapes]
 
     def trace() -> tuple[Program, list[np.ndarray]]:
         with validation_enabled(False):

@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-import jax
 import numpy as np
 from scipy import special
 
+from superstat.compiling import float64_on_cpu
 from superstat.intervals import INTERVAL_COLUMNS
 from superstat.markov.renewal import CAPACITY
 from superstat.posterior.dependence import Variation
@@ -22,7 +22,7 @@ _BATCHES = 20
 def ahead(outlook: Outlook, observations: Observations, seed: int) -> dict[str, np.ndarray]:
     """Columns with a row for each step: each value, and β, given only what came before."""
     logs, shares, ends = [], [], []
-    with jax.enable_x64(True):
+    with float64_on_cpu():
         for piece, part in enumerate(outlook.follow(observations, is_new=False)):
             steps, draws = part.log_probabilities.shape
             logs.append(special.logsumexp(part.log_probabilities, axis=1, b=1 / draws))
@@ -45,7 +45,7 @@ def ahead(outlook: Outlook, observations: Observations, seed: int) -> dict[str, 
 
 def filtered_beta(outlook: Outlook, observations: Observations) -> np.ndarray:
     """(step, median or end), given the values up to each step."""
-    with jax.enable_x64(True):
+    with float64_on_cpu():
         parts = outlook.follow(observations, is_new=True)
         return np.exp(np.vstack([part.after.mean(axis=1) for part in parts]))
 

@@ -12,7 +12,7 @@ from jax import Array
 from scipy import signal
 
 from superstat.arguments import require_between, require_count, require_seed
-from superstat.compiling import compiled
+from superstat.compiling import compiled, float64_on_cpu
 from superstat.data.columns import as_column
 from superstat.errors import InputError
 from superstat.laws import beta_law
@@ -66,7 +66,7 @@ def simulate(
     if feedback and not (wanders and isinstance(law.local, Gaussian) and law.local.dim == 1):
         raise InputError('Feedback needs single Gaussian values, and "smooth" or "scales".')
     rng, noise = np.random.default_rng(seed), None
-    with jax.enable_x64(True):
+    with float64_on_cpu():
         if wanders:
             if feedback or len(scales) > 1:
                 noise = rng.normal(size=length)

@@ -1,5 +1,5 @@
-"""Fast and safe code from XLA's CPU compiler. `lower` makes it from a function."""
+"""Fast and safe code from XLA: `lower` for the CPU, and options for a GPU."""
 
-from superstat.mcmc.xla.lowering import lower
+from superstat.mcmc.xla.lowering import accelerator_options, lower
 
-__all__ = ["lower"]
+__all__ = ["accelerator_options", "lower"]

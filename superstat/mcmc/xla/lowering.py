@@ -1,4 +1,4 @@
-"""Getting fast code for a sampler out of XLA's CPU compiler, with no flag for the user to set."""
+"""Getting fast code for a sampler out of XLA, with no flag for the user to set."""
 
 from collections.abc import Callable, Iterator
 from functools import cache, partial
@@ -11,7 +11,7 @@ from jax.extend import core
 from jax.interpreters import mlir
 from jax.lax import optimization_barrier
 
-from superstat.compiling import Lowering, is_tuned, is_x64
+from superstat.compiling import Lowering, cpu, is_tuned, is_x64
 from superstat.mcmc.xla.logarithms import vectorise_logarithms
 from superstat.mcmc.xla.rewriting import hoist_invariants, rewritten
 from superstat.mcmc.xla.unbatching import loop_over_matrices
@@ -25,6 +25,11 @@ _NO_LIBRARY_CALLS = ("xla_cpu_experimental_ynn_fusion_type", "")
 _THREAD_PASS = "cpu-parallel-task-assigner"
 # Sums in a tree are not vectorised. Float64 has digits to spare for plain ones of these sizes.
 _TREE_PASS = "tree_reduction_rewriter"
+# A loop on a GPU asks the host after every turn whether to go on, unless it is in a CUDA graph.
+_LOOPS_IN_GRAPHS = (
+    ("xla_gpu_enable_command_buffer", "FUSION,CUBLAS,CUBLASLT,CUSTOM_CALL,CONDITIONAL,WHILE"),
+    ("xla_gpu_graph_min_graph_size", 1),
+)
 
 # What XLA can put in one kernel. It cannot do so with a scatter, a sort, an FFT or LAPACK.
 _PLAIN = frozenset(
@@ -46,7 +51,7 @@ _LEAST_APART = 1024
 @cache
 def _has_option(name: str, value: Any) -> bool:
     """XLA refuses an option that its version lacks, and offers no list of those that it has."""
-    with jax.default_device(jax.local_devices(backend="cpu")[0]):
+    with jax.default_device(cpu()):
         try:
             jax.jit(lambda x: x).lower(np.int32(0)).compile({name: value})
         except jax.errors.JaxRuntimeError:
@@ -109,8 +114,13 @@ def _known(*options: tuple[str, Any]) -> dict[str, Any]:
     return dict(option for option in options if _has_option(*option))
 
 
+def accelerator_options(device: jax.Device) -> dict[str, object]:
+    is_cuda = "cuda" in device.client.platform_version.lower()
+    return _known(*_LOOPS_IN_GRAPHS) if is_cuda and is_tuned() else {}
+
+
 def lower(function: Callable, examples: Any, heavily_used: bool, sharded: bool = False) -> Lowering:
-    """`function` lowered for arrays like `examples`.
+    """`function` lowered for the CPU, and for arrays like `examples`.
 
     XLA runs each small loop of a program as a task of its own, which for a small model costs more
     than the arithmetic. So a plain program is marked to become one kernel, as XLA itself does with
