@@ -3,8 +3,8 @@
     python benchmarks/series_forecasts.py [--series wind nox]
 
 All are fitted to the first 60% of a series and scored on the rest, with their parameters held. The
-GARCH models are those of the package `arch`, with an AR(1) mean and Student errors. They cannot
-take gaps or rounding, so gaps are closed up for all, and scores are of densities.
+GARCH models are those of the package `arch`, with Student errors and an AR mean, of order 1 or of
+ours. They cannot take gaps or rounding, so gaps are closed up for all, and scores are densities.
 """
 
 import argparse
@@ -42,9 +42,9 @@ SERIES = {
 }
 
 
-def garch_scores(x, end, settings):
+def garch_scores(x, end, lags, settings):
     unit = x[:end].std()
-    model = arch_model(x / unit, mean="AR", lags=1, dist="t", rescale=False, **settings)
+    model = arch_model(x / unit, mean="AR", lags=lags, dist="t", rescale=False, **settings)
     fitted = model.fit(last_obs=end, disp="off")
     held, freedom = model.fix(fitted.params), fitted.params["nu"]
     scale = held.conditional_volatility * np.sqrt(1 - 2 / freedom)
@@ -57,7 +57,11 @@ def race(name):
     series = ss.fit_series(x[:end], progress=False)
     ours, seconds = series.one_step(x[end:]), time.perf_counter() - started
     with warnings.catch_warnings(action="ignore"):
-        theirs = {rival: garch_scores(x, end, settings) for rival, settings in RIVALS.items()}
+        theirs = {
+            f"AR({lags}), {rival}": garch_scores(x, end, lags, settings)
+            for rival, settings in RIVALS.items()
+            for lags in {1, 1 if series.autoregression is None else len(series.autoregression)}
+        }
     best = max(theirs, key=lambda rival: theirs[rival].mean())
     leads = 1000 * (ours["log_density"].to_numpy() - theirs[best])
     error = stats.sem([part.mean() for part in np.array_split(leads, BATCHES)])

@@ -59,7 +59,7 @@ def cpu() -> jax.Device:
     except RuntimeError:  # JAX_PLATFORMS=cuda leaves it out. This one is unknown to JAX's settings.
         from jaxlib.xla_client import make_cpu_client
 
-        return make_cpu_client().local_devices()[0]
+        return make_cpu_client().local_devices()[0]  # type: ignore[attr-defined]
 
 
 @contextmanager

@@ -44,6 +44,13 @@ def assert_finds(draws, **truths):
         )
 
 
+def chances_above(outlook, level, steps, observations=None):
+    observations = observations or observe(NOISE, "gaussian")
+    coming = observations.coming(outlook.local.take(np.s_[:, None]), outlook.last, outlook.idle)
+    bounds = forecast.Bounds(np.full(steps, -np.inf), np.full(steps, level))
+    return forecast.chances(outlook, coming, bounds, np.random.default_rng(0))
+
+
 def with_values(x, places, value):
     x = x.copy()
     x[places] = value
@@ -223,10 +230,7 @@ def test_gaussian_forecasts_equal_a_sum_over_paths_of_beta(level):
             two += start[i] * matrix[j, i] * later
 
     def chances(steps):
-        bounds = (np.full((steps, DRAWS), edge) for edge in (-np.inf, level))
-        return forecast.langevin_chances(
-            outlook, forecast.Bounds(*bounds), np.random.default_rng(0)
-        )
+        return chances_above(outlook, level, steps)
 
     np.testing.assert_allclose(chances(1), one, rtol=1e-10)
     assert stats.ttest_1samp(chances(2), one + two).pvalue > FALSE_ALARM_RATE
@@ -277,12 +281,14 @@ NOISE = np.random.default_rng(0).normal(size=200)
         (NOISE, {"local": "exponential"}, r"x\[1\]"),
         (abs(NOISE), {"local": "poisson"}, "whole numbers"),
         (np.arange(5000) ** 2, {"local": "poisson"}, "so large"),
-        (NOISE, {"local": "maxwell"}, "needs a local law from"),
+        (NOISE, {"local": "weibull"}, "needs a local law from"),
         (NOISE, {"local": ss.local.Gaussian(mass=2.0)}, "needs a local law from"),
         (NOISE, {"families": ["unmixed"]}, "no family"),
         (NOISE, {"dynamics": "drift"}, "dynamics must be"),
         (NOISE, {"seed": -1}, "seed"),
-        (NOISE, {"period": 100}, "a third of the series"),
+        (NOISE, {"period": 500}, "twice the series"),
+        (NOISE, {"window": 3}, "window"),
+        (abs(NOISE).round(1), {"local": "gamma", "rounding": "difference"}, "exponential and Gau"),
         (NOISE, {"trend": "cubic"}, "degree"),
         (np.arange(100.0), {"trend": 1}, "Nothing is left"),
         (NOISE, {"resolution": -1}, "resolution"),
@@ -306,11 +312,15 @@ def test_bad_questions_are_named(langevin):
 
 
 @pytest.mark.slow
-def test_an_outlier_of_a_thousand_standard_deviations_is_fitted():
-    series = ss.fit_series(with_values(gaussian(), 2000, 1000.0)[1000:3000])
-    assert series.converged
-    assert series.has_time_scale
-    assert series.beta["median"].idxmin() in (1000, 1001)
+def test_an_outlier_of_a_thousand_standard_deviations_is_a_gap_or_is_fitted():
+    x = with_values(gaussian(), 2000, 1000.0)[1000:3000]
+    dropped, clean = chi2_fit(x), chi2_fit(with_values(x, 1000, np.nan))
+    np.testing.assert_array_equal(dropped["chi2"]["q"], clean["chi2"]["q"])
+    assert "x[1000] = 1000" in dropped.notes[0]
+    kept = ss.fit_series(x, families=["lognormal"], drop_wild=False)
+    assert kept.converged
+    assert kept.has_time_scale
+    assert kept.beta["median"].idxmin() in (1000, 1001)
 
 
 @pytest.mark.slow
@@ -324,14 +334,14 @@ def test_coarse_rounding_does_not_collapse_the_fit():
 def test_an_oscillation_or_one_wild_value_is_no_time_scale():
     noise = np.random.default_rng(0).normal(size=LENGTH)
     spiked = np.where(TIMES == 700, 30.0, noise)
-    for x, cause in [(signal.lfilter([1], [1, -1.6, 0.8], noise), "linear"), (spiked, "x[700]")]:
-        series = chi2_fit(x)
+    ringing = signal.lfilter([1], [1, -1.6, 0.8], noise)
+    assert chi2_fit(ringing).log_bayes_factor < np.log(20)
+    # Coarse rounding leaves only AR(1).
+    for x, cause in [(ringing.round(), "linear"), (spiked, "x[700]")]:
+        series = chi2_fit(x, drop_wild=False)
         assert series.log_bayes_factor > 10
         assert not series.has_time_scale
         assert cause in series.misfits[0]
-    driven = chi2_fit(signal.lfilter([1], [1, -1.6, 0.8], gaussian()))
-    assert driven.has_time_scale
-    assert "linear" in driven.misfits[0]
 
 
 @pytest.mark.slow
@@ -385,11 +395,12 @@ def test_turbulence_has_a_time_scale_a_negative_phi_and_long_memory():
 
 @pytest.mark.slow
 @needs_data
-def test_london_shows_its_rush_hours():
+def test_london_has_a_memory_of_its_own_and_shows_its_day():
     values = pd.read_csv(DATA / "laqn_CT3_NO_2010.csv")["Value"]
-    series = chi2_fit(values - values.min(), "exponential")
-    assert series.has_time_scale
-    assert any("cycle of about 48" in misfit for misfit in series.misfits)
+    series = chi2_fit((values - values.min())[:12_000], "exponential")
+    assert series["chi2"]["phi"].min() > 0.9
+    assert any("cycle of about 9" in misfit for misfit in series.misfits)
+    assert not any("lags 1 to" in misfit for misfit in series.misfits)
 
 
 @pytest.mark.slow

@@ -10,10 +10,11 @@ import pytest
 from numpyro import distributions as dist
 from scipy import special, stats
 from support import FALSE_ALARM_RATE, ROOT, chi2_law
-from test_series import GAUSSIAN, SIGMAS, assert_finds
+from test_series import GAUSSIAN, SIGMAS, assert_finds, chances_above
 
 import superstat as ss
-from superstat.series import forecast, score_filter
+from superstat.series import score_filter
+from superstat.series.coordinates import Local
 from superstat.series.emissions import Past
 from superstat.series.family import BATCH
 from superstat.series.observations import observe
@@ -46,7 +47,7 @@ def process_of(T, shares, feedback=0.0):
 def hidden_for(x, local, process, beta0=1.0):
     """With loc = φ = 0 and n = 6, in the data's units."""
     observations = replace(observe(x, local, drop_stuck=False, missing="none"), past=Past(0.0))
-    emission = observations.emission(np.zeros((1, 1)), 0 * ONES, 0 * ONES)
+    emission = observations.emission(np.zeros((1, 1)), Local(*[0 * ONES] * 3))
     return score_filter.Hidden(emission, process, chi2_quantiles(6, beta0)), observations.pieces
 
 
@@ -143,15 +144,10 @@ def steady_outlook(process, phi=0.0):
     )
 
 
-def gaussian_chances(outlook, level, steps):
-    bounds = (np.full((steps, BATCH), edge) for edge in (-np.inf, level))
-    return forecast.langevin_chances(outlook, forecast.Bounds(*bounds), np.random.default_rng(0))
-
-
 @pytest.mark.parametrize("level", [2.0, 25.0])
 def test_forecasts_of_two_steps_equal_a_quadrature(level):
     outlook = steady_outlook(process_of([3, 30], [0.5, 0.3]))
-    assert gaussian_chances(outlook, level, 1)[0] == pytest.approx(stats.t(6).sf(level), rel=0.01)
+    assert chances_above(outlook, level, 1)[0] == pytest.approx(stats.t(6).sf(level), rel=0.01)
     scores, correlation = np.linspace(-7, 7, 281), 0.5 * (1 - 1 / 3) + 0.3 * (1 - 1 / 30)
     joint = stats.multivariate_normal(cov=[[1, correlation], [correlation, 1]])
     weights = special.softmax(joint.logpdf(np.dstack(np.meshgrid(scores, scores))))
@@ -161,7 +157,7 @@ def test_forecasts_of_two_steps_equal_a_quadrature(level):
 
     beta = chi2_beta(scores, 6)
     for found, tail in [
-        (gaussian_chances(outlook, level, 2), special.ndtr(-level * beta**0.5)),
+        (chances_above(outlook, level, 2), special.ndtr(-level * beta**0.5)),
         (outlook.chances(lambda _, b: np.exp(-level * b), np.ones(2), 0), np.exp(-level * beta)),
     ]:
         assert stats.ttest_1samp(found, exact(tail)).pvalue > FALSE_ALARM_RATE
@@ -175,7 +171,7 @@ def test_forecasts_with_feedback_equal_plain_simulation():
         innovation = rng.normal(size=len(score))
         passed |= innovation > 3 * np.exp(Quantiles(outlook.terms[:, 0])(score) / 2)
         score = 0.8 * score + 0.6 * (-0.8 * innovation + 0.6 * rng.normal(size=len(score)))
-    assert stats.ttest_ind(gaussian_chances(outlook, 3, 6), passed, equal_var=False).pvalue > (
+    assert stats.ttest_ind(chances_above(outlook, 3, 6), passed, equal_var=False).pvalue > (
         FALSE_ALARM_RATE
     )
 

@@ -8,11 +8,17 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 from support import FALSE_ALARM_RATE, chi2_law
-from test_series import DRAWS, assert_finds, chi2_fit, independent_chances, outlook_with
+from test_series import (
+    assert_finds,
+    chances_above,
+    chi2_fit,
+    independent_chances,
+    outlook_with,
+)
 
 import superstat as ss
 from superstat.data.recording import ROUNDINGS
-from superstat.series import forecast
+from superstat.series.coordinates import Local
 from superstat.series.observations import observe
 from superstat.series.simulation import autoregression
 
@@ -54,7 +60,7 @@ def chance_of_record(law, value, side, rule):
 def assert_emits(observations, chances):
     """`chances` takes a value, its side, and the nodes' β in the data's units."""
     blank = np.zeros((1, 1))
-    emission = observations.emission(LOG_BETA, blank, blank).after(np.int32(2))
+    emission = observations.emission(LOG_BETA, Local(blank, blank, blank)).after(np.int32(2))
     rows = np.column_stack(observations.columns())
     betas = np.exp(LOG_BETA[0] + observations.log_beta_unit)
     emit = jax.jit(lambda row: (emission.prob(row)[0], emission.log_prob(row)[0]))
@@ -125,8 +131,7 @@ def test_forecasts_of_differences_are_of_the_recorded_values():
         assert found[0] == pytest.approx(chance(waits, value, side))
 
     def gaussian(steps):
-        edges = (np.full((steps, DRAWS), edge) for edge in (-np.inf, 1.5))
-        return forecast.langevin_chances(outlook, forecast.Bounds(*edges), np.random.default_rng(0))
+        return chances_above(outlook, 1.5, steps)
 
     one = chance(lambda beta: stats.norm(0, beta**-0.5), 2, 1)
     assert gaussian(1)[0] == pytest.approx(one)

@@ -60,7 +60,7 @@ def test_a_seed_repeats_and_a_new_length_compiles_nothing(compilations):
         (GAUSSIAN, {"tau": 1, "phi": 0.5}, "not both"),
         (GAUSSIAN, {"phi": 1}, "phi"),
         (GAUSSIAN, {"dynamics": "ou"}, "jumps"),
-        (chi2_law(ss.local.Poisson(), 6, 1), {"tau": 2}, "Gaussian and Maxwell"),
+        (chi2_law(ss.local.Poisson(), 6, 1), {"tau": 2}, "Gaussian, Maxwell"),
     ],
 )
 def test_simulate_names_bad_input(law, options, message):

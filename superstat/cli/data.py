@@ -98,12 +98,16 @@ def series(
     context: typer.Context,
     file: Annotated[Path, typer.Argument(help=_FILES)],
     *,
-    local: Annotated[str, of_fit("gaussian, exponential or poisson.")] = "gaussian",
+    local: Annotated[str, of_fit("gaussian, exponential, gamma, maxwell or poisson.")] = "gaussian",
     values: ValueOptions,
     every: Annotated[int, of_values("Keep one step in so many.", least=1)] = 1,
     model: ModelOptions,
     trend: Annotated[int | None, of_fit("The degree of a trend to take out.")] = None,
     period: Annotated[list[float] | None, of_fit("Of a cycle to take out.")] = None,
+    window: Annotated[float | None, of_fit("Of a moving average to take out.")] = None,
+    keep_wild: Annotated[
+        bool, of_fit("Fit lone values that lie far beyond the others' tail.", "--keep-wild")
+    ] = False,
     dynamics: Annotated[str, of_fit("jumps, smooth, scales, or auto to try all.")] = "auto",
     filtered: Annotated[
         bool, of_fit("Give β from the values up to each time, not from all.", "--filtered")
@@ -130,20 +134,22 @@ def series(
         outputs.check([later] if later else [])
         read = partial(_Job.read, keep_gaps=True, every=every)
         data, coming = read(job), later and read(replace(job, files=[later]))
-        baseline: dict[str, Any] = {"trend": trend, "period": period or None}
+        baseline: dict[str, Any] = {"trend": trend, "period": period or None, "window": window}
         result = job.fitted(
-            partial(ss.fit_series, local=local, dynamics=dynamics, **baseline), data
+            partial(
+                ss.fit_series, local=local, dynamics=dynamics, drop_wild=not keep_wild, **baseline
+            ),
+            data,
         )
         if filtered:
             notes = [*result.notes, "β at each time is given only the values up to then."]
             result = replace(result, beta=result.filtered_beta, notes=notes)
-        if data.dates is not None:
-            result = replace(result, beta=result.beta.set_axis(data.dates).rename_axis("time"))
+        if data.times is not None:
+            result = replace(result, beta=result.beta.set_axis(_timed(data).index))
         with in_terms_of_options(job.takes_differences):
             risks = {"backtest": result.backtest()} if backtest else {}
             if coming:
-                timed = replace(result, beta=result.beta.set_axis(_timed(data).index))
-                risks["one_step"] = timed.one_step(_timed(coming), "none")
+                risks["one_step"] = result.one_step(_timed(coming), "none")
         job.finish(result, data, risks, None)
 
 
@@ -271,7 +277,10 @@ def _innermost(given: dict[str, float | str], shown: dict[str, float]) -> dict[s
 
 def _as_read(one: One, name: str | None, notes: list[str], reworded: Callable[[str], str]) -> One:
     """With the file's name for the values, and the reader's count of the missing ones."""
+    from superstat.data.timeline import without_count_of_gaps
+
     own: list[str] = [reworded(note) for note in one.notes if not (notes and "(NaN)" in note)]
+    own = without_count_of_gaps(own, notes)
     texts: dict[str, Any] = {"notes": [*notes, *own]}
     if hasattr(one, "misfits"):
         texts["misfits"] = list(map(reworded, one.misfits))

@@ -1,6 +1,7 @@
 """Times as a count of even steps, which shows the gaps."""
 
 import re
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -21,6 +22,10 @@ _RUN = 16
 _FEWEST_ROUNDED = 4 * _RUN
 # Markets close for up to 6 weekdays on end, and for up to 8% of them.
 _LONGEST_HOLIDAY, _HOLIDAYS = 6, 0.08
+# Uneven times go on a grid with so many steps, or more, to their usual interval.
+_FINE_STEPS = 4
+_PUT_ON_GRID = "uneven, so each value was put on the nearest of even steps"
+_UNITS = {"days": 86_400, "hours": 3600, "minutes": 60, "seconds": 1}
 
 
 def usual_step(intervals: np.ndarray) -> float | None:
@@ -99,12 +104,75 @@ def step_numbers(
     if not is_given and abs(step / (DAY if are_dates else 1) - 1) < 0.01:
         steps = _without_closed_days(times, steps, are_dates)
     steps = np.where(is_off, np.maximum(steps, 2), np.maximum(steps, 1))
-    if steps.sum() > MOST_STEPS:
+    return _within_limit(np.append(0, np.cumsum(steps)))
+
+
+def _within_limit(steps: np.ndarray) -> np.ndarray:
+    if steps[-1] > MOST_STEPS:
         raise InputError(
-            f"With their gaps, the times span {steps.sum():,.0f} steps, past the limit of "
+            f"With their gaps, the times span {steps[-1]:,.0f} steps, past the limit of "
             f"{MOST_STEPS:,}. Look for a wrong date, or pick a shorter period."
         )
-    return np.append(0, np.cumsum(steps)).astype(np.int64)
+    return steps.astype(np.int64)
+
+
+def on_fine_grid(times: np.ndarray, step: float) -> np.ndarray:
+    """For uneven times, the nearest steps. One that is taken passes a value on to the next."""
+    rows = np.arange(len(times))
+    return _within_limit(np.maximum.accumulate(np.rint((times - times[0]) / step) - rows) + rows)
+
+
+def fine_step(times: np.ndarray, are_dates: bool) -> tuple[float, str]:
+    """A round step for uneven times, and a note on it."""
+    intervals = np.diff(times)
+    wanted = np.clip(
+        np.quantile(intervals, 0.1), *np.median(intervals) / [2 * _FINE_STEPS, _FINE_STEPS]
+    )
+    length, unit = in_time(wanted / 1e6, "seconds") if are_dates else (wanted, "")
+    decade = 10.0 ** np.floor(np.log10(length))
+    rounded = decade * max(x for x in (1, 2, 2.5, 4, 5) if x * decade <= length * (1 + 1e-9))
+    shown = f"{rounded:g} {unit}".strip()
+    note = f"{_PUT_ON_GRID} of {shown}. T counts those."
+    return float(wanted * rounded / length), note
+
+
+def without_count_of_gaps(notes: Sequence[str], on_times: Sequence[str]) -> list[str]:
+    """Where `on_times` say that they are uneven, the empty steps are no missing values."""
+    is_uneven = any(_PUT_ON_GRID in note for note in on_times)
+    return [note for note in notes if not (is_uneven and note.startswith("Missing values"))]
+
+
+def are_their_intervals(values: np.ndarray, times: np.ndarray) -> bool:
+    """Waiting times that are stamped with their events. The clock would then give them away."""
+    from scipy import stats  # Slow to import.
+
+    pairs = (
+        np.array([own, np.diff(times)])[:, ~np.isnan(own)] for own in (values[1:], values[:-1])
+    )
+    return any(
+        np.ptp(x[0]) > 0 and stats.spearmanr(*x).statistic > 0.9 for x in pairs if x.size > 4
+    )
+
+
+def sample_length(index: "pd.Index") -> tuple[float, str] | None:
+    """The mean time from one row to the next, and its unit. None where rows are only numbered."""
+    times, are_dates = _times_of(index)
+    if times is None or len(times) < 2 or not np.all(np.diff(times) > 0):
+        return None
+    step = float(times[-1] - times[0]) / (len(times) - 1)
+    if are_dates:
+        return step / 1e6, "seconds"
+    if step == 1 or (index.dtype.kind in "iu" and index.name is None):
+        return None
+    return step, f"units of {index.name or 'the index'}"
+
+
+def in_time(lengths: np.ndarray, unit: str) -> tuple[np.ndarray, str]:
+    """Seconds in the largest unit of which they make two or more."""
+    if unit != "seconds":
+        return lengths, unit
+    unit = next((name for name, own in _UNITS.items() if np.median(lengths) >= 2 * own), unit)
+    return lengths / _UNITS[unit], unit
 
 
 def doubled_by_daylight_saving(times: np.ndarray) -> np.ndarray:
@@ -177,15 +245,24 @@ def on_even_steps(x: ArrayLike, has_row_numbers: bool) -> tuple[ArrayLike, str |
             "give by=. To take each row as one step, pass x.to_numpy()."
         )
     ordered, steps = x.iloc[order], step_numbers(times, are_dates)
+    if steps is None and (is_numbering or are_their_intervals(as_column(ordered, "x"), times)):
+        return ordered, "The index of x is uneven. Each row, in its order, counts as one step."
     if steps is None:
-        return ordered, "The index of x is uneven, so each row, in its order, counts as one step."
+        step, note = fine_step(times, are_dates)
+        return _with_gaps(ordered, on_fine_grid(times, step)), f"The times of x are {note}"
     said = ["put the values in order"] if np.any(np.diff(order) < 0) else []
     if absent := int(steps[-1]) + 1 - len(x):
         said.append(f"shows {counted(absent, 'step')} missing")
-        values = np.full(steps[-1] + 1, np.nan)
-        values[steps] = as_column(ordered, "x")
-        ordered = pd.Series(values, _filled_index(ordered.index, steps), name=x.name)
+        ordered = _with_gaps(ordered, steps)
     return ordered, f"The index of x {' and '.join(said)}." if said else None
+
+
+def _with_gaps(x: "pd.Series", steps: np.ndarray) -> "pd.Series":
+    import pandas as pd
+
+    values = np.full(steps[-1] + 1, np.nan)
+    values[steps] = as_column(x, "x")
+    return pd.Series(values, _filled_index(x.index, steps), name=x.name)
 
 
 def _from_xarray(x: ArrayLike) -> ArrayLike:
@@ -193,8 +270,11 @@ def _from_xarray(x: ArrayLike) -> ArrayLike:
     return x.to_series() if is_column and hasattr(x, "to_series") else x
 
 
-def following(later: ArrayLike, index: "pd.Index") -> ArrayLike:
-    """On the steps that come after a series with this `index`, where both have times."""
+def following(later: ArrayLike, index: "pd.Index", is_sparse: bool = False) -> ArrayLike:
+    """On the steps that come after a series with this `index`, where both have times.
+
+    `is_sparse` says that most of its steps have no value, as where its times were uneven.
+    """
     import pandas as pd
 
     if not isinstance(later := _from_xarray(later), pd.Series) or not len(later):
@@ -215,7 +295,12 @@ def following(later: ArrayLike, index: "pd.Index") -> ArrayLike:
             f"begin at {own.min()}."
         )
     joined = pd.concat([pd.Series(np.nan, earlier), later.set_axis(own).sort_index()])
-    intervals = np.diff(np.sort(_times_of(joined.index)[0]))  # type: ignore[arg-type]
+    times = np.sort(_times_of(joined.index)[0])  # type: ignore[arg-type]
+    intervals, last = np.diff(times), len(index) - 1
+    if is_sparse and np.ptp(intervals[:last]) > _EXACT * intervals[:last].mean():
+        kept = np.append(True, joined.notna().to_numpy()[last + 1 :])
+        steps = on_fine_grid(times[last:][kept], intervals[:last].mean())
+        return _with_gaps(joined.iloc[last:][kept], steps).iloc[1:]
     if intervals[len(index) - 1 :].min() < _SHORT * intervals[: len(index) - 1].min():
         raise InputError("The later times lie closer together than the steps of the series.")
     filled = pd.Series(on_even_steps(joined, True)[0])
@@ -262,5 +347,5 @@ def _filled_index(index: "pd.Index", steps: np.ndarray) -> "pd.Index":
 
     every = np.arange(steps[-1] + 1)
     filled = pd.Series(_as_dates(index), steps).reindex(every).interpolate()
-    is_whole = index.dtype.kind in "iu"
+    is_whole = index.dtype.kind in "iu" and np.all(abs(np.diff(filled)) >= 1)
     return pd.Index(filled.round().astype(index.dtype) if is_whole else filled, name=index.name)

@@ -21,7 +21,9 @@ from superstat.posterior.proposal import (
 
 CHAINS = 4
 SETTINGS = "Independence Metropolis from the Laplace fit"
-_PILOT, _MOST_ROUNDS, _MOST_RUNS = 192, 7, 5
+_PILOT, _MOST_RUNS = 192, 5
+_TRIALS, _OUTERMOST, _FAR_TOLERANCES = 3, 24, 6
+_EMULATED_DRAWS = 1000
 _FAIR_TRIAL = 4  # Samples, before a polynomial is given up.
 _GOOD_FIT, _POOR_FIT = 0.22, 0.3  # Nats.
 _HOPELESS, _WORTH_KEEPING, _MOST_PARTS = 0.003, 0.3, 6
@@ -35,11 +37,16 @@ class Effort(NamedTuple):
         density is cheap, more draws cost less than learning does.
     resamples: Whether importance resampling replaces Metropolis's rule. Under a rough proposal it
         needs half as many values of the density, but it is exact only as the draws grow.
+    tolerance: For a costly density: the error, in nats, within which the proposal's polynomial
+        may stand in for it.
+    rounds: The most in which the proposal learns.
     """
 
     draws: int = 216
     efficiency: float = 0.85
     resamples: bool = False
+    tolerance: float = 0.0
+    rounds: int = 7
 
 
 class Sample(NamedTuple):
@@ -73,10 +80,11 @@ class IndependenceRun(NamedTuple):
     stats: dict[str, np.ndarray]
     sample: Sample
     evaluations: int
+    is_emulated: bool = False
 
     @property
     def warmup(self) -> int:
-        return self.evaluations // CHAINS - self.points.shape[1]
+        return self.evaluations // CHAINS - (0 if self.is_emulated else self.points.shape[1])
 
 
 def _take(
@@ -112,21 +120,44 @@ def _learn(
     density: LogDensity,
     proposal: LearntProposal | Mixture,
     rng: np.random.Generator,
-    efficiency: float,
+    effort: Effort,
 ) -> tuple[LearntProposal | Mixture, list[Sample]]:
     """A proposal that is fit for use, and the samples that it was learnt from."""
     samples: list[Sample] = []
-    while _smooth_part(proposal).misfit > _GOOD_FIT and len(samples) < _MOST_ROUNDS:
+    while _smooth_part(proposal).misfit > _GOOD_FIT and len(samples) < effort.rounds:
         samples.append(_take(density, proposal, rng, _PILOT))
-        if samples[-1].efficiency > efficiency:
+        if samples[-1].efficiency > effort.efficiency:
             break
         proposal = _refit(samples, rng)
     return proposal, samples
 
 
+def _emulator(
+    density: LogDensity, sample: Sample, rng: np.random.Generator, tolerance: float
+) -> LogDensity | None:
+    """The polynomial of the `sample`'s proposal, if it holds there and at its outermost draws."""
+    smooth, shares = _smooth_part(sample.proposal), shares_of(sample.log_weights)
+    misses = np.minimum(sample.log_densities - smooth.fitted(sample.points), -_NOWHERE)
+    level = float(np.median(misses))
+    if not shares @ (misses - level).clip(-10, 10) ** 2 < tolerance**2:
+        return None
+
+    def emulator(points: np.ndarray) -> np.ndarray:
+        return smooth.fitted(points) + level
+
+    # A polynomial may rise where it has seen no points.
+    many = _take(emulator, smooth, rng, CHAINS * _EMULATED_DRAWS)
+    drawn = np.unique(
+        rng.choice(many.points, _EMULATED_DRAWS, p=shares_of(many.log_weights)), axis=0
+    )
+    far = drawn[np.argsort(smooth.radii(drawn))[-_OUTERMOST:]]
+    is_right = np.all(abs(density(far) - emulator(far)) < _FAR_TOLERANCES * tolerance)
+    return emulator if is_right else None
+
+
 def log_evidence(density: LogDensity, first: LearntProposal, rng: np.random.Generator) -> float:
     """Where no draws are wanted."""
-    proposal, _ = _learn(density, first, rng, Effort().efficiency)
+    proposal, _ = _learn(density, first, rng, Effort())
     return _take(density, proposal, rng, _PILOT // 2).evidence()[0]
 
 
@@ -174,7 +205,16 @@ def growing_runs(
     density: LogDensity, first: LearntProposal, rng: np.random.Generator, effort: Effort
 ) -> Iterator[IndependenceRun]:
     """Chains that grow until the caller has enough. At times they start afresh, better tuned."""
-    (proposal, samples), draws = _learn(density, first, rng, effort.efficiency), effort.draws
+    (proposal, samples), draws = _learn(density, first, rng, effort), effort.draws
+    emulator = None
+    for _ in range(_TRIALS):
+        if not (isinstance(proposal, LearntProposal) and proposal.misfit < 2 * effort.tolerance):
+            break
+        samples.append(_take(density, proposal, rng, _PILOT // 2))
+        if emulator := _emulator(density, samples[-1], rng, effort.tolerance):
+            density, draws = emulator, _EMULATED_DRAWS
+            break
+        proposal = _refit(samples, rng)
     for attempt in range(_MOST_RUNS):
         points, heights, logs = _pooled(samples)
         chosen = rng.choice(len(points), CHAINS, p=shares_of(logs))
@@ -186,13 +226,13 @@ def growing_runs(
                 break
             sample = sample.joined(_take(density, proposal, rng, CHAINS * more))
             uniforms = np.append(uniforms, rng.random(CHAINS * more))
-            evaluations = len(points) + len(sample.points)
+            evaluations = len(points) + (_OUTERMOST if emulator else len(sample.points))
             chains = (
                 _resampled(sample, rng)
                 if effort.resamples
                 else _metropolis(start, sample, uniforms)
             )
-            yield IndependenceRun(*chains, sample, evaluations)
+            yield IndependenceRun(*chains, sample, evaluations, emulator is not None)
         if attempt and sample.efficiency < _HOPELESS:
             return
         samples.append(sample)

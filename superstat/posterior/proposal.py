@@ -74,12 +74,26 @@ class LearntProposal:
     def _whiten(self, points: np.ndarray) -> np.ndarray:
         return np.linalg.solve(self.factor, (points - self.centre).T).T
 
+    def _polynomial(self, white: np.ndarray) -> np.ndarray:
+        blocks = np.array_split(white, len(white) // 1024 + 1)
+        return np.concatenate([self.terms @ _monomials(each, self.degree) for each in blocks])
+
+    def radii(self, points: np.ndarray) -> np.ndarray:
+        return np.linalg.norm(self._whiten(points), axis=1)
+
+    def fitted(self, points: np.ndarray) -> np.ndarray:
+        """The polynomial's log density, but for a constant. It has none beyond its reach."""
+        white = self._whiten(points)
+        return np.where(
+            np.linalg.norm(white, axis=1) < self.reach, self._polynomial(white), -np.inf
+        )
+
     def _log_tilt(self, white: np.ndarray) -> np.ndarray:
         if self.terms is None:
             return np.zeros(len(white))
-        blocks = np.array_split(white, len(white) // 1024 + 1)
-        fitted = np.concatenate([self.terms @ _monomials(each, self.degree) for each in blocks])
-        tilt = np.clip(fitted - self.base.log_prob(white), self.log_least, _LOG_MOST)
+        tilt = np.clip(
+            self._polynomial(white) - self.base.log_prob(white), self.log_least, _LOG_MOST
+        )
         return np.where(np.linalg.norm(white, axis=1) < self.reach, tilt, self.log_least)
 
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:

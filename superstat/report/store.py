@@ -35,9 +35,13 @@ _SERIES = StoredFields(
     *("origin", "rounding", "seed", "recorded", "name", "influence"),
     *("ranking", "beta", "autocorrelation"),
     *("dynamics", "dynamics_ranking", "time_scales", "used", "limits", "options"),
+    *("is_extended", "autoregression"),
 )
-_BASELINE = StoredFields("length", "degree", "frequencies", "shift_terms", "factor_terms")
-_AT_END = ("T", "loc", "phi", "last", "idle", "centre", "blur")
+_BASELINE = StoredFields(
+    *("length", "degree", "frequencies"),
+    *("shift_terms", "factor_terms", "shift_average", "factor_average"),
+)
+_AT_END = ("T", "loc", "phi", "last", "idle", "centre", "blur", "shape")
 _JUMPS = StoredFields(*_AT_END, "log_beta", "offset", "now", "fresh")
 _SCORES = StoredFields(*_AT_END, "decay", "drive", "noise", "white", "terms", "mean", "covariance")
 _KURTOSIS = StoredFields("T", "local", "windows", "count", "shuffled", "curve", "betas")

@@ -1,7 +1,7 @@
 """From a series to all that a `Series` holds."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -13,7 +13,7 @@ from superstat.data.codes import marked
 from superstat.data.columns import as_column, name_of
 from superstat.data.missing import Missing
 from superstat.data.parts import Rows
-from superstat.data.timeline import on_even_steps
+from superstat.data.timeline import on_even_steps, without_count_of_gaps
 from superstat.fitting.families import (
     MIXTURES,
     FamiliesArgument,
@@ -28,13 +28,20 @@ from superstat.laws.local import LocalLaw
 from superstat.posterior.priors import Priors
 from superstat.progress import Report
 from superstat.sampling.draws import Draws
-from superstat.series.candidates import CLEAR
+from superstat.series.candidates import CLEAR, better_dynamics
 from superstat.series.check import check_memory
 from superstat.series.dynamics import choose_dynamics
 from superstat.series.emissions import Observations
 from superstat.series.family import CompiledFamily, parameter_names
 from superstat.series.jump_outlook import JumpOutlook
-from superstat.series.observations import LOCAL_LAWS, checked_options, name_of_local, observe
+from superstat.series.observations import (
+    EXTENSIONS,
+    LOCAL_LAWS,
+    checked_options,
+    extended,
+    name_of_local,
+    observe,
+)
 from superstat.series.outlook import DRAWS, Outlook
 from superstat.series.posterior import Posteriors, SeriesPosterior
 from superstat.series.refinement import (
@@ -51,6 +58,7 @@ if TYPE_CHECKING:
 
 # Under the model with T = 1, odds this high arise at most once in 20 times.
 CONVINCING = math.log(20)
+_WRONG_DYNAMICS = 0.1  # It counts as much as this error in a correlation.
 Analysis = Callable[[Rows, int, Report], tuple[dict[str, Any], Observations]]
 """From the values and a seed to the fields of a `Series`, and the values as they were fitted."""
 
@@ -94,9 +102,14 @@ def _analyse(
         for family in chosen:
             family.require_smooth(observations.scales)
         others = observations.other_recordings(rounding == "auto", options["floor"] is None)
-        refinement = _begin(
-            [observations, *others], partial(Refinement, families=chosen, rng=rng, report=report)
-        )
+        refine = partial(Refinement, families=chosen, rng=rng, report=report)
+        if name in EXTENSIONS and not EXTENSIONS[name].needs_trial:
+            observations = next(iter(extended(observations, name)), observations)
+        refinement = _clearly_best(refine(observations), map(refine, others))
+        if name in EXTENSIONS and EXTENSIONS[name].needs_trial:
+            richer = extended(refinement.observations, name)
+            refinement = _clearly_best(refinement, map(refine, richer))
+        compile_usual_sizes(refinement)
         observations = refinement.observations
         posteriors = Posteriors.of(refinement, dynamics, seed)
         log_bayes_factor = posteriors.against_independence(refinement)
@@ -111,6 +124,11 @@ def _analyse(
         beta = _track(refinement, posteriors.best[best], best)
         report("checking the fit", 0, 0)
         check = check_memory(observations, outlooks[chosen[best].name], rng)
+        misfits = dict(check.misfits)
+        if len(dynamics) == 1 and log_bayes_factor > CONVINCING:
+            own = posteriors.candidates[posteriors.dynamics]
+            if other := better_dynamics(refinement, posteriors.dynamics, own):
+                misfits[other] = _WRONG_DYNAMICS
         draws = {chosen[i].name: posteriors.pooled(i, rng) for i in order}
         influence = _influence(refinement, dynamics, draws, log_bayes_factor > CONVINCING, seed)
 
@@ -126,9 +144,12 @@ def _analyse(
         log_bayes_factor=log_bayes_factor,
         beta=pd.DataFrame(beta.T, x.index if isinstance(x, pd.Series) else None, INTERVAL_COLUMNS),
         autocorrelation=pd.DataFrame(check.columns, lags),
-        misfits=[*filter(None, [spurious]), *check.misfits],
+        misfits=[*filter(None, [spurious]), *sorted(misfits, key=lambda text: -misfits[text])],
         explained_away=is_all,
-        notes=[*filter(None, [on_index]), *observations.notes],
+        notes=[
+            *filter(None, [on_index]),
+            *without_count_of_gaps(observations.notes, [on_index or ""]),
+        ],
         baseline=observations.baseline,
         resolution=observations.step,
         origin=observations.origin,
@@ -144,6 +165,8 @@ def _analyse(
         ),
         time_scales=_time_scales(posteriors.best[best]),
         used=observations.seen,
+        is_extended=bool(observations.extension),
+        autoregression=observations.memory and observations.memory.coefficients,
         limits=[observations.floor, observations.ceiling],
         options=_plain(options | {"dynamics": "auto" if len(dynamics) > 1 else dynamics[0]})
         | {"has_priors": any(priors.values())},
@@ -212,18 +235,10 @@ def _influence(
     return next(filter(None, found), None)
 
 
-def _begin(
-    recordings: list[Observations], refine: Callable[[Observations], Refinement]
-) -> Refinement:
-    """With the way of recording that fits clearly best, and else with the first."""
+def _clearly_best(first: Refinement, others: Iterable[Refinement]) -> Refinement:
+    """The reading of the values that fits clearly best, and else the first."""
 
-    def height(refinement: Refinement) -> float:
-        return max(pair.slow_mode.height for pair in refinement.pairs)
+    def merit(refinement: Refinement) -> float:
+        return max(pair.slow_mode.log_evidence for pair in refinement.pairs)
 
-    best = refine(recordings[0])
-    compile_usual_sizes(best)
-    to_beat = height(best) + CLEAR
-    for other in map(refine, recordings[1:]):
-        if height(other) > to_beat:
-            best, to_beat = other, height(other)
-    return best
+    return max([first, *others], key=lambda one: merit(one) + (CLEAR if one is first else 0.0))

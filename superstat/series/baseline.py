@@ -1,16 +1,16 @@
-"""A trend and cycles of known period, to be taken out of a series before it is fitted."""
+"""A trend, cycles and a moving average, to be taken out of a series before it is fitted."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.polynomial import legendre
 from numpy.typing import ArrayLike
-from scipy import linalg
+from scipy import linalg, ndimage
 
-from superstat.arguments import require_count
+from superstat.arguments import require_between, require_count
 from superstat.errors import InputError
 
 Trend = str | int | None
@@ -19,7 +19,8 @@ Period = float | Sequence[float] | None
 _MAX_DEGREE = 10
 _MAX_HARMONICS = 12
 _MAX_PERIODS = 4
-_FEWEST_CYCLES = 3
+_MOST_LENGTHS = 2  # So that a yearly cycle serves a year with days missing, and its backtest.
+_SHORTEST_WINDOW = 10
 _VALUES_PER_TERM = 20
 _BLOCK = 2**15
 _NEWTON_STEPS, _ROBUST_STEPS = 50, 5
@@ -36,6 +37,8 @@ class Baseline:
         frequencies: Of the harmonics, in cycles per sample.
         shift_terms, factor_terms: Coefficients of a constant, of Legendre polynomials up to
             `degree`, and of the harmonics' cosines and sines. The factor's are for its logarithm.
+        shift_average, factor_average: A moving average that each has too, or nothing. It keeps its
+            last value beyond the series.
     """
 
     length: int
@@ -43,6 +46,8 @@ class Baseline:
     frequencies: np.ndarray
     shift_terms: np.ndarray
     factor_terms: np.ndarray
+    shift_average: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    factor_average: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
     def design(self, times: np.ndarray) -> np.ndarray:
         angles = 2 * np.pi * times[:, None] * self.frequencies
@@ -57,13 +62,39 @@ class Baseline:
         return np.concatenate([self.design(block) @ terms for block in blocks])
 
     def shift(self, times: ArrayLike) -> np.ndarray:
-        return self.combine(self.shift_terms, times)
+        return self.combine(self.shift_terms, times) + _at(self.shift_average, times)
 
     def factor(self, times: ArrayLike) -> np.ndarray:
-        return np.exp(self.combine(self.factor_terms, times))
+        return np.exp(self.combine(self.factor_terms, times) + _at(self.factor_average, times))
 
 
-def fit_baseline(values: np.ndarray, signed: bool, trend: Trend, period: Period) -> Baseline:
+def _at(average: np.ndarray, times: ArrayLike) -> np.ndarray | float:
+    return average.take(np.asarray(times), mode="clip") if len(average) else 0.0
+
+
+def fit_baseline(
+    values: np.ndarray, signed: bool, trend: Trend, period: Period, window: float | None = None
+) -> Baseline:
+    """The moving average is of what the trend and the cycles leave, and is centred."""
+    baseline, times = _regression(values, signed, trend, period), np.arange(len(values))
+    if window is None:
+        return baseline
+    require_between("window, in samples,", window, _SHORTEST_WINDOW - 1e-9, len(values))
+    seen, size = ~np.isnan(values), int(window) // 2 * 2 + 1
+    rest = values - baseline.shift(times) if signed else values / baseline.factor(times)
+    centre = np.nanmedian(rest) if signed else 0.0
+    sums, counts = (
+        ndimage.uniform_filter1d(each, size, mode="constant")
+        for each in (np.where(seen, rest - centre, 0.0), 1.0 * seen)
+    )
+    average = np.interp(times, times[seen], sums[seen] / counts[seen])
+    if signed:
+        return replace(baseline, shift_average=average)
+    # The small addition keeps the factor finite where every value is 0.
+    return replace(baseline, factor_average=np.log(average.clip(0) / average.mean() + 1e-3))
+
+
+def _regression(values: np.ndarray, signed: bool, trend: Trend, period: Period) -> Baseline:
     """Signed values lose a trend and cycles in their mean, and cycles in their spread.
 
     Others are divided by both. Constants are left in, for the fit to find.
@@ -105,13 +136,12 @@ def _degree(trend: Trend) -> int:
 def _frequencies(period: Period, length: int, count: int) -> np.ndarray:
     given: Any = period
     periods = [] if given is None else list(given) if np.ndim(given) == 1 else [given]
-    longest = length / _FEWEST_CYCLES
     if len(periods) > _MAX_PERIODS or not all(
-        isinstance(each, Real) and 2 <= float(each) <= longest for each in periods
+        isinstance(each, Real) and 2 <= float(each) <= _MOST_LENGTHS * length for each in periods
     ):
         raise InputError(
-            f"period must be a number of samples from 2 to {longest:g}, a third of the series, or "
-            f"a list of up to {_MAX_PERIODS} such numbers. It is {period!r}."
+            f"period must be a number of samples from 2 to {_MOST_LENGTHS * length:,}, twice the "
+            f"series, or a list of up to {_MAX_PERIODS} such numbers. It is {period!r}."
         )
     found: list[float] = []
     for each in sorted(periods):

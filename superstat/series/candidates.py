@@ -1,5 +1,6 @@
 """The mode of each family under each dynamics, and which dynamics the data can rule out."""
 
+import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -12,7 +13,7 @@ from scipy import special
 from superstat.compiling import float64_on_cpu
 from superstat.machine import cores
 from superstat.posterior.mode import Laplace, LogDensity, NewtonSettings, climb
-from superstat.series.dynamics import JUMPS, WANDERING, Wandering
+from superstat.series.dynamics import JUMPS, WANDERING, Smooth, Wandering
 from superstat.series.family import BATCH
 from superstat.series.model import SeriesModel
 from superstat.series.refinement import Pair, Refinement, by_stretch
@@ -20,6 +21,7 @@ from superstat.series.score_model import ScoreModel
 
 CLEAR = 2.0  # Nats, and errors.
 _WITHIN_REACH = 20.0  # Nats. Another family seldom changes the gap between two dynamics by more.
+_OVERRULING = math.log(400)
 _MOST_THREADS = 8
 # Shorter steps would show the errors of the quantiles.
 _SEARCH = NewtonSettings(step=0.02, widest=1.0, close_enough=0.1)
@@ -148,3 +150,21 @@ def judge(found: dict[str, list[Candidate]], families: int) -> dict[str, Verdict
 
     order = sorted(verdicts, key=lambda name: (not verdicts[name].plausible, -merit(name)))
     return {name: verdicts[name] for name in order}
+
+
+def better_dynamics(refinement: Refinement, chosen: str, own: list[Candidate]) -> str | None:
+    """A misfit, where a dynamics with one time scale has far more evidence than the `chosen` one.
+
+    Under that one, odds of 400 to 1 arise at most once in 200 times, with feedback or without.
+    """
+    lead = max(refinement.pairs, key=lambda pair: pair.slow_mode.log_evidence)
+    rival, mode = JUMPS, lead.slow_mode
+    if chosen == JUMPS:
+        smooth = Smooth(len(refinement.observations.values))
+        rival, mode = smooth.name, _first_of(smooth, lead, refinement).mode
+    if (gain := mode.log_evidence - log_evidence(own)) < _OVERRULING:
+        return None
+    return (
+        f'The data favour dynamics="{rival}" over "{chosen}", by {gain:,.0f} in log evidence. Do '
+        'not quote this T, and fit with dynamics="auto".'
+    )

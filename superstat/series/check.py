@@ -7,7 +7,7 @@ import numpy as np
 from scipy import fft, ndimage
 
 from superstat.intervals import median_interval
-from superstat.series.emissions import LocalDraw, Observations
+from superstat.series.emissions import Observations
 from superstat.series.outlook import Outlook
 
 # A test fails only if the series is beyond every copy, so each errs once in 200 times.
@@ -21,7 +21,7 @@ _NEIGHBOURS = 101  # Frequencies that set the level about a peak.
 
 class Check(NamedTuple):
     columns: dict[str, np.ndarray]  # By lag, from 1.
-    misfits: list[str]
+    misfits: dict[str, float]  # With their sizes, as errors in a correlation.
 
 
 class _Memory(NamedTuple):
@@ -51,9 +51,9 @@ def _copy(
     observations: Observations, outlook: Outlook, draw: int, part: slice, rng: np.random.Generator
 ) -> np.ndarray:
     """A series from one posterior draw, recorded as the real one was."""
-    noise = rng.normal(size=len(observations.seen[part]))
-    local = LocalDraw(outlook.loc[draw], outlook.phi[draw], noise)
-    values = observations.draw(outlook.simulate(draw, noise, rng), local, part, rng)
+    local = outlook.local.take(draw)
+    noise = observations.innovations(rng.normal(size=len(observations.seen[part])), local)
+    values = observations.draw(outlook.simulate(draw, noise, rng), local, noise, part, rng)
     return observations.recorded(values, rng)
 
 
@@ -83,13 +83,12 @@ def check_memory(observations: Observations, outlook: Outlook, rng: np.random.Ge
     )
     misfits = _misfit_of_memory(correlations)
     if own.peak > max(each.peak for each in copies) and own.share > _TRIFLE / 4:
-        misfits.append(
-            f"|u| has a cycle of about {own.period:.4g} samples. Remove it with period=."
-        )
+        text = f"|u| has a cycle of about {own.period:.4g} samples. Remove it with period=."
+        misfits[text] = own.share
     return Check(columns, misfits)
 
 
-def _misfit_of_memory(correlations: np.ndarray) -> list[str]:
+def _misfit_of_memory(correlations: np.ndarray) -> dict[str, float]:
     """The first row is the series. Lags are pooled by octave, as long memory is weak and wide."""
     edges = np.unique(np.minimum(2 ** np.arange(32) - 1, correlations.shape[1]))
     starts, stops = np.hstack([(edges[:-count], edges[count:]) for count in _OCTAVES])
@@ -101,16 +100,17 @@ def _misfit_of_memory(correlations: np.ndarray) -> list[str]:
     scores = abs(misses) / np.maximum(np.where(misses > 0, high - middle, middle - low), 1e-12)
     failing = (scores[0] > scores[1:].max()) & (abs(misses[0]) > _TRIFLE)
     if not failing.any():
-        return []
-    worst = np.argmax(scores[0] * failing)
+        return {}
+    worst = np.argmax(abs(misses[0]) * failing)
     first, last = starts[worst] + 1, starts[worst] + widths[worst]
     lags = f"lags {first} to {last}" if last > first else f"lag {first}"
     cause = (
         "β has more time scales than the model, or there is a trend or a cycle (trend=, period=)."
         if misses[0, worst] > 0 or middle[worst] < _TRIFLE
-        else "β may change smoothly, or the values have dynamics that the local law lacks."
+        else "The values have dynamics that the model lacks."
     )
-    return [
+    text = (
         f"At {lags}, |u| has the autocorrelation {octaves[0, worst]:.3f}, where the model gives "
         f"{middle[worst]:.3f}. {cause}"
-    ]
+    )
+    return {text: abs(misses[0, worst])}

@@ -7,7 +7,6 @@ from typing import ClassVar
 
 import numpy as np
 from numpy.polynomial import legendre
-from scipy import special
 
 from superstat.errors import InputError
 from superstat.series import coordinates
@@ -17,11 +16,12 @@ JUMPS = "jumps"  # Its β has a grid of its own, in `model.py`.
 _FEEDBACK_WIDTH = 0.5  # Of the normal prior of atanh ρ.
 _TERMS, _SHORTEST = 6, 2.0
 _FEWEST_IN_RECORD = 3  # Of the longest time scale.
+_SLOWEST_ODDS = 0.5  # The most variance that it holds, over that of the quicker ones.
 _PROFILE_WIDTHS, _WHITE_LOGIT = np.array([1.5, 1.5, 1.0, 1.5]), -2.0
 
 
 def _log_normal(points: np.ndarray) -> np.ndarray:
-    return -np.sum(points**2 + math.log(math.tau), axis=1) / 2
+    return -(points**2 + math.log(math.tau)).sum(axis=1) / 2
 
 
 @dataclass(frozen=True)
@@ -58,16 +58,16 @@ class Wandering(ABC):
         return np.log(np.sum(shares / (1 + self.length / (2 * T)), axis=0) + 4 / self.length) / 2
 
     def feedback(self, points: np.ndarray, count: int) -> np.ndarray:
-        """ρ (term, point), as a polynomial along the terms."""
+        """ρ (term, point), as a polynomial along the terms. `points` hold its coordinates."""
         if not self.has_feedback:
             return np.zeros((count, len(points)))
         basis = np.vander(np.linspace(-1, 1, count), self.feedback_size, increasing=True)
-        return np.tanh(_FEEDBACK_WIDTH * basis @ points[:, self.own_size :].T)
+        return points.__array_namespace__().tanh(_FEEDBACK_WIDTH * basis @ points.T)
 
     def process(self, points: np.ndarray) -> tuple[ScoreProcess, np.ndarray]:
         """And the log prior."""
         T, shares, log_prior = self.terms(points[:, : self.own_size])
-        process = ScoreProcess.of(T, shares, self.feedback(points, len(shares)))
+        process = ScoreProcess.of(T, shares, self.feedback(points[:, self.own_size :], len(shares)))
         return process, log_prior + _log_normal(points[:, self.own_size :])
 
 
@@ -92,9 +92,12 @@ class Scales(Wandering):
 
     def terms(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         T = np.geomspace(_SHORTEST, self.length / _FEWEST_IN_RECORD, _TERMS)
-        *profile, white = (points.clip(-12, 12) * _PROFILE_WIDTHS).T
-        logs = legendre.legvander(np.linspace(-1, 1, _TERMS), 3)[:, 1:] @ np.array(profile)
-        shares = special.softmax(logs, axis=0) * special.expit(-white - _WHITE_LOGIT)
+        xp, free = points.__array_namespace__(), (points.clip(-12, 12) * _PROFILE_WIDTHS).T
+        sizes = xp.exp(legendre.legvander(np.linspace(-1, 1, _TERMS), 3)[:, 1:] @ free[:-1])
+        # Left free, the slowest term is an offset that lets any family bend itself to the record.
+        slowest = (sizes[-1] ** -2 + (_SLOWEST_ODDS * sizes[:-1].sum(axis=0)) ** -2) ** -0.5
+        sizes = xp.vstack([sizes[:-1], slowest])
+        shares = sizes / sizes.sum(axis=0) / (1 + xp.exp(free[-1] + _WHITE_LOGIT))
         return T[:, None], shares, _log_normal(points)
 
     def starts(self) -> np.ndarray:

@@ -13,6 +13,8 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 from jax import Array, lax
+from numpy.random import Generator
+from numpyro.distributions import Distribution
 
 from superstat.data.lattice import find_rounding_grid
 from superstat.data.recording import ROUNDINGS
@@ -21,7 +23,8 @@ from superstat.laws.local import LocalLaw
 from superstat.markov import renewal
 from superstat.markov.renewal import Emission
 from superstat.series.baseline import Baseline
-from superstat.series.coordinates import Dynamics
+from superstat.series.coordinates import Dynamics, Local
+from superstat.series.memory import LinearMemory
 
 NEVER = 2**30  # The steps before the first value.
 Location = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # To loc and its log prior.
@@ -82,10 +85,20 @@ def shared(values: Array) -> Array:
     return lax.optimization_barrier(values)
 
 
-class LocalDraw(NamedTuple):
-    loc: float
-    phi: float
-    innovations: np.ndarray  # Standard normal.
+class Coming(Protocol):
+    """The values that follow a series, less its baseline. Arrays have the axes (draw, path)."""
+
+    def steady_score(self, edge: np.ndarray, beta: np.ndarray) -> np.ndarray:
+        """The normal score of an edge under the local law, with no memory."""
+
+    def given(self, beta: np.ndarray) -> None:
+        """Set β for the next value."""
+
+    def score(self, edge: np.ndarray) -> np.ndarray:
+        """The normal score of an edge under the law of that value."""
+
+    def advance(self, scores: np.ndarray) -> np.ndarray:
+        """Take the values with these scores, and give their innovations."""
 
 
 class Past(NamedTuple):
@@ -95,6 +108,7 @@ class Past(NamedTuple):
     length: int = 0  # Of the series, where they come after it.
     last: float = 0.0  # Its last value that was seen, adjusted.
     idle: int = NEVER  # The steps since then.
+    recent: np.ndarray = np.zeros(0)  # Its values with their gaps, adjusted.
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,9 +119,13 @@ class Observations(ABC):
         values: As recorded, with NaN at gaps. They were rounded to `step`, if it is not 0.
         floor, ceiling: Values that equal one of these are censored.
         past: Given for values that are not fitted. The filter then works in the data's units.
+        memory: Beyond AR(1).
     """
 
     law: ClassVar[LocalLaw]
+    exponent: ClassVar[int] = 1  # β has the units of 1/value to this power.
+    extension: ClassVar[str] = ""  # A note, if the data must call for this form of the law.
+    needs_trial: ClassVar[bool] = True  # Whether such a form must also win by its evidence.
     has_autoregression: ClassVar[bool] = False
     can_stick: ClassVar[bool] = True  # Whether values can repeat more than any β explains.
 
@@ -119,6 +137,7 @@ class Observations(ABC):
     floor: float = -math.inf
     ceiling: float = math.inf
     past: Past | None = None
+    memory: LinearMemory | None = None
 
     @cached_property
     def seen(self) -> np.ndarray:
@@ -156,8 +175,7 @@ class Observations(ABC):
     def shift(self) -> np.ndarray:
         return self.baseline.shift(self._times)
 
-    @property
-    def power(self) -> float | None:
+    def power(self, local: Local) -> np.ndarray | float | None:
         return None if self.law.power is None else float(self.law.power)
 
     @property
@@ -183,7 +201,7 @@ class Observations(ABC):
 
     @property
     def log_beta_unit(self) -> float:
-        return -math.log(self.unit) / (self.power or 1.0)
+        return -math.log(self.unit) * self.exponent
 
     @property
     def scales(self) -> Scales:
@@ -206,19 +224,21 @@ class Observations(ABC):
         """Of the emission's rows, for the values that were seen."""
 
     @abstractmethod
-    def emission(self, log_beta: np.ndarray, loc: np.ndarray, phi: np.ndarray) -> SeriesEmission:
+    def emission(self, log_beta: np.ndarray, local: Local) -> SeriesEmission:
         """For values in `unit`s. The arguments have a row for each model."""
 
     @abstractmethod
     def draw(
-        self, beta: np.ndarray, local: LocalDraw, part: slice, rng: np.random.Generator
+        self, beta: np.ndarray, local: Local, noise: np.ndarray, part: slice, rng: Generator
     ) -> np.ndarray:
-        """True values for a part of the series, in the data's units."""
+        """True values for a part of the series, in the data's units. `noise` has `innovations`."""
+
+    def innovations(self, scores: np.ndarray, local: Local) -> np.ndarray:
+        """From standard normal `scores`."""
+        return scores
 
     @abstractmethod
-    def below(
-        self, part: slice, end: int, beta: np.ndarray, loc: np.ndarray, phi: np.ndarray
-    ) -> np.ndarray:
+    def below(self, part: slice, end: int, beta: np.ndarray, local: Local) -> np.ndarray:
         """(step, draw, node): the chance of less than each value's interval's `end`, 0 or 1."""
 
     @abstractmethod
@@ -230,17 +250,20 @@ class Observations(ABC):
         [factor] = self.baseline.factor(len(self.values))
         return {
             "T": dynamics.T,
-            "loc": self.unit * dynamics.loc,
-            "phi": dynamics.phi,
+            **dynamics.local._replace(loc=self.unit * dynamics.local.loc)._asdict(),
             "last": float(self.adjusted[-1 - self.idle]),
             "idle": self.idle,
             "centre": self.centre,
             "blur": float(Rounding.of(self.rounding).blur * self.step / factor),
         }
 
+    def coming(self, local: Local, last: float, idle: int) -> Coming | None:
+        """None for values without a memory, whose `tail` is all that a forecast needs."""
+        return None
+
     @staticmethod
     def tail(low: float, high: float, blur: float, factor: float, beta: np.ndarray) -> np.ndarray:
-        """The chance of a value outside two edges, for a law without autoregression."""
+        """The chance of a value outside two edges, for values without a memory."""
         raise NotImplementedError
 
     @classmethod
@@ -260,15 +283,33 @@ class Observations(ABC):
         """Under the other rounding rules, and floors, that only the likelihood can tell apart."""
         return []
 
+    @classmethod
+    def may_suit(cls, observations: "Observations") -> bool:
+        """For an `extension`: whether a quick look gives reason to try it."""
+        return False
+
+    def with_memory(self) -> Self:
+        return self
+
     def lags(self) -> np.ndarray | int:
         return 1
 
+    @property
+    def steps_since_last(self) -> np.ndarray:
+        first = -1 - (self.past.idle if self.past else NEVER)
+        return np.diff(np.flatnonzero(self.seen), prepend=first)
+
     def information(self, log_beta: np.ndarray) -> np.ndarray:
         """That one value holds on log β."""
-        return np.full(len(log_beta), self.power)
+        return np.full(len(log_beta), 1 / self.exponent)
 
     @property
     def first_phi(self) -> float:
+        return 0.0
+
+    @property
+    def first_offset(self) -> float:
+        """A guess of `Dynamics.log_offset`."""
         return 0.0
 
     @property
@@ -277,26 +318,31 @@ class Observations(ABC):
 
     def first_range(self) -> tuple[float, float, float]:
         """The low end, the middle and the high end of the first grid in log β."""
-        typical = self.typical_log_beta - math.log1p(-(self.first_phi**2))
-        return min(-self.log_largest / (self.power or 1.0) - 3, typical - 6), typical, typical + 7
+        typical = self.typical_log_beta - self.first_offset
+        return min(-self.log_largest * self.exponent - 3, typical - 6), typical, typical + 7
 
     def fewest_nodes(self) -> float:
         return 0.0
 
-    def own_start(self) -> list[float]:
-        """The coordinates that the local law adds to a point, where a search begins."""
-        return []
+    def own_starts(self) -> list[list[float]]:
+        """The coordinates that the local law adds to a point, where a search may begin."""
+        return [[]]
 
-    def own_dynamics(self, points: np.ndarray, location: Location) -> tuple[np.ndarray, ...]:
-        """loc, φ and their log prior."""
-        return tuple(np.zeros((3, len(points))))
+    def own_dynamics(self, T: np.ndarray, points: np.ndarray, location: Location) -> Dynamics:
+        """With the log prior of the local law's parameters."""
+        none = np.zeros(len(points))
+        return Dynamics(T, Local(none, none, none), none, none)
+
+    def own_priors(self) -> dict[str, Distribution]:
+        """Those of `own_dynamics` for NumPyro, but for that of loc."""
+        return {}
 
     def own_sites(self, dynamics: Dynamics) -> dict[str, np.ndarray]:
         return {}
 
-    def deviations(self) -> np.ndarray:
-        """In whose sizes a wild value stands out."""
-        return self.adjusted
+    def shocks(self) -> np.ndarray:
+        """For each value that was seen: what is new in it, in whose size a wild one stands out."""
+        return self.adjusted[self.seen]
 
     def sizes(self, values: np.ndarray, loc: float, part: slice) -> np.ndarray:
         """The |u| of the check, for these values or a copy's."""
@@ -320,6 +366,15 @@ class Observations(ABC):
     def check_fit(self, sites: Mapping[str, np.ndarray], beta: np.ndarray) -> list[str]:
         """Cautions where the fit shows the emission to be rough. It refuses where that is gross."""
         return []
+
+
+def robust_phi(values: np.ndarray) -> float:
+    """From quantiles of sums and of differences of neighbours, which outliers cannot move."""
+    sums, differences = (
+        np.quantile(abs(values[1:] + sign * values[:-1]), 0.75) ** 2 for sign in (1, -1)
+    )
+    total = sums + differences
+    return float(np.clip((sums - differences) / total, -0.99, 0.99999)) if total else 0.0
 
 
 def grid_origin(values: np.ndarray, step: float) -> float:

@@ -2,19 +2,20 @@
 
 import math
 from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.random import Generator
 from scipy import special
 
 from superstat.data.columns import refuse
-from superstat.laws.local import Exponential
+from superstat.laws.local import Exponential, LocalLaw
 from superstat.mcmc.xla.logarithms import log
+from superstat.series.coordinates import Local
 from superstat.series.emissions import (
     Guide,
-    LocalDraw,
     Observations,
     Rounding,
     SeriesEmission,
@@ -68,7 +69,7 @@ class DifferencedWaits(Waits):
 
 
 class ExponentialSeries(Observations):
-    law = Exponential()
+    law: ClassVar[LocalLaw] = Exponential()
 
     @property
     def typical_log_beta(self) -> float:
@@ -90,17 +91,15 @@ class ExponentialSeries(Observations):
             columns += [np.where(self.sides < 0, 0.0, below), np.full(len(low), self.step)]
         return [column / (self.factor[self.seen] * self.unit) for column in columns]
 
-    def emission(self, log_beta: np.ndarray, loc: np.ndarray, phi: np.ndarray) -> SeriesEmission:
+    def emission(self, log_beta: np.ndarray, local: Local) -> SeriesEmission:
         return (DifferencedWaits if Rounding.of(self.rounding).blur else Waits)(log_beta[:1])
 
     def draw(
-        self, beta: np.ndarray, local: LocalDraw, part: slice, rng: np.random.Generator
+        self, beta: np.ndarray, local: Local, noise: np.ndarray, part: slice, rng: Generator
     ) -> np.ndarray:
         return self.factor[part] * rng.exponential(size=len(beta)) / beta
 
-    def below(
-        self, part: slice, end: int, beta: np.ndarray, loc: np.ndarray, phi: np.ndarray
-    ) -> np.ndarray:
+    def below(self, part: slice, end: int, beta: np.ndarray, local: Local) -> np.ndarray:
         edge = self.values[part] + self.step * (Rounding.of(self.rounding).start + end)
         return -np.expm1(-beta * (np.maximum(edge, 0) / self.factor[part])[:, None, None])
 

@@ -104,9 +104,9 @@ class CompiledFamily:
         starts = self.family.start(scales) if self.family.start else {}
         return {name: float(starts.get(name, median)) for name, median in medians.items()}
 
-    def start(self, scales: Scales, phi: float) -> list[float]:
+    def start(self, scales: Scales, log_offset: float) -> list[float]:
         """The family's part of a point from which to search."""
-        log_scale = float(scales.log_beta) - math.log1p(-(phi**2))
+        log_scale = float(scales.log_beta) - log_offset
         first = [_FIRST_WIDTH_SCORE, log_scale] if self.coordinates else []
         if not (rest := self.names[len(first) :]):
             return first
@@ -178,7 +178,7 @@ class CompiledFamily:
         return _compiled(jax.vmap(q_mixing), [(BATCH, len(self.names))])
 
     def derived(
-        self, power: float | None, parameters: Mapping[str, np.ndarray]
+        self, power: np.ndarray | float | None, parameters: Mapping[str, np.ndarray]
     ) -> dict[str, np.ndarray]:
         if self.family.derived:
             return self.family.derived(power, **parameters)

@@ -51,13 +51,15 @@ def fit_series(
     ceiling: float | str | None = None,
     priors: PriorsArgument = None,
     dynamics: str = "auto",
+    window: float | None = None,
+    drop_wild: bool = True,
 ) -> Series | Groups:
     """Fit a β that follows f(β) and changes slowly, and find its time scale T.
 
     Args:
         x: Values at equal steps of time, with NaN for a gap. The index of a pandas column sets
             their order, and shows absent steps.
-        local: "gaussian", which has a mean and AR(1) dynamics; "exponential"; or "poisson".
+        local: "gaussian", "exponential", "gamma" with a free shape, "maxwell" or "poisson".
         families: Some of "chi2", "inverse_chi2" and "lognormal", or `Family` records. The default
             is all three.
         seed: The same seed gives the same result on the same machine.
@@ -77,14 +79,17 @@ def fit_series(
         priors: NumPyro distributions that replace the defaults, as in `fit`.
         dynamics: "jumps" redraws β with the probability 1/T at each step. With "smooth" it wanders
             on one time scale, and with "scales" on many. The default tries all three.
+        window: The length of a centred moving average, to take out first.
+        drop_wild: Treat lone values as gaps where no tail through the others reaches them.
 
     Raises:
         InputError: For bad arguments, and for values that the local law cannot give.
     """
     require_seed(seed)
     recording = {"resolution": resolution, "rounding": rounding, "drop_stuck": drop_stuck}
+    recording["drop_wild"] = drop_wild
     limits = {"missing": missing, "floor": floor, "ceiling": ceiling}
-    options = recording | limits | {"trend": trend, "period": period}
+    options = recording | limits | {"trend": trend, "period": period, "window": window}
     # Between the rows of one label lie those of the others, which are no gaps.
     fit_one = partial(_fit, analysis_of(local, families, priors, dynamics, options, by is None))
     if by is not None or isinstance(x, Mapping | Labelled):

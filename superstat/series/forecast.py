@@ -1,4 +1,4 @@
-"""The chance that coming Gaussian values pass a level, given the series so far."""
+"""The chance that coming values with a memory pass a level, given the series so far."""
 
 from typing import NamedTuple
 
@@ -6,13 +6,14 @@ import numpy as np
 from numpy.polynomial import legendre
 from scipy import special
 
+from superstat.series.emissions import Coming
 from superstat.series.outlook import Outlook
 
 _BLUR_NODES = 24
 
 
 class Bounds(NamedTuple):
-    """For each coming step and draw, between which a value less `loc` passes no level."""
+    """For each coming step, between which a value passes no level."""
 
     low: np.ndarray
     high: np.ndarray
@@ -22,39 +23,41 @@ def _outside(low: np.ndarray, high: np.ndarray) -> np.ndarray:
     return np.minimum(special.ndtr(low) + special.ndtr(-high), 1.0)
 
 
-def langevin_chances(outlook: Outlook, bounds: Bounds, rng: np.random.Generator) -> np.ndarray:
+def chances(
+    outlook: Outlook, coming: Coming, bounds: Bounds, rng: np.random.Generator
+) -> np.ndarray:
     """That some value leaves its bounds. One step is exact, and more are simulated."""
     if len(bounds.low) > 1:
-        return _simulated(outlook, bounds, rng)
-    (beta, chances), memory = outlook.coming(), outlook.phi[:, None] ** (outlook.idle + 1)
-    mean = memory * (outlook.last - outlook.loc[:, None])
-    width = np.sqrt((1 - memory**2) / beta)
+        return _simulated(outlook, coming, bounds, rng)
+    beta, probabilities = outlook.coming()
+    coming.given(beta)
     nodes, weights = legendre.leggauss(_BLUR_NODES if outlook.blur else 1)
     tail = sum(
-        weight * _outside(*((bound[0, :, None] + shift - mean) / width for bound in bounds))
+        weight * _outside(*(coming.score(bound[0] + shift) for bound in bounds))
         for shift, weight in zip(nodes * outlook.blur / 2, weights / 2, strict=True)
     )
-    return np.sum(chances * tail, axis=1)
+    return np.sum(probabilities * tail, axis=1)
 
 
-def _simulated(outlook: Outlook, bounds: Bounds, rng: np.random.Generator) -> np.ndarray:
+def _simulated(
+    outlook: Outlook, coming: Coming, bounds: Bounds, rng: np.random.Generator
+) -> np.ndarray:
     """Paths stay inside the bounds, and add up the chances that they had of leaving."""
-    nearest = bounds.low.max(axis=0)[:, None], bounds.high.min(axis=0)[:, None]
+    nearest = bounds.low.max(), bounds.high.min()
 
     def risk(beta: np.ndarray) -> np.ndarray:
-        return _outside(*(bound * np.sqrt(beta) for bound in nearest))
+        return _outside(*(coming.steady_score(bound, beta) for bound in nearest))
 
     paths = outlook.paths(len(bounds.low), risk, rng)
-    shape, value = paths.favour.shape, outlook.last - outlook.loc[:, None]
+    shape = paths.favour.shape
     total, innovations = np.zeros((2, *shape))
-    for step, (low, high) in enumerate(zip(*bounds, strict=True)):
-        memory = outlook.phi[:, None] ** (1 if step else outlook.idle + 1)
-        mean, width = memory * value, np.sqrt((1 - memory**2) / paths.advance(innovations))
-        blurred = mean + outlook.blur * (rng.random(shape) - 0.5) if outlook.blur else mean
-        below = special.ndtr((low[:, None] - blurred) / width)
-        leaving = np.minimum(below + special.ndtr((blurred - high[:, None]) / width), 1.0)
+    for edges in zip(*bounds, strict=True):
+        coming.given(paths.advance(innovations))
+        blur = outlook.blur * (rng.random(shape) - 0.5) if outlook.blur else 0.0
+        low, high = (coming.score(edge - blur) for edge in edges)
+        below = special.ndtr(low)
+        leaving = np.minimum(below + special.ndtr(-high), 1.0)
         total += (1 - total) * leaving
         uniform = np.clip(below + (1 - leaving) * rng.random(shape), 1e-300, 1 - 1e-16)
-        innovations = special.ndtri(uniform)
-        value = mean + width * innovations
+        innovations = coming.advance(special.ndtri(uniform))
     return np.average(total, axis=1, weights=1 / paths.favour)

@@ -50,7 +50,7 @@ class JumpOutlook(Outlook):
         now[:, fine.live][:, ::split] = np.vstack(states)
         return cls(
             log_beta=fine.nodes + observations.log_beta_unit,
-            offset=dynamics.log_innovation,
+            offset=dynamics.log_offset,
             now=kept * now + (1 - kept) * renewed,
             fresh=renewed,
             **observations.at_end(dynamics),
@@ -91,7 +91,7 @@ class JumpOutlook(Outlook):
         nodes, offset = np.pad(self.log_beta, (0, room), "edge"), self.offset[few, None]
         fresh, now = (np.pad(each[few], ((0, 0), (0, room))) for each in (self.fresh, self.now))
         last, chance = (fresh if is_new else now)[None], 1 / self.T[few, None]
-        emission = observations.emission(nodes + offset, self.loc[few, None], self.phi[few, None])
+        emission = observations.emission(nodes + offset, self.local.take((few, None)))
         with np.errstate(divide="ignore"):
             chain, start = renewal.Renewal(np.log(fresh), chance), np.log(last[0])
         for part in hidden.filtered(emission, chain, observations.pieces, start):

@@ -9,23 +9,27 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from superstat.markov.renewal import quick_exp
+from superstat.markov.renewal import quick_exp, quick_rsqrt
 from superstat.mcmc.xla.logarithms import log
 from superstat.series.emissions import Censored, Guide
+from superstat.series.skew import Skew
 
 _FAR = 25.0  # erfc underflows beyond 26.5.
 _NARROW = 1e-3  # Across less, differences of erfc's integral would lose their digits.
 _ROOT_PI = math.sqrt(math.pi)
 
 
-def _memory(phi: Array, lag: Array) -> Array:
+def memory_after(phi: Array, lag: Array) -> Array:
     return lax.cond(lag == 1, lambda: phi, lambda: phi ** lag.astype(phi.dtype))
 
 
 def _guide(law: "Langevin | RoundedLangevin", row: Array, lag: Array) -> Guide:
-    memory = _memory(law.phi, lag)
+    memory = memory_after(law.phi, lag)
     shock = (row[0] - law.loc - memory * (row[1] - law.loc)) * lax.rsqrt(1 - memory**2)
-    return Guide(0.5, (shock**2 + law.noise / (1 - memory**2)) / 2, shock)
+    squared = shock**2
+    if law.skew is not None:  # The slope of the score, far out on that side.
+        squared *= (law.skew.width * (law.skew.cosh - jnp.sign(shock) * law.skew.sinh)) ** 2
+    return Guide(0.5, (squared + law.noise / (1 - memory**2)) / 2, shock)
 
 
 def _langevin(
@@ -41,13 +45,21 @@ def _langevin(
     between neighbours. `doubt` is the variance of a last value that was censored.
     """
     beta = jnp.exp(law.log_beta)
-    memory = _memory(law.phi, lag) + jnp.where(lag == 1, beta * echo, 0.0)
+    memory = memory_after(law.phi, lag) + jnp.where(lag == 1, beta * echo, 0.0)
     slope = memory / (1 + beta * noise)
     return slope, (1 - memory * slope) / beta + slope**2 * doubt
 
 
 def _residual(law: "Langevin | RoundedLangevin", row: Array) -> Array:
     return row[0] - law.loc - law.slope * (row[1] - law.loc)
+
+
+def _argument(law: "Langevin | RoundedLangevin", distance: Array) -> tuple[Array, Any]:
+    """That of erfc, at this distance from the mean; and by what factor a skew stretches it."""
+    z = distance * law.sharpness
+    if law.skew is None:
+        return z, 1.0
+    return law.skew.score(2**0.5 * z) * 0.5**0.5, law.skew.slope(2**0.5 * z)
 
 
 class Langevin(NamedTuple):
@@ -61,9 +73,11 @@ class Langevin(NamedTuple):
     phi: Any
     noise: Any
     echo: Any
+    skew: Skew | None = None
     # `after` fills these in.
     slope: Any = None
     half_precision: Any = None
+    sharpness: Any = None
     log_peak: Any = None
 
     def at(self, log_beta: Array) -> Self:
@@ -76,19 +90,33 @@ class Langevin(NamedTuple):
         slope, variance = _langevin(self, lag, doubt, self.noise, self.echo)
         variance += self.noise
         log_peak = -log(2 * math.pi * variance) / 2
-        return self._replace(slope=slope, half_precision=0.5 / variance, log_peak=log_peak)
+        sharpness = quick_rsqrt((2 * variance).clip(1e-37, 1e37))
+        widths = {"half_precision": 0.5 / variance, "sharpness": sharpness}
+        return self._replace(slope=slope, log_peak=log_peak, **widths)
 
     def log_prob(self, row: Array) -> Array:
-        return self.log_peak - self.half_precision * _residual(self, row) ** 2
+        if self.skew is None:
+            return self.log_peak - self.half_precision * _residual(self, row) ** 2
+        z, stretch = _argument(self, _residual(self, row))
+        return self.log_peak - z**2 + log(stretch)
 
     def prob(self, row: Array) -> Array:
-        return quick_exp(self.log_prob(row))
+        if self.skew is None:
+            return quick_exp(self.log_prob(row))
+        z, stretch = _argument(self, _residual(self, row))
+        return quick_exp(self.log_peak - z**2) * stretch
 
 
 def _log_erfc(z: Array) -> Array:
     far = jnp.maximum(z, _FAR)
     series = jnp.log1p(-0.5 / far**2 + 0.75 / far**4) - far**2 - jnp.log(far * _ROOT_PI)
     return jnp.where(z < _FAR, jnp.log(lax.erfc(jnp.minimum(z, _FAR))), series)
+
+
+def log_erfc_between(near: Array, far: Array) -> Array:
+    """The log of half of erfc(near) − erfc(far)."""
+    near, far = _log_erfc(near), _log_erfc(far)
+    return near + jnp.log(-jnp.expm1(jnp.minimum(far - near, 0.0)) / 2)
 
 
 class RoundedLangevin(NamedTuple):
@@ -98,6 +126,7 @@ class RoundedLangevin(NamedTuple):
     loc: Any
     phi: Any
     noise: Any
+    skew: Skew | None = None
     slope: Any = None
     sharpness: Any = None
 
@@ -112,12 +141,11 @@ class RoundedLangevin(NamedTuple):
         return self._replace(slope=slope, sharpness=lax.rsqrt(2 * variance))
 
     def _edges(self, row: Array) -> tuple[Array, Array]:
-        distance = abs(_residual(self, row))
-        return (distance - row[2]) * self.sharpness, (distance + row[2]) * self.sharpness
+        low, high = (_argument(self, _residual(self, row) + x)[0] for x in (-row[2], row[2]))
+        return jnp.maximum(low, -high), jnp.maximum(high, -low)
 
     def log_prob(self, row: Array) -> Array:
-        near, far = map(_log_erfc, self._edges(row))
-        return near + jnp.log(-jnp.expm1(jnp.minimum(far - near, 0.0)) / 2)
+        return log_erfc_between(*self._edges(row))
 
     def prob(self, row: Array) -> Array:
         near, far = self._edges(row)
@@ -127,11 +155,14 @@ class RoundedLangevin(NamedTuple):
 class HalfLine(RoundedLangevin):
     """The probability of a censored value's rounding interval, and of all beyond it."""
 
+    def _edge(self, row: Array) -> Array:
+        return row[-1] * _argument(self, _residual(self, row) - row[-1] * row[2])[0]
+
     def log_prob(self, row: Array) -> Array:
-        return _log_erfc((row[-1] * _residual(self, row) - row[2]) * self.sharpness) - math.log(2)
+        return _log_erfc(self._edge(row)) - math.log(2)
 
     def prob(self, row: Array) -> Array:
-        return lax.erfc((row[-1] * _residual(self, row) - row[2]) * self.sharpness) / 2
+        return lax.erfc(self._edge(row)) / 2
 
 
 def _ierfc(z: Array) -> Array:
@@ -168,7 +199,8 @@ class DifferencedLangevin(RoundedLangevin):
         return self._replace(slope=slope, sharpness=lax.rsqrt(2 * variance))
 
     def _scaled(self, row: Array) -> tuple[Array, Array, Array]:
-        z, step = abs(_residual(self, row)) * self.sharpness, 2 * row[2] * self.sharpness
+        z, stretch = _argument(self, _residual(self, row))
+        z, step = abs(z), 2 * row[2] * self.sharpness * stretch
         return z, step, step * (1 + z) < _NARROW
 
     def log_prob(self, row: Array) -> Array:
@@ -189,7 +221,8 @@ class DifferencedHalfLine(DifferencedLangevin):
     """As `HalfLine`, with an end that fades over one step."""
 
     def log_prob(self, row: Array) -> Array:
-        z, step = row[-1] * _residual(self, row) * self.sharpness, 2 * row[2] * self.sharpness
+        z, stretch = _argument(self, _residual(self, row))
+        z, step = row[-1] * z, 2 * row[2] * self.sharpness * stretch
         near, far = _log_ierfc(z - step), _log_ierfc(z)
         wide = near + jnp.log(-jnp.expm1(jnp.minimum(far - near, 0.0)) / step)
         return jnp.where(step * (1 + abs(z)) < _NARROW, _log_erfc(z - step / 2), wide) - math.log(2)

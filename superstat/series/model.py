@@ -27,7 +27,7 @@ class Hidden(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class SeriesModel:
-    """A point holds the family's parameters, T if `is_slow`, then any loc and φ, as `coordinates`.
+    """A point holds the family's parameters, T if `is_slow`, then the local law's.
 
     Without `is_slow`, T is 1: every value has a β of its own.
     """
@@ -38,9 +38,10 @@ class SeriesModel:
 
     def starts(self) -> np.ndarray:
         """Points to search from, with time scales from the shortest to the longest."""
-        mixing = self.family.start(self.observations.scales, self.observations.first_phi)
+        mixing = self.family.start(self.observations.scales, self.observations.first_offset)
         scores = np.linspace(-2, 1.5, BATCH)[:, None] if self.is_slow else np.zeros((1, 0))
-        return np.array([[*mixing, *score, *self.observations.own_start()] for score in scores])
+        starts = self.observations.own_starts()
+        return np.array([[*mixing, *score, *own] for own in starts for score in scores])
 
     def starts_beside(self, fast_mode: np.ndarray) -> np.ndarray:
         """The mode with T = 1, with each of some short time scales."""
@@ -53,16 +54,16 @@ class SeriesModel:
             length = len(self.observations.values)
             T, log_prior = coordinates.time_scale(points[:, len(self.family.names)], length)
         location = partial(self.family.location, self.observations.scales)
-        loc, phi, own_prior = self.observations.own_dynamics(points, location)
-        return Dynamics(T, loc, phi, log_prior + own_prior)
+        own = self.observations.own_dynamics(T, points, location)
+        return own._replace(log_prior=log_prior + own.log_prior)
 
     def mixing(self, batch: np.ndarray, log_beta: np.ndarray) -> tuple[np.ndarray, ...]:
         """The family's parameters, their log prior, and the log density of a block of log β."""
-        own, log_innovation = (
+        own, log_offset = (
             batch[:, : len(self.family.names)],
-            self.dynamics(batch).log_innovation,
+            self.dynamics(batch).log_offset,
         )
-        free, log_jacobian = coordinates.unconstrained(self.family.coordinates, own, log_innovation)
+        free, log_jacobian = coordinates.unconstrained(self.family.coordinates, own, log_offset)
         scales, log_beta = (
             np.array(self.observations.scales),
             log_beta + self.observations.log_beta_unit,
@@ -70,15 +71,11 @@ class SeriesModel:
         values, log_prior, log_density = self.family.evaluate(scales, free, log_beta)
         return values, log_prior + log_jacobian, log_density
 
-    def hidden(self, points: np.ndarray, grid: Grid, follow_phi: bool = True) -> Hidden:
-        """For up to a batch of points.
-
-        The data fix β/(1 − φ²) far better than β as φ nears 1. With `follow_phi` the grid is for
-        that ratio, so that one grid suits all points.
-        """
+    def hidden(self, points: np.ndarray, grid: Grid, has_offset: bool = True) -> Hidden:
+        """For up to a batch of points. With their offsets, one grid suits all of them."""
         (batch,), count = batches(points), len(points)
         dynamics = self.dynamics(batch)
-        log_beta = grid.nodes + follow_phi * dynamics.log_innovation[:, None]
+        log_beta = grid.nodes + has_offset * dynamics.log_offset[:, None]
         parts = [self.mixing(batch, block.T) for block in batches(log_beta.T, NODE_BLOCK)]
         log_density = np.hstack([part[2] for part in parts])[:, : len(grid.nodes)]
         log_prior = parts[0][1] + dynamics.log_prior
@@ -88,13 +85,11 @@ class SeriesModel:
         usable = np.isfinite(log_prior) & np.isfinite(log_weights[:, grid.live].max(axis=1))
         log_weights[~usable] = 0.0
         log_weights -= special.logsumexp(log_weights, axis=1, keepdims=True)
-        loc, phi, chance = (
-            each[:count, None] for each in (dynamics.loc, dynamics.phi, 1 / dynamics.T)
-        )
+        local, chance = dynamics.local.take(np.s_[:count, None]), 1 / dynamics.T[:count, None]
         live = np.ascontiguousarray(log_beta[:count, grid.live])
         chain = Renewal(np.ascontiguousarray(log_weights[:count, grid.live]), chance)
         log_prior = np.where(usable, log_prior, -np.inf)[:count]
-        return Hidden(self.observations.emission(live, loc, phi), chain, live, log_prior)
+        return Hidden(self.observations.emission(live, local), chain, live, log_prior)
 
     def log_density(self, points: np.ndarray, grid: Grid) -> np.ndarray:
         parts = [log_densities(self.hidden(batch, grid), self) for batch in batches(points)]
@@ -106,7 +101,7 @@ class SeriesModel:
         dynamics = dynamics if T is None else dynamics._replace(T=T)
         columns = np.hstack([self.mixing(batch, blank)[0] for batch in batches(points)])
         mixing = dict(zip(self.family.names, columns[:, : len(points)], strict=True))
-        derived = self.family.derived(self.observations.power, mixing)
+        derived = self.family.derived(self.observations.power(dynamics.local), mixing)
         return {"T": dynamics.T} | derived | mixing | self.observations.own_sites(dynamics)
 
 

@@ -1,6 +1,7 @@
 """A user's series, checked: its gaps, its rounding, and its floor and ceiling."""
 
 import math
+from dataclasses import fields
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -26,8 +27,10 @@ from superstat.laws.local import NAMED, LocalLaw
 from superstat.series.baseline import Period, Trend, fit_baseline
 from superstat.series.emissions import Observations, grid_origin
 from superstat.series.exponential import ExponentialSeries
-from superstat.series.gaussian import GaussianSeries
+from superstat.series.gamma import CorrelatedWaits, GammaSeries, MaxwellSeries
+from superstat.series.gaussian import GaussianSeries, SkewedSeries
 from superstat.series.poisson import PoissonSeries
+from superstat.series.spurious import wild_readings
 from superstat.series.stuck import find_stuck
 
 if TYPE_CHECKING:
@@ -37,6 +40,12 @@ LOCAL_LAWS: dict[str, type[Observations]] = {
     "gaussian": GaussianSeries,
     "exponential": ExponentialSeries,
     "poisson": PoissonSeries,
+    "gamma": GammaSeries,
+    "maxwell": MaxwellSeries,
+}
+EXTENSIONS: dict[str, type[Observations]] = {
+    "gaussian": SkewedSeries,
+    "exponential": CorrelatedWaits,
 }
 FEWEST_VALUES, MOST_VALUES = 50, 10**7
 _WIDEST = 1e30  # The largest value, in units of the typical one.
@@ -45,7 +54,7 @@ _WIDEST = 1e30  # The largest value, in units of the typical one.
 def name_of_local(local: str | LocalLaw, offered: tuple[str, ...], caller: str) -> str:
     for name in offered:
         is_named = isinstance(local, str) and local.strip().lower() == name
-        if is_named or repr(local) == repr(NAMED[name]()):
+        if is_named or (name in NAMED and repr(local) == repr(NAMED[name]())):
             return name
     raise InputError(f"{caller} needs a local law from {list(offered)}, not {local!r}.")
 
@@ -84,14 +93,14 @@ def _checked_rows(x: ArrayLike, local: str, options: CheckedOptions) -> Rows:
 
 
 def later_values(
-    later: ArrayLike, local: str, times: "pd.Index", missing: MissingArgument
+    later: ArrayLike, local: str, times: "pd.Index", missing: MissingArgument, is_sparse: bool
 ) -> "tuple[np.ndarray, pd.Index]":
     """Checked, on the steps that follow those `times`; and their index."""
     import pandas as pd
 
     later = np.atleast_1d(later) if np.ndim(later) == 0 else later
     as_column(later, "later")
-    later = following(later, times)
+    later = following(later, times, is_sparse)
     options = checked_options(local, missing)
     values = options.missing.applied(as_column(later, "later"), "later")
     values = _within_support(values, local, options, "later")
@@ -139,6 +148,8 @@ def observe(
     missing: MissingArgument = None,
     floor: float | str | None = None,
     ceiling: float | str | None = None,
+    window: float | None = None,
+    drop_wild: bool = True,
 ) -> Observations:
     kind, options = LOCAL_LAWS[local], checked_options(local, missing, floor, ceiling, drop_stuck)
     rows = _checked_rows(x, local, options)
@@ -178,12 +189,32 @@ def observe(
             values[places] = np.nan
             _require_variety(values[exact], "beside those that merely repeat")
 
-    baseline = fit_baseline(values, signed, trend, period)
-    rule = "nearest" if rounding == "auto" or not step else rounding
-    observations = kind(values, step, rule, baseline, tuple(notes), limits[0], limits[1])
+    def observed() -> Observations:
+        baseline = fit_baseline(values, signed, trend, period, window)
+        rule = "nearest" if rounding == "auto" or not step else rounding
+        return kind(values.copy(), step, rule, baseline, tuple(notes), limits[0], limits[1])
+
+    observations = observed()
     _require_reach(observations)
     observations.check_values()
-    return observations
+    if drop_wild and len(places := wild_readings(observations)):
+        listed = ", ".join(f"x[{at}] = {values[at]:.6g}" for at in places)
+        notes.append(
+            f"Wild readings were treated as gaps, since no tail through the other values reaches "
+            f"them: {listed}. If they are true, pass drop_wild=False."
+        )
+        values[places] = np.nan
+        observations = observed()
+    return observations.with_memory()
+
+
+def extended(observations: Observations, local: str) -> list[Observations]:
+    """Under the richer form of the local law, if that is worth a try."""
+    if not EXTENSIONS[local].may_suit(observations):
+        return []
+    given = {each.name: getattr(observations, each.name) for each in fields(observations)}
+    given["notes"] += (EXTENSIONS[local].extension,)
+    return [EXTENSIONS[local](**given)]
 
 
 def _given_step(resolution: float | str) -> float | None:

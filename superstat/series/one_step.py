@@ -27,9 +27,9 @@ def ahead(outlook: Outlook, observations: Observations, seed: int) -> dict[str, 
             steps, draws = part.log_probabilities.shape
             logs.append(special.logsumexp(part.log_probabilities, axis=1, b=1 / draws))
             rows = slice(piece * CAPACITY, piece * CAPACITY + steps)
-            local = outlook.loc[:draws, None], outlook.phi[:draws, None]
+            local = outlook.local.take(np.s_[:draws, None])
             beta = np.exp(part.log_beta)
-            below = (observations.below(rows, end, beta, *local) for end in (0, 1))
+            below = (observations.below(rows, end, beta, local) for end in (0, 1))
             shares.append([np.sum(part.weights * each, axis=2).mean(axis=1) for each in below])
             ends.append(part.before.mean(axis=1))
     log_density = np.full(len(observations.values), np.nan)

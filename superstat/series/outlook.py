@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from superstat.series.coordinates import Local
 from superstat.series.emissions import Observations
 from superstat.series.family import BATCH
 
@@ -58,6 +59,11 @@ class Outlook(ABC):
     idle: int
     centre: float
     blur: float = 0.0
+    shape: np.ndarray | None = None  # As in `Local`. The first files lack it.
+
+    @property
+    def local(self) -> Local:
+        return Local(self.loc, self.phi, 0 * self.phi if self.shape is None else self.shape)
 
     @abstractmethod
     def coming(self) -> tuple[np.ndarray, np.ndarray]:

@@ -6,14 +6,15 @@ from typing import Any, NamedTuple, Self
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from numpy.random import Generator
 from scipy import special
 
 from superstat.errors import InputError
 from superstat.laws.local import Poisson
+from superstat.series.coordinates import Local
 from superstat.series.emissions import (
     Censored,
     Guide,
-    LocalDraw,
     Observations,
     SeriesEmission,
     shared,
@@ -75,18 +76,16 @@ class PoissonSeries(Observations):
         columns = [values, factor, values * np.log(factor) - special.gammaln(values + 1)]
         return [*columns, self.sides] if self.sides.any() else columns
 
-    def emission(self, log_beta: np.ndarray, loc: np.ndarray, phi: np.ndarray) -> SeriesEmission:
+    def emission(self, log_beta: np.ndarray, local: Local) -> SeriesEmission:
         inside = Counts(log_beta[:1])
         return Censored(inside, CountTail(log_beta[:1])) if self.sides.any() else inside
 
     def draw(
-        self, beta: np.ndarray, local: LocalDraw, part: slice, rng: np.random.Generator
+        self, beta: np.ndarray, local: Local, noise: np.ndarray, part: slice, rng: Generator
     ) -> np.ndarray:
         return rng.poisson(np.minimum(beta * self.factor[part], 1e18)).astype(float)
 
-    def below(
-        self, part: slice, end: int, beta: np.ndarray, loc: np.ndarray, phi: np.ndarray
-    ) -> np.ndarray:
+    def below(self, part: slice, end: int, beta: np.ndarray, local: Local) -> np.ndarray:
         count, mean = self.values[part, None, None], self.factor[part, None, None] * beta
         return special.gammaincc(count + end, mean)
 
@@ -116,8 +115,8 @@ class PoissonSeries(Observations):
     def fewest_nodes(self) -> float:
         return 3 * np.ptp(np.sqrt(np.nanquantile(self.adjusted, [0.001, 0.999])))
 
-    def deviations(self) -> np.ndarray:
-        return self.adjusted - np.nanmedian(self.adjusted)
+    def shocks(self) -> np.ndarray:
+        return self.adjusted[self.seen] - np.nanmedian(self.adjusted)
 
     def sizes(self, values: np.ndarray, loc: float, part: slice) -> np.ndarray:
         # Dividing by the factor would blow up the rare count where it is near 0.

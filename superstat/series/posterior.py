@@ -27,13 +27,16 @@ from superstat.series.candidates import (
 )
 from superstat.series.dynamics import JUMPS
 from superstat.series.model import SeriesModel
-from superstat.series.refinement import CAREFUL_BATCH, Refinement
+from superstat.series.refinement import CAREFUL_BATCH, TOLERANCE, Refinement
 from superstat.series.score_model import ScoreModel
 
 _DECISIVE = 50.0  # Nats of lead, beyond which the Laplace fit of T = 1 is good enough.
 _MOST_LOTTERIES = 20
 # For many time scales, whose posterior no proposal follows closely.
 _ROUGH = independence.Effort(draws=288, efficiency=0.45, resamples=True)
+_USUAL = independence.Effort(tolerance=TOLERANCE)
+_RULED_OUT = 4.0  # Nats beyond what is plausible. A family so far behind gets one short run.
+_EMULATED = f", of a polynomial that was found to be within {TOLERANCE} of the log density"
 _RESAMPLING = "Importance resampling, from a proposal that is learnt from the Laplace fit"
 
 
@@ -62,9 +65,7 @@ class Posteriors:
         found = find_candidates(refinement, dynamics)
         verdicts = judge(found, len(refinement.pairs))
         sampled = {
-            name: _on_grid(refinement, seed)
-            if name == JUMPS
-            else [sample(refinement, one.model, one.mode, seed) for one in found[name]]
+            name: (_on_grid if name == JUMPS else _sample_each)(refinement, found[name], seed)
             for name, verdict in verdicts.items()
             if verdict.plausible
         }
@@ -139,10 +140,27 @@ class Posteriors:
         return float(slow - special.logsumexp(fast))
 
 
-def _on_grid(refinement: Refinement, seed: int) -> list[SeriesPosterior]:
+def _sample_each(
+    refinement: Refinement, candidates: list[Candidate], seed: int
+) -> list[SeriesPosterior]:
+    best = max(candidates, key=lambda one: one.mode.log_evidence)
+
+    def is_ruled_out(one: Candidate) -> bool:
+        least = _RULED_OUT + CLEAR * float(error_of_lead(one.scores, best.scores))
+        return best.mode.log_evidence - one.mode.log_evidence > least
+
+    return [sample(refinement, x.model, x.mode, seed, is_ruled_out(x)) for x in candidates]
+
+
+def _on_grid(
+    refinement: Refinement, candidates: list[Candidate], seed: int
+) -> list[SeriesPosterior]:
     """The grid was settled about the modes, and is now tested at the draws themselves."""
     for is_last in (False, False, True):
-        posteriors = [sample(refinement, x.slow, x.slow_mode, seed) for x in refinement.pairs]
+        pairs = zip(candidates, refinement.pairs, strict=True)
+        posteriors = _sample_each(
+            refinement, [x._replace(mode=p.slow_mode) for x, p in pairs], seed
+        )
         points = [
             np.vstack([pair.slow_mode.mode, posterior.spread_out(CAREFUL_BATCH - 2)])
             for pair, posterior in zip(refinement.pairs, posteriors, strict=True)
@@ -163,7 +181,11 @@ def _on_grid(refinement: Refinement, seed: int) -> list[SeriesPosterior]:
 
 
 def sample(
-    refinement: Refinement, model: SeriesModel | ScoreModel, mode: Laplace, seed: int
+    refinement: Refinement,
+    model: SeriesModel | ScoreModel,
+    mode: Laplace,
+    seed: int,
+    is_ruled_out: bool = False,
 ) -> SeriesPosterior:
     started, is_rich = time.perf_counter(), False
     if isinstance(model, ScoreModel):
@@ -189,7 +211,8 @@ def sample(
             sites=sites,
             stats=chains.stats,
             sampler="resampling" if is_rich else "metropolis",
-            settings=_RESAMPLING if is_rich else independence.SETTINGS,
+            settings=(_RESAMPLING if is_rich else independence.SETTINGS)
+            + (_EMULATED if chains.is_emulated else ""),
             seed=int(seed),
             warmup=chains.warmup,
             gradients=chains.evaluations,
@@ -199,11 +222,13 @@ def sample(
             unjudged=("q_mixing",),
         )
 
-    first, effort = LearntProposal(*mode[:2]), independence.Effort()
+    first, effort = LearntProposal(*mode[:2]), _USUAL
     if is_rich:
         first, effort = replace(first, log_least=math.log(0.3)), _ROUGH
+    if is_ruled_out:
+        effort = effort._replace(draws=effort.draws // 3, rounds=1)
     for chains in independence.growing_runs(mapped_density, first, refinement.rng, effort):
-        if (draws := as_draws(chains)).converged:
+        if (draws := as_draws(chains)).converged or is_ruled_out:
             break
     points = mapped(chains.points.swapaxes(0, 1)).positions
     return SeriesPosterior(model, draws, points, *chains.sample.evidence())

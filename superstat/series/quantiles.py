@@ -1,10 +1,11 @@
 """log β as a polynomial in its normal score, found from any mixing law's density."""
 
 from collections.abc import Callable
-from functools import reduce
+from functools import cache, reduce
 from typing import NamedTuple, Self
 
 import numpy as np
+from jax import Array
 from numpy.polynomial import chebyshev
 from scipy import interpolate, special
 
@@ -12,13 +13,19 @@ from superstat.fitting.subintervals import Numbers
 from superstat.series.family import NODE_BLOCK
 
 _REACH, _DEGREE = 7.0, 9
-_TO_POWERS = np.array(
-    [np.pad(chebyshev.cheb2poly(np.eye(k + 1)[k]), (0, _DEGREE - k)) for k in range(_DEGREE + 1)]
-).T[::-1]
+SCORES_TO_FIT = np.linspace(-6.5, 6.5, 53)
 _FIRST_NODES = 0.3 * np.sinh(np.linspace(-8, 8, NODE_BLOCK))
 _EVEN = np.linspace(0, 1, NODE_BLOCK)
 _DEPTH, _ZOOMS = 38.0, 3  # Nats below its top, a density has no mass that a score of 7 could see.
 _GAUSS_NODES, _GAUSS_WEIGHTS = special.roots_sh_legendre(3)
+
+
+@cache
+def to_powers(degree: int) -> np.ndarray:
+    """From the terms of a Chebyshev series to those of its powers, the highest first."""
+    units = np.eye(degree + 1)
+    columns = [np.pad(chebyshev.cheb2poly(x), (0, degree - k)) for k, x in enumerate(units)]
+    return np.array(columns).T[::-1]
 
 
 class Quantiles(NamedTuple):
@@ -38,13 +45,20 @@ class Quantiles(NamedTuple):
             low, high = _range_of_mass(nodes, _relative(log_density(nodes)), not left)
             nodes = low + (high - low) * _EVEN
         scores = _scores(_relative(log_density(nodes))).clip(-_REACH, _REACH)
-        weights = np.gradient(scores, axis=1) * np.exp(-(scores**2) / 5) * (_REACH**2 - scores**2)
+        weights = np.gradient(scores, axis=1) * _importance(scores)
         basis = chebyshev.chebvander(scores / _REACH, _DEGREE)
         weighted = (basis * weights[..., None]).swapaxes(1, 2)
         gram = weighted @ basis + 1e-13 * np.eye(_DEGREE + 1)
         middle = nodes[:, NODE_BLOCK // 2]
         terms = np.linalg.solve(gram, weighted @ (nodes - middle[:, None])[..., None])
-        return cls(_TO_POWERS @ terms[..., 0].T).shifted(middle)
+        return cls(to_powers(_DEGREE) @ terms[..., 0].T).shifted(middle)
+
+    @classmethod
+    def through(cls, log_beta: Array) -> Self:
+        """From its values at `SCORES_TO_FIT`, on a first axis."""
+        weights = np.sqrt(_importance(SCORES_TO_FIT))
+        basis = chebyshev.chebvander(SCORES_TO_FIT / _REACH, _DEGREE) * weights[:, None]
+        return cls(to_powers(_DEGREE) @ (np.linalg.pinv(basis) * weights) @ log_beta)
 
     def shifted(self, by: float | np.ndarray) -> Self:
         return type(self)(np.concatenate([self.terms[:-1], self.terms[-1:] + by]))
@@ -59,6 +73,10 @@ class Quantiles(NamedTuple):
         terms = (k * term for k, term in zip(powers, self.terms, strict=False))
         slope = reduce(lambda value, term: value * inner + term, terms)
         return (slope + (self.terms[-2] - slope) * (abs(score) > _REACH)) * (1 / _REACH)
+
+
+def _importance(scores: np.ndarray) -> np.ndarray:
+    return np.exp(-(scores**2) / 5) * (_REACH**2 - scores**2)
 
 
 def _relative(logs: np.ndarray) -> np.ndarray:

@@ -15,6 +15,7 @@ import numpy as np
 
 from superstat.markov import hidden, renewal
 from superstat.posterior.mode import Laplace, NewtonSettings, climb
+from superstat.series.coordinates import Local
 from superstat.series.emissions import Observations
 from superstat.series.family import BATCH, CompiledFamily, batches
 from superstat.series.grid import Grid, GridLayout, NodeDensity, node_density
@@ -61,10 +62,8 @@ class Pair:
             lambda *arrays: np.concatenate(arrays), *(part[1:] for part in parts)
         )
         dynamics = self.slow.dynamics(points), self.fast.dynamics(self.fast_mode.mode[None])
-        _, loc, phi, _ = np.hstack(dynamics)[..., None]
-        return Hidden(
-            self.slow.observations.emission(log_beta, loc, phi), chain, log_beta, log_prior
-        )
+        local = Local(*np.hstack([each.local for each in dynamics])[..., None])
+        return Hidden(self.slow.observations.emission(log_beta, local), chain, log_beta, log_prior)
 
 
 def by_stretch(log_probabilities: np.ndarray, observations: Observations) -> np.ndarray:
@@ -215,9 +214,11 @@ class Refinement:
 def compile_usual_sizes(refinement: Refinement) -> None:
     """So that other data compile nothing new, unless they need an unusually fine grid."""
     pair, piece = refinement.pairs[0], refinement.observations.pieces[0]
-    at = pair.slow.hidden(batches(pair.slow_mode.mode[None])[0], refinement.grid)
+    (batch,) = batches(pair.slow_mode.mode[None])
+    at = pair.slow.hidden(batch, refinement.grid)
+    local = pair.slow.dynamics(batch).local.take(np.s_[:, None])
     for size in next(iter(GRID_SIZES.values())):
         blank = np.zeros((BATCH, size))
-        emission = refinement.observations.emission(blank, blank[:, :1], blank[:, :1])
+        emission = refinement.observations.emission(blank, local)
         arguments = jax.device_put((emission, at.chain._replace(log_weights=blank), piece, blank))
         renewal.quick(*arguments)

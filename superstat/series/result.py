@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, ClassVar
@@ -12,30 +13,43 @@ from numpy.typing import ArrayLike
 from superstat.arguments import require_between, require_count
 from superstat.data.missing import Missing, MissingArgument
 from superstat.data.parts import Rows
+from superstat.data.timeline import in_time, sample_length
 from superstat.errors import InputError
-from superstat.fitting.families import FamiliesArgument, PriorsArgument
+from superstat.fitting.families import (
+    MIXTURES,
+    FamiliesArgument,
+    Family,
+    PriorsArgument,
+    choose_families,
+)
 from superstat.fitting.family_fits import FamilyFits
 from superstat.fitting.influence import Influence
 from superstat.fitting.result import as_numbers
 from superstat.fitting.risk import SIDES
 from superstat.fitting.wording import notes_as_lines, on_influence, wrapped
 from superstat.intervals import INTERVAL_COLUMNS, median_interval, named_interval
+from superstat.posterior.priors import Priors
 from superstat.progress import progress_bar
 from superstat.sampling.draws import Draws
 from superstat.series import forecast, one_step
 from superstat.series.analysis import CONVINCING, analysis_of
 from superstat.series.baseline import Baseline
-from superstat.series.dynamics import JUMPS
+from superstat.series.dynamics import JUMPS, WANDERING
 from superstat.series.emissions import Observations, Past, Rounding
-from superstat.series.observations import FEWEST_VALUES, LOCAL_LAWS, later_values
+from superstat.series.family import CompiledFamily
+from superstat.series.memory import LinearMemory
+from superstat.series.observations import EXTENSIONS, FEWEST_VALUES, LOCAL_LAWS, later_values
 from superstat.series.outlook import Outlook
+from superstat.series.score_outlook import ScoreOutlook
 from superstat.text import to_error
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from superstat.series.numpyro_model import SeriesData
+
 MOST_STEPS = 10_000
-_SHOWN = ("T", "tau", "T_over_tau", "phi", "feedback", "q", "q_mixing")
+_SHOWN = ("T", "tau", "T_over_tau", "phi", "shape", "skewness", "feedback", "q", "q_mixing")
 _MANNERS = {"jumps": "in jumps", "smooth": "smoothly", "scales": "on many time scales"}
 
 
@@ -64,6 +78,8 @@ class Series(FamilyFits):
         dynamics_ranking: As `ranking`, for the dynamics that were tried.
         time_scales: By T, the share of the variance of β's normal score, with its 95% interval.
         used: Which of the recorded values were fitted.
+        is_extended: Whether Gaussian values were given a skew, or exponential ones a memory.
+        autoregression: Where Gaussian values need more than AR(1), its coefficients. Else None.
         limits: The floor and the ceiling.
         options: Of `fit_series`, with which a backtest fits again.
     """
@@ -92,6 +108,8 @@ class Series(FamilyFits):
     dynamics_ranking: "pd.DataFrame" = None
     time_scales: "pd.DataFrame" = None
     used: np.ndarray | None = None
+    is_extended: bool = False
+    autoregression: np.ndarray | None = None
     limits: list[float] = field(default_factory=lambda: [-math.inf, math.inf])
     options: dict = field(default_factory=dict)
 
@@ -102,7 +120,7 @@ class Series(FamilyFits):
         "autocorrelation": "autocorrelation",
         "time_scales": "time_scales",
     } | Draws.plots
-    _own_facts = ("local", "has_time_scale", "dynamics", "log_bayes_factor", "misfits")
+    _own_facts = ("local", "has_time_scale", "dynamics", "log_bayes_factor", "misfits", "T_in_time")
 
     def __post_init__(self) -> None:
         import pandas as pd
@@ -126,6 +144,14 @@ class Series(FamilyFits):
         return self.log_bayes_factor > CONVINCING and not self.explained_away
 
     @property
+    def T_in_time(self) -> dict[str, float | str] | None:
+        """The best family's T, as `median`, `lower` and `upper` in a `unit`. None without times."""
+        if (length := sample_length(self.beta.index)) is None:
+            return None
+        T, unit = self[self.best]["T"] * length[0], length[1]
+        return {**named_interval(T), "unit": unit}
+
+    @property
     def adequate(self) -> bool:
         """Whether no misfit was found, and no wild value sets the answer."""
         return not (self.misfits or self.influence)
@@ -141,20 +167,33 @@ class Series(FamilyFits):
     def _fitted(self) -> np.ndarray:
         return self.recorded if self.used is None else np.where(self.used, self.recorded, np.nan)
 
-    def _as_observed(self, values: np.ndarray, past: Past) -> Observations:
-        recording = self.resolution, self.rounding, self.baseline, ()
-        floor, ceiling = self.limits
-        return LOCAL_LAWS[self.local](values.clip(floor, ceiling), *recording, floor, ceiling, past)
+    def _as_observed(self, values: np.ndarray, past: Past | None) -> Observations:
+        kind, (floor, ceiling) = (
+            (EXTENSIONS if self.is_extended else LOCAL_LAWS)[self.local],
+            self.limits,
+        )
+        recording = self.resolution, self.rounding, self.baseline, (), floor, ceiling
+        memory = None if self.autoregression is None else LinearMemory(self.autoregression)
+        return kind(values.clip(floor, ceiling), *recording, past, memory)
+
+    @cached_property
+    def _observed(self) -> Observations:
+        return self._as_observed(self._fitted, Past(self.outlooks[self.best].centre))
+
+    def _require_forecasts(self, steps: float = math.inf) -> None:
+        if (window := self.options.get("window")) and steps > window / 2:
+            raise InputError(
+                f"A moving average is centred, so it is unknown beyond the series. exceedance "
+                f"holds it for up to {int(window / 2):,} steps. For other forecasts, fit without "
+                "window."
+            )
 
     @cached_property
     def filtered_beta(self) -> "pd.DataFrame":
         """As `beta`, but given only the values up to each time, as it was known then."""
         import pandas as pd
 
-        outlook = self.outlooks[self.best]
-        ends = one_step.filtered_beta(
-            outlook, self._as_observed(self._fitted, Past(outlook.centre))
-        )
+        ends = one_step.filtered_beta(self.outlooks[self.best], self._observed)
         return pd.DataFrame(ends, self.beta.index, INTERVAL_COLUMNS)
 
     def one_step(self, later: ArrayLike, missing: MissingArgument = None) -> "pd.DataFrame":
@@ -171,12 +210,16 @@ class Series(FamilyFits):
         """
         import pandas as pd
 
+        self._require_forecasts()
         outlook = self.outlooks[self.best]
         codes = [
             x for own in (self.options.get("missing"), missing) for x in Missing.of(own).entries
         ]
-        values, index = later_values(later, self.local, self.beta.index, codes)
-        past = Past(outlook.centre, self.baseline.length, outlook.last, outlook.idle)
+        values, index = later_values(
+            later, self.local, self.beta.index, codes, 2 * self.count < len(self.beta)
+        )
+        recent = self._observed.adjusted
+        past = Past(outlook.centre, self.baseline.length, outlook.last, outlook.idle, recent)
         return pd.DataFrame(
             one_step.ahead(outlook, self._as_observed(values, past), self.seed), index
         )
@@ -193,6 +236,7 @@ class Series(FamilyFits):
             families, priors: A result holds no code, so give any of your own again.
         """
         require_between("share", share, 0, 1)
+        self._require_forecasts()
         options: dict = {"resolution": self.resolution, "rounding": self.rounding}
         options |= {"drop_stuck": True, "floor": None, "ceiling": None} | self.options
         options["missing"] = "none"  # The values have lost their codes.
@@ -214,6 +258,30 @@ class Series(FamilyFits):
         start.warn_if_unconverged()
         return one_step.scorecard(start.one_step(self._fitted[end:], "none"))
 
+    def model(
+        self, family: str | Family | None = None, priors: Priors | None = None
+    ) -> "tuple[Callable[..., None], SeriesData]":
+        """A family's posterior under the best dynamics, as a plain NumPyro model and its data.
+
+        A filter sums out β, so the sites are the few parameters. It must run in float64.
+
+        Args:
+            family: The default is the best. A result holds no code, so give your own `Family`.
+            priors: Likewise, any of your own for that family.
+        """
+        from superstat.series.numpyro_model import as_numpyro
+
+        [chosen] = choose_families([family or self.best], MIXTURES)
+        self.require_fitted(chosen.name)
+        if self.options.get("has_priors") and priors is None:
+            raise InputError("This series was fitted with priors of your own. Give them again.")
+        outlook, wandering = self.outlooks[self.best], None
+        if isinstance(outlook, ScoreOutlook):
+            wandering = WANDERING[self.dynamics](len(self.beta), bool(outlook.drive.any()))
+        fitted = float(np.median(self[chosen.name]["T"])), np.log(self.beta["median"].to_numpy())
+        observations = self._as_observed(self._fitted, None)
+        return as_numpyro(observations, CompiledFamily(chosen, priors or {}), wandering, *fitted)
+
     def exceedance(
         self, x: ArrayLike, steps: int = 1, side: str = "upper", interval: float = 0.95
     ) -> "pd.DataFrame":
@@ -230,6 +298,7 @@ class Series(FamilyFits):
 
         levels = as_numbers("x", x, MOST_STEPS)
         require_count("steps", steps, most=MOST_STEPS)
+        self._require_forecasts(steps)
         require_between("interval", interval, 0, 1)
         if not (isinstance(side, str) and side in SIDES):
             raise InputError(f"side must be one of {SIDES}, not {side!r}.")
@@ -257,13 +326,13 @@ class Series(FamilyFits):
             return np.ones(len(outlook.T))
         times = self.baseline.length + np.arange(steps)
         factors = self.baseline.factor(times)
-        if self.local != "gaussian":
-            tail = partial(LOCAL_LAWS[self.local].tail, low, high, outlook.blur * factors[0])
+        local = outlook.local.take(np.s_[:, None])
+        if (coming := self._observed.coming(local, outlook.last, outlook.idle)) is None:
+            tail = partial(self._observed.tail, low, high, outlook.blur * factors[0])
             return outlook.chances(tail, factors, self.seed)
         centres = self.baseline.shift(times) + outlook.centre
-        edges = ((edge - centres) / factors for edge in (low, high))
-        bounds = forecast.Bounds(*(edge[:, None] - outlook.loc for edge in edges))
-        return forecast.langevin_chances(outlook, bounds, np.random.default_rng(self.seed))
+        bounds = forecast.Bounds(*((edge - centres) / factors for edge in (low, high)))
+        return forecast.chances(outlook, coming, bounds, np.random.default_rng(self.seed))
 
     @property
     def conclusion(self) -> str:
@@ -272,10 +341,13 @@ class Series(FamilyFits):
     def _on_time_scale(self) -> str:
         odds = f"(log Bayes factor against T = 1: {self.log_bayes_factor:,.1f})"
         if self.has_time_scale:
-            T, table = _text(self[self.best]["T"]), self.dynamics_ranking
+            T, table = f"{_text(self[self.best]['T'])} samples", self.dynamics_ranking
             first, *others = (_MANNERS[name] for name in table.index[table["plausible"]])
             manner = f"It changes {', or perhaps '.join([first, *others])}."
-            return f"β changes on a time scale of T = {T} samples {odds}. {manner}"
+            if length := sample_length(self.beta.index):
+                times, unit = in_time(self[self.best]["T"] * length[0], length[1])
+                T += f", or {_text(times)} {unit}"
+            return f"β changes on a time scale of T = {T} {odds}. {manner}"
         if self.explained_away:
             return "No time scale found: a misfit, below, imitates one. Do not quote T or q."
         return f"No time scale found {odds}. The values fit as well with a β each, or with one β."

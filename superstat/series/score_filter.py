@@ -85,7 +85,7 @@ def _sum(values: Array | np.ndarray) -> Array:
     return once(reduce(jnp.add, jnp.asarray(values)))
 
 
-def _step(hidden: Hidden, state: State, row: Array, lag: Array) -> tuple[State, Step]:
+def step(hidden: Hidden, state: State, row: Array, lag: Array) -> tuple[State, Step]:
     (emission, (decay, drive, noise, white), quantiles), is_seen = hidden, lag > 0
     covariances, lag = _sum(state.covariance), jnp.maximum(lag, 1)
     mean, variance = _sum(state.mean), once(sum(covariances) + white)
@@ -120,26 +120,26 @@ def _step(hidden: Hidden, state: State, row: Array, lag: Array) -> tuple[State, 
         new_mean += drive * usual
         covariance += common[:, None] * drive + drive[:, None] * common
     log_probability = jnp.where(is_seen, top + log(total * narrowing), 0.0)
-    step = Step(log_probability, mean, variance, shift, new_variance, covariances)  # type: ignore[arg-type]
-    return State(new_mean, covariance), step
+    found = Step(log_probability, mean, variance, shift, new_variance, covariances)  # type: ignore[arg-type]
+    return State(new_mean, covariance), found
 
 
 def _total(hidden: Hidden, piece: Piece, state: State, total: Array) -> tuple[State, Array]:
     def advance(t: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
-        state, step = _step(hidden, carry[0], piece.rows[t], piece.lags[t])
-        return state, carry[1] + step.log_probability
+        state, found = step(hidden, carry[0], piece.rows[t], piece.lags[t])
+        return state, carry[1] + found.log_probability
 
     return lax.fori_loop(0, piece.size, advance, (state, total))
 
 
 def _steps(hidden: Hidden, piece: Piece, state: State) -> tuple[State, Step]:
     def advance(t: Array, carry: tuple[State, Step]) -> tuple[State, Step]:
-        state, step = _step(hidden, carry[0], piece.rows[t], piece.lags[t])
+        state, found = step(hidden, carry[0], piece.rows[t], piece.lags[t])
         return state, jax.tree.map(
-            lambda whole, new: lax.dynamic_update_index_in_dim(whole, new, t, 0), carry[1], step
+            lambda whole, new: lax.dynamic_update_index_in_dim(whole, new, t, 0), carry[1], found
         )
 
-    shapes = jax.eval_shape(_step, hidden, state, piece.rows[0], piece.lags[0])[1]
+    shapes = jax.eval_shape(step, hidden, state, piece.rows[0], piece.lags[0])[1]
     blank = jax.tree.map(lambda one: jnp.zeros((CAPACITY, *one.shape)), shapes)
     return lax.fori_loop(0, piece.size, advance, (state, blank))
 

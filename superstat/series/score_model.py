@@ -22,7 +22,7 @@ _SCORE_PER_LOG_WIDTH = 0.74  # About, for the usual widths of f(β).
 
 @dataclass(frozen=True, eq=False)
 class ScoreModel:
-    """A point holds the family's parameters, those of `wandering`, then any loc and φ."""
+    """A point holds the family's parameters, those of `wandering`, then the local law's."""
 
     observations: Observations
     family: CompiledFamily
@@ -73,7 +73,7 @@ class ScoreModel:
     def hidden(self, batch: np.ndarray) -> tuple[Hidden, np.ndarray]:
         """And the log prior."""
         rest, own = self.split(batch)
-        local, (process, log_prior) = self.plain.dynamics(rest), self.wandering.process(own)
+        plain, (process, log_prior) = self.plain.dynamics(rest), self.wandering.process(own)
         log_priors = []
 
         def log_density(log_beta: np.ndarray) -> np.ndarray:
@@ -83,8 +83,8 @@ class ScoreModel:
 
         typical = np.full(len(batch), self.observations.typical_log_beta)
         quantiles = Quantiles.of(log_density, typical)
-        emission = self.observations.emission(np.zeros((1, 1)), local.loc, local.phi)
-        return Hidden(emission, process, quantiles), log_prior + log_priors[0] + local.log_prior
+        emission = self.observations.emission(np.zeros((1, 1)), plain.local)
+        return Hidden(emission, process, quantiles), log_prior + log_priors[0] + plain.log_prior
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
         parts = [
@@ -113,6 +113,5 @@ class ScoreModel:
         process = self.wandering.process(own)[0]
         sites = self.plain.sites(rest, process.time_scale)
         if self.wandering.has_feedback:
-            drive = process.drive.sum(axis=0)
-            sites["feedback"] = drive / np.sqrt(drive**2 + process.noise.sum(axis=0))
+            sites["feedback"] = process.feedback
         return sites

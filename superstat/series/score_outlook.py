@@ -94,7 +94,7 @@ class ScoreOutlook(Outlook):
     def follow(self, observations: Observations, is_new: bool) -> Iterator[Followed]:
         few, ends = slice(BATCH), special.ndtri(interval_quantiles(0.95))
         process, log_beta = self.process.take(few), partial(self.log_beta, draws=few)
-        emission = observations.emission(np.zeros((1, 1)), self.loc[few], self.phi[few])
+        emission = observations.emission(np.zeros((1, 1)), self.local.take(few))
         hidden = Hidden(emission, process, Quantiles(self.terms[:, few]))
         now = State(self.mean[..., few], self.covariance[..., few])
         start = State.steady(process) if is_new else now

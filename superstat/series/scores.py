@@ -25,12 +25,12 @@ class ScoreProcess(NamedTuple):
     @classmethod
     def of(cls, T: np.ndarray, shares: np.ndarray, feedback: np.ndarray) -> Self:
         """What `shares` leave of 1 has no memory. `feedback` correlates a term's noise with ε."""
-        decay, total = 1 - 1 / np.minimum(T, _LONGEST) + 0 * shares, shares.sum(axis=0)
+        decay, total = 1 - 1 / T.clip(max=_LONGEST) + 0 * shares, shares.sum(axis=0)
         fresh = shares * (1 - decay**2)
-        plain = cls(decay, feedback * np.sqrt(fresh), (1 - feedback**2) * fresh, 1 - total)
+        plain = cls(decay, feedback * fresh**0.5, (1 - feedback**2) * fresh, 1 - total)
         # Terms that share ε are correlated, and the score must keep a variance of 1.
         scale = total / plain.covariance.sum(axis=(0, 1))
-        return cls(decay, plain.drive * np.sqrt(scale), plain.noise * scale, plain.white.clip(0))
+        return cls(decay, plain.drive * scale**0.5, plain.noise * scale, plain.white.clip(0))
 
     @property
     def covariance(self) -> np.ndarray:
@@ -46,12 +46,19 @@ class ScoreProcess(NamedTuple):
     @property
     def time_scale(self) -> np.ndarray:
         """The T of the single term whose correlation falls to 1/e at the same lag."""
+        xp = self.decay.__array_namespace__()
         shares, low, high = self.shares, -5.0 + 0 * self.white, 30.0 + 0 * self.white
         for _ in range(40):
             middle = (low + high) / 2
-            is_above = np.sum(shares * self.decay ** np.exp(middle), axis=0) > np.exp(-1)
-            low, high = np.where(is_above, middle, low), np.where(is_above, high, middle)
-        return -1 / np.expm1(-np.exp(-low))
+            is_above = xp.sum(shares * self.decay ** xp.exp(middle), axis=0) > np.exp(-1)
+            low, high = xp.where(is_above, middle, low), xp.where(is_above, high, middle)
+        return -1 / xp.expm1(-xp.exp(-low))
+
+    @property
+    def feedback(self) -> np.ndarray:
+        """The correlation of ε with the next change in the score."""
+        drive = self.drive.sum(axis=0)
+        return drive / (drive**2 + self.noise.sum(axis=0)) ** 0.5
 
     def take(self, models: np.ndarray | slice | int) -> Self:
         return type(self)(*(each[..., models] for each in self))

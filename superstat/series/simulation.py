@@ -16,9 +16,10 @@ from superstat.compiling import compiled, float64_on_cpu
 from superstat.data.columns import as_column
 from superstat.errors import InputError
 from superstat.laws import beta_law
-from superstat.laws.local import Gaussian, LocalLaw, Maxwell
+from superstat.laws.local import Exponential, Gamma, Gaussian, LocalLaw, Maxwell
 from superstat.laws.marginal import Superstatistics
 from superstat.laws.mixing_parts import MIXTURES, levels_of, members
+from superstat.series import copula
 from superstat.series.dynamics import DYNAMICS, WANDERING
 from superstat.series.scores import ScoreProcess
 
@@ -49,8 +50,9 @@ def simulate(
         law: Any local and mixing law.
         T: The time scale of β, in samples. With 1 the values have a β each, and with `math.inf`
             they share one. For "scales", a list of them.
-        tau: The relaxation time of a Gaussian or Maxwell local law, in samples. The velocity then
-            follows the Langevin equation, sampled exactly, with φ = exp(−1/tau).
+        tau: The relaxation time of the values, in samples, with φ = exp(−1/tau). A Gaussian or
+            Maxwell velocity then follows the Langevin equation, sampled exactly. For exponential
+            and gamma values, their normal scores do.
         dynamics: "jumps", or "renewal", redraws β with the probability 1/T at each step. With
             "smooth" it wanders: its normal score is an AR(1) process. For both, the correlation
             after k steps is (1 − 1/T)^k. With "scales" the score is a sum of such processes.
@@ -116,6 +118,8 @@ def _values(
     rng: np.random.Generator,
     innovations: np.ndarray | None,
 ) -> np.ndarray:
+    if phi and isinstance(local, Exponential | Gamma):
+        return copula.energies(float(local.power), phi, beta, rng.normal(size=len(beta)))
     if not isinstance(local, Gaussian | Maxwell):
 
         def draw(block: np.ndarray) -> Array:
@@ -171,9 +175,9 @@ def _phi_of(local: LocalLaw, tau: Any, phi: Any) -> float:
         raise InputError("Give tau or phi, not both: phi is exp(−1/tau).")
     else:
         require_between("phi", phi, -1, 1)
-    if phi and not isinstance(local, Gaussian | Maxwell):
+    if phi and not isinstance(local, Gaussian | Maxwell | Exponential | Gamma):
         raise InputError(
-            f"Langevin dynamics are for the Gaussian and Maxwell local laws, not {local!r}. "
-            "Leave tau and phi out."
+            f"A memory is for the Gaussian, Maxwell, exponential and gamma local laws, not "
+            f"{local!r}. Leave tau and phi out."
         )
     return float(phi)

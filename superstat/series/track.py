@@ -12,12 +12,12 @@ from superstat.series.refinement import CAREFUL_BATCH, ReferenceRun, Refinement
 def track_beta(refinement: Refinement, model: SeriesModel, reference: ReferenceRun) -> np.ndarray:
     """As `ScoreModel.track`, from the smoother averaged over the reference run's points."""
     points = np.resize(reference.points[::-1], (CAREFUL_BATCH, reference.points.shape[1]))
-    shifts = model.dynamics(reference.points).log_innovation
+    shifts = model.dynamics(reference.points).log_offset
     layout = GridLayout(
         [each.shifted(by) for each, by in zip(reference.densities, shifts, strict=False)]
     )
     grid = layout.grid(refinement.reference_size)
-    at = model.hidden(points, grid, follow_phi=False)
+    at = model.hidden(points, grid, has_offset=False)
     parts: list[np.ndarray] = []
     for states in hidden.smoothed(at.emission, at.chain, model.observations.pieces):
         refinement.report("following β", len(parts), len(model.observations.pieces))

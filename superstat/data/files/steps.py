@@ -12,7 +12,14 @@ from superstat.data.files.source import KeptRows, Source
 from superstat.data.files.timing import Timing
 from superstat.data.filled import filled_in
 from superstat.data.lattice import find_rounding_grid
-from superstat.data.timeline import doubled_by_daylight_saving, step_numbers, usual_step
+from superstat.data.timeline import (
+    are_their_intervals,
+    doubled_by_daylight_saving,
+    fine_step,
+    on_fine_grid,
+    step_numbers,
+    usual_step,
+)
 from superstat.errors import InputError
 
 ROW = "row"
@@ -30,6 +37,7 @@ class Stepper:
     def __init__(self, source: Source) -> None:
         self.source, self.choice, self.tally = source, source.choice, Counter[str]()
         self.extent = np.inf, -np.inf  # Of the differences.
+        self.on_uneven = ""
 
     def __call__(
         self, stretch: KeptRows, carried: KeptRows | None = None
@@ -145,6 +153,10 @@ class Stepper:
                 f"fake a heavy tail. Give the length of a step, as in --step {example}, to keep "
                 f"only those; or pass --step {ROW} to count each row as one, as for trades."
             )
+        is_series = self.choice.keep_gaps and steps is None
+        if is_series and not are_their_intervals(stretch.values, stretch.times):
+            step, self.on_uneven = fine_step(stretch.times, timing.are_dates)
+            return on_fine_grid(stretch.times, step)
         self.tally["uneven"] += steps is None
         return np.arange(len(rows)) if steps is None else steps
 
@@ -165,6 +177,8 @@ class Stepper:
                 "No column of times is used, so the rows are taken as evenly spaced, first to "
                 "last. To have absent steps found, name one with --time."
             ]
+        elif self.on_uneven:
+            notes = [f"The times in {timing.label} are {self.on_uneven}"]
         elif tally["uneven"] or self.choice.step == ROW:
             notes = [f"The rows are in the order of {timing.label}, and each counts as one step."]
         else:

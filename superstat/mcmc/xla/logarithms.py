@@ -10,7 +10,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array, custom_jvp, lax
 from jax.extend import core
 from jax.interpreters import mlir
 
@@ -38,8 +38,12 @@ def _log(x: Array, excess: Array) -> Array:
     return jnp.where((x > 0) & (x < jnp.inf), value, edge)
 
 
+@custom_jvp
 def log(x: Array) -> Array:
     return _log(x, x - 1)
+
+
+log.defjvps(lambda change, _, x: change / x)
 
 
 def log1p(x: Array) -> Array:

@@ -4,7 +4,7 @@ import jax
 from jax import Array
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend import core
-from jax.interpreters import mlir
+from jax.interpreters import ad, batching, mlir
 
 
 def _behind_call(values: Array) -> Array:
@@ -14,9 +14,11 @@ def _behind_call(values: Array) -> Array:
 
 _ONCE = core.Primitive("once")
 _ONCE.def_abstract_eval(lambda values: values)
+ad.deflinear(_ONCE, lambda cotangent: [cotangent])
+batching.defvectorized(_ONCE)
 mlir.register_lowering(_ONCE, mlir.lower_fun(_behind_call, multiple_results=False))
 
 
 def once(values: Array) -> Array:
-    """For programs that are compiled, and neither differentiated nor batched."""
+    """For programs that are compiled."""
     return _ONCE.bind(values)
