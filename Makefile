@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow test-newest check-install lint format benchmark race gpu notebooks
+.PHONY: demo test test-slow test-newest install-newest check-install lint format benchmark race gpu notebooks
 
 demo: $(VENV)/installed
 	$(BIN)/superstat demo --plots superstat-demo
@@ -16,12 +16,16 @@ test-slow: $(VENV)/installed-dev
 # These tests reach what differs between versions of JAX, NumPyro, ArviZ and pandas.
 SMOKE := cache_folder caching cli cpu_code custom_rules diagnostics file_times fit fit_model \
 	report series store unbatching
-test-newest:
+test-newest: install-newest
+	build/newest/bin/pytest -n 2 --dist loadfile -m "not slow" $(SMOKE:%=tests/test_%.py)
+
+install-newest: build/newest/installed
+build/newest/installed: pyproject.toml $(shell find superstat -name "*.py")
 	"$$(scripts/find_python.sh 3.13)" -m venv --clear build/newest
 	build/newest/bin/pip install --quiet .
 	scripts/try_installed.sh build/newest
 	build/newest/bin/pip install --quiet ".[dev]"
-	build/newest/bin/pytest -n 2 --dist loadfile -m "not slow" $(SMOKE:%=tests/test_%.py)
+	touch $@
 
 check-install:
 	scripts/check_install.sh 3.11 3.13

@@ -1,20 +1,22 @@
-"""`ss.fit_series` beside NumPyro's NUTS on the same likelihood, and its growth with the length.
+"""`ss.fit_series` beside NumPyro's NUTS and R's stochvol; its default call; its growth with length.
 
-    python benchmarks/series_speed.py [--parts nuts length]
+    python benchmarks/series_speed.py [--parts length nuts default stochvol]
 
-Run it with nothing else running. The series are Gaussian, with χ² mixing, n = 6, T = 50 and τ = 3,
-and only that family and jumps are fitted. Compilation is left out. Effective draws are the least
-bulk or tail ESS of any parameter.
+Run it with nothing else running. For NUTS and the growth, the series are Gaussian, with χ² mixing,
+n = 6, T = 50 and τ = 3, and only that family and jumps are fitted. Compilation is left out.
+Effective draws are the least bulk or tail ESS of any parameter.
 
 - Our sampler is timed from the mode and the grid on, with its tuning and its diagnostics. The whole
   call adds those two, the rival with T = 1, β(t), the forecasts and the check.
 - NUTS is handed our final grid, starts in the posterior, the posterior's covariance as its metric
   and a step size, all for nothing, so it needs no warm-up. It runs under `jax.jit`, with
   forward-mode gradients (reverse mode takes 3 times as long), at the best of `SETTINGS`.
+- stochvol needs `Rscript` on the path. It keeps no path of β, and is timed by its own clock.
 """
 
 import argparse
 import resource
+import shutil
 import subprocess
 import sys
 import time
@@ -39,6 +41,13 @@ SITES = ("n", "beta0", "T", "loc", "phi")
 # Chains, step size and depth of the tree. Vectorised chains all wait for the deepest tree.
 SETTINGS = [(8, 0.9, 3), (16, 0.7, 2), (32, 0.7, 2)]
 DRAWS = 50  # For each chain.
+STOCHVOL = """
+y <- scan(file("stdin"), quiet = TRUE)
+set.seed(1)
+clock <- system.time(fit <- stochvol::svsample(
+  y, draws = 10000, burnin = 500, keeptime = "last", quiet = TRUE))
+cat(clock[["elapsed"]], as.matrix(stochvol::para(fit))[, c("mu", "phi", "sigma")])
+"""
 jit = partial(jax.jit, compiler_options=WIDE_VECTORS)
 
 
@@ -147,6 +156,28 @@ def default_call():
         print(f"the default call, where β has {dynamics}: {time.perf_counter() - started:.1f} s")
 
 
+def against_stochvol():
+    if not shutil.which("Rscript"):
+        return print("stochvol is skipped: there is no Rscript.")
+    law = ss.Superstatistics(ss.local.Gaussian(), ss.mixing.LogNormal(0.0, 0.7))
+    x = ss.simulate(law, 20_000, T=50, dynamics="smooth").x
+    ss.fit_series(x[:3000], progress=False)
+    started = time.perf_counter()
+    own = ss.fit_series(x, progress=False)["lognormal"]
+    seconds = time.perf_counter() - started
+    command, text = ["Rscript", "-e", STOCHVOL], " ".join(map(str, x))
+    done = subprocess.run(command, input=text, capture_output=True, text=True, check=True)
+    their_seconds, *numbers = map(float, done.stdout.split())
+    mu, phi, sigma = np.reshape(numbers, (3, 1, -1))
+    theirs, rates = {"T": 1 / (1 - phi), "s": sigma / np.sqrt(1 - phi**2), "mu": -mu}, []
+    for name, draws, spent in [("ours", own, seconds), ("stochvol", theirs, their_seconds)]:
+        health = diagnostics.mixing(np.array([draws[site] for site in theirs]))
+        rates.append(np.minimum(health["ess_bulk"], health["ess_tail"]).min() / spent)
+        ends = {site: np.quantile(draws[site], [0.5, 0.025, 0.975]).round(3) for site in theirs}
+        print(f"{name}: {spent:.1f} s, {rates[-1]:.1f} effective draws a second, {ends}")
+    return print(f"the whole default call is {rates[0] / rates[1]:.0f} times as fast")
+
+
 def growth():
     """In a process of its own, so that the peak of memory is that of the longest fit."""
     timed_fit(series(10_000))
@@ -165,14 +196,13 @@ def growth():
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument(
-        "--parts", nargs="+", choices=["nuts", "length"], default=["nuts", "length"]
-    )
+    others = {"nuts": race, "default": default_call, "stochvol": against_stochvol}
+    names = ["length", *others]
+    parser.add_argument("--parts", nargs="+", choices=names, default=names)
     parts = parser.parse_args().parts
     if parts == ["length"]:
         growth()
-    else:
-        if "length" in parts:
-            subprocess.run([sys.executable, __file__, "--parts", "length"], check=True)
-        race()
-        default_call()
+    elif "length" in parts:
+        subprocess.run([sys.executable, __file__, "--parts", "length"], check=True)
+    for name in others.keys() & parts:
+        others[name]()

@@ -121,10 +121,14 @@ def test_the_demo_agrees_and_finds_the_reference_fit(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("path", sorted((ROOT / "models").glob("*.py")), ids=lambda path: path.stem)
-def test_every_model_file_agrees(path):
-    # NUTS is slow in 3,003 dimensions. `make benchmark` compares that model at full length.
-    shorter = ["--effective-draws", "400"] if path.stem == "stochastic_volatility" else []
-    result = run("compare", path, *shorter)
+def test_every_model_file_agrees(path, tmp_path):
+    if path.stem == "stochastic_volatility":
+        # NUTS is slow in 3,003 dimensions. `make benchmark` compares that model at full length.
+        text, path = path.read_text("utf-8"), tmp_path / path.name
+        path.write_text(f"{text}\ndata = prepare(data['x'][:600])\n", "utf-8")
+    result = run(
+        "compare", path, *(["--effective-draws", "400"] if path.parent == tmp_path else [])
+    )
     assert result.exit_code == 0, result.stdout
 
 

@@ -184,7 +184,7 @@ def test_bad_input_is_named_before_anything_compiles(arguments, message, compila
 
 @pytest.mark.slow
 def test_false_alarms_of_the_real_sampler_over_many_seeds():
-    seeds = 200
+    seeds = 80  # `benchmarks/false_alarms.py` has the long study.
     results = (
         ss.compare_samplers(delay_model, None, [ss.HMC()], {"u": DELAY_LAW}, seed)
         for seed in range(seeds)

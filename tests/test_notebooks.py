@@ -97,5 +97,6 @@ def test_the_potential_is_recovered(run):
 @pytest.mark.slow
 def test_the_series_has_its_time_scale_and_its_shuffled_copy_none(run):
     found = run("series.ipynb")
-    assert_near(np.log(found["series"]["chi2"]["T"]), np.log(60))
+    assert found["series"].dynamics == "scales"
+    assert found["series"].beta["median"].idxmin().year == 2008
     assert (found["series"].has_time_scale, found["control"].has_time_scale) == (True, False)

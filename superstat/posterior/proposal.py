@@ -7,6 +7,7 @@ bounded both ways, so the proposal keeps heavy tails and can be drawn exactly, b
 import itertools
 import math
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -49,13 +50,24 @@ def log_mean_exp(logs: np.ndarray) -> float:
     return float(logs.max() + np.log(np.mean(np.exp(logs - logs.max()))))
 
 
-def _monomials(white: np.ndarray, degree: int) -> np.ndarray:
-    """(term, point), with lower degrees first."""
+@cache
+def _products(size: int, degree: int, bent: int | None) -> list[tuple[int, ...]]:
+    """The axes of each term, with lower degrees first."""
+    return [
+        axes
+        for order in range(degree + 1)
+        for axes in itertools.combinations_with_replacement(
+            range(size if order <= 2 else bent or size), order
+        )
+    ]
+
+
+def _monomials(white: np.ndarray, degree: int, bent: int | None) -> np.ndarray:
+    """(term, point)."""
     terms: dict[tuple[int, ...], np.ndarray] = {(): np.ones(len(white))}
     columns = np.ascontiguousarray(white.T) / 3
-    for order in range(1, degree + 1):
-        for axes in itertools.combinations_with_replacement(range(len(columns)), order):
-            terms[axes] = terms[axes[:-1]] * columns[axes[-1]]
+    for axes in _products(len(columns), degree, bent)[1:]:
+        terms[axes] = terms[axes[:-1]] * columns[axes[-1]]
     return np.array(list(terms.values()))
 
 
@@ -70,13 +82,16 @@ class LearntProposal:
     log_total: float = 0.0
     misfit: float = math.inf  # Of the polynomial at points left out, as a root mean square in nats.
     log_least: float = _LOG_LEAST  # Of the reweighting. In many dimensions it is trusted less.
+    bent: int | None = None  # Only so many of the first coordinates have terms beyond squares.
 
     def _whiten(self, points: np.ndarray) -> np.ndarray:
         return np.linalg.solve(self.factor, (points - self.centre).T).T
 
     def _polynomial(self, white: np.ndarray) -> np.ndarray:
         blocks = np.array_split(white, len(white) // 1024 + 1)
-        return np.concatenate([self.terms @ _monomials(each, self.degree) for each in blocks])
+        return np.concatenate(
+            [self.terms @ _monomials(each, self.degree, self.bent) for each in blocks]
+        )
 
     def radii(self, points: np.ndarray) -> np.ndarray:
         return np.linalg.norm(self._whiten(points), axis=1)
@@ -124,7 +139,10 @@ class LearntProposal:
         covariance = share * np.cov(points.T, aweights=weights)
         covariance += (1 - share) * self.factor @ self.factor.T
         plain = LearntProposal(
-            weights @ points, np.linalg.cholesky(covariance), log_least=self.log_least
+            weights @ points,
+            np.linalg.cholesky(covariance),
+            log_least=self.log_least,
+            bent=self.bent,
         )
 
         log_evidence = log_mean_exp(log_weights)
@@ -133,9 +151,14 @@ class LearntProposal:
         radii, high = np.linalg.norm(white, axis=1), values > values.max() - _DEPTH
         reach = 1.15 * radii[high].max()
         fits = [
-            (*_polynomial(white[radii < reach], values[radii < reach], degree), degree)
+            (
+                *_polynomial(
+                    _monomials(white[radii < reach], degree, self.bent).T, values[radii < reach]
+                ),
+                degree,
+            )
             for degree in _DEGREES
-            if _POINTS_PER_TERM * math.comb(size + degree, size) <= high.sum()
+            if _POINTS_PER_TERM * len(_products(size, degree, self.bent)) <= high.sum()
         ]
         if not fits:
             return plain
@@ -145,9 +168,9 @@ class LearntProposal:
         return replace(tilted, log_total=log_mean_exp(tilts))
 
 
-def _polynomial(white: np.ndarray, values: np.ndarray, degree: int) -> tuple[float, np.ndarray]:
+def _polynomial(design: np.ndarray, values: np.ndarray) -> tuple[float, np.ndarray]:
     """Its leave-one-out error, and its terms. Points far down need only be predicted to be low."""
-    design, top = _monomials(white, degree).T, values.max()
+    top = values.max()
     targets = np.maximum(values, top - _DEPTH)
     used = values >= targets
     for _ in range(3):

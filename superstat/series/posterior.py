@@ -222,7 +222,12 @@ def sample(
             unjudged=("q_mixing",),
         )
 
-    first, effort = LearntProposal(*mode[:2]), _USUAL
+    # The local law's parameters come last. Each value tells of them, so their posterior is normal.
+    bent = len(mode.mode) - len(model.observations.own_starts()[0])
+    first, effort = (
+        LearntProposal(mode.mode, np.linalg.cholesky(mode.factor @ mode.factor.T), bent=bent),
+        _USUAL,
+    )
     if is_rich:
         first, effort = replace(first, log_least=math.log(0.3)), _ROUGH
     if is_ruled_out:
