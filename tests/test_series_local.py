@@ -193,6 +193,13 @@ def test_only_readings_beyond_every_tail_become_gaps(x, places, values, dropped)
     assert np.flatnonzero(~found.seen).tolist() == dropped
 
 
+def test_dry_spells_are_kept_and_a_dead_sensor_is_not():
+    rain = ss.simulate(chi2_law(ss.local.Gamma(0.2), 6, 0.01), 2000, phi=0.6).x.round()
+    assert observe(rain, "gamma", missing="none").seen.all()
+    dead = observe(with_values(rain, slice(500, 800), 0), "gamma", missing="none")
+    assert not dead.seen[500:800].any()
+
+
 @pytest.mark.parametrize("local", ["gaussian", "exponential"])
 def test_a_moving_average_is_that_of_pandas(local):
     x = pd.Series(with_values(abs(NOISE[:500]) * np.linspace(1, 9, 500), [7, 100], np.nan))
@@ -220,7 +227,9 @@ def test_uneven_times_go_on_a_fine_grid_and_waits_keep_their_rows():
     placed, note = on_even_steps(x[:800], True)
     assert "steps of 10 seconds" in note
     pd.testing.assert_series_equal(placed.dropna(), x[:800], check_freq=False)
-    later = following(x[800:], placed.index, is_sparse=True)
+    later = following(x[800:], placed.index, is_uneven=True)
+    with pytest.raises(ss.InputError, match="needs an index"):
+        following(x[800:].to_numpy(), placed.index, is_uneven=True)
     steps = np.flatnonzero(pd.concat([placed, later]).notna())
     assert np.quantile(abs(10 * steps - (x.index - x.index[0]).total_seconds()), 0.9) <= 10
     waits = x.index.to_series().diff().dt.total_seconds()[1:]
@@ -253,6 +262,14 @@ def test_gamma_values_give_their_shape_and_their_memory():
     series = chi2_fit(x[:2000], "gamma")
     assert_finds(series["chi2"], T=60, n=6, beta0=1, shape=3, phi=0.5, q=1 + 2 / 12)
     assert_calibrated(series, x[2000:])
+
+
+@pytest.mark.slow
+def test_a_local_law_that_is_too_wide_is_a_misfit_despite_a_strong_memory():
+    x = ss.simulate(chi2_law(ss.local.Gamma(6.0), 50, 1), 3000, phi=0.6).x
+    misfits = chi2_fit(x, "exponential").misfits
+    assert 'local="gamma"' in misfits[0]
+    assert any("wrong shape" in misfit for misfit in misfits)
 
 
 @pytest.mark.slow

@@ -245,8 +245,10 @@ def on_even_steps(x: ArrayLike, has_row_numbers: bool) -> tuple[ArrayLike, str |
             "give by=. To take each row as one step, pass x.to_numpy()."
         )
     ordered, steps = x.iloc[order], step_numbers(times, are_dates)
-    if steps is None and (is_numbering or are_their_intervals(as_column(ordered, "x"), times)):
-        return ordered, "The index of x is uneven. Each row, in its order, counts as one step."
+    if steps is None and is_numbering:
+        return ordered, "Each row counts as one step. If the uneven index holds times, name it."
+    if steps is None and are_their_intervals(as_column(ordered, "x"), times):
+        return ordered, "The values are the intervals of their index, so each is one step."
     if steps is None:
         step, note = fine_step(times, are_dates)
         return _with_gaps(ordered, on_fine_grid(times, step)), f"The times of x are {note}"
@@ -270,26 +272,34 @@ def _from_xarray(x: ArrayLike) -> ArrayLike:
     return x.to_series() if is_column and hasattr(x, "to_series") else x
 
 
-def following(later: ArrayLike, index: "pd.Index", is_sparse: bool = False) -> ArrayLike:
-    """On the steps that come after a series with this `index`, where both have times.
+def was_uneven(index: "pd.Index", count: int) -> bool:
+    """Whether a series with so many values got this index on a fine grid."""
+    times = _times_of(index)[0] if 2 * count < len(index) else None
+    return times is not None and np.ptp(np.diff(times)) > _EXACT * abs(np.diff(times).mean())
 
-    `is_sparse` says that most of its steps have no value, as where its times were uneven.
-    """
+
+def following(later: ArrayLike, index: "pd.Index", is_uneven: bool = False) -> ArrayLike:
+    """On the steps that come after a series with this `index`, where both have times."""
     import pandas as pd
 
-    if not isinstance(later := _from_xarray(later), pd.Series) or not len(later):
+    def untimed() -> ArrayLike:
+        if is_uneven:
+            raise InputError("The series has uneven times, so later needs an index of such times.")
         return later
+
+    if not isinstance(later := _from_xarray(later), pd.Series) or not len(later):
+        return untimed()
     earlier, own = _as_dates(index), _as_dates(later.index)
     kinds = {each.dtype.kind.replace("i", "f").replace("u", "f") for each in (earlier, own)}
     if kinds not in ({"M"}, {"m"}, {"f"}) or not earlier.is_monotonic_increasing:
-        return later
+        return untimed()
     if (getattr(own, "tz", None) is None) != (getattr(earlier, "tz", None) is None):
         raise InputError(
             "The later times and those of the series must both have a zone, or neither."
         )
     if own.min() <= earlier[-1]:
         if own.dtype.kind in "iu" and (own.name is None or earlier.name is None):
-            return later  # It numbers the rows of another table.
+            return untimed()  # It numbers the rows of another table.
         raise InputError(
             f"The later values must come after the series, which ends at {earlier[-1]}, but they "
             f"begin at {own.min()}."
@@ -297,7 +307,7 @@ def following(later: ArrayLike, index: "pd.Index", is_sparse: bool = False) -> A
     joined = pd.concat([pd.Series(np.nan, earlier), later.set_axis(own).sort_index()])
     times = np.sort(_times_of(joined.index)[0])  # type: ignore[arg-type]
     intervals, last = np.diff(times), len(index) - 1
-    if is_sparse and np.ptp(intervals[:last]) > _EXACT * intervals[:last].mean():
+    if is_uneven:
         kept = np.append(True, joined.notna().to_numpy()[last + 1 :])
         steps = on_fine_grid(times[last:][kept], intervals[:last].mean())
         return _with_gaps(joined.iloc[last:][kept], steps).iloc[1:]

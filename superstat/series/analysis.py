@@ -28,7 +28,7 @@ from superstat.laws.local import LocalLaw
 from superstat.posterior.priors import Priors
 from superstat.progress import Report
 from superstat.sampling.draws import Draws
-from superstat.series.candidates import CLEAR, better_dynamics
+from superstat.series.candidates import CLEAR, better_dynamics, better_shape
 from superstat.series.check import check_memory
 from superstat.series.dynamics import choose_dynamics
 from superstat.series.emissions import Observations
@@ -41,6 +41,7 @@ from superstat.series.observations import (
     extended,
     name_of_local,
     observe,
+    with_free_shape,
 )
 from superstat.series.outlook import DRAWS, Outlook
 from superstat.series.posterior import Posteriors, SeriesPosterior
@@ -50,7 +51,7 @@ from superstat.series.refinement import (
 )
 from superstat.series.score_model import ScoreModel
 from superstat.series.score_outlook import ScoreOutlook
-from superstat.series.spurious import find_spurious_time_scale, wild_places
+from superstat.series.spurious import find_spurious_time_scale, on_wild_values, wild_places
 from superstat.series.track import track_beta
 
 if TYPE_CHECKING:
@@ -58,7 +59,7 @@ if TYPE_CHECKING:
 
 # Under the model with T = 1, odds this high arise at most once in 20 times.
 CONVINCING = math.log(20)
-_WRONG_DYNAMICS = 0.1  # It counts as much as this error in a correlation.
+_WRONG_DYNAMICS, _WRONG_SHAPE = 0.1, 1.0  # They count as much as these errors in a correlation.
 Analysis = Callable[[Rows, int, Report], tuple[dict[str, Any], Observations]]
 """From the values and a seed to the fields of a `Series`, and the values as they were fitted."""
 
@@ -129,12 +130,18 @@ def _analyse(
             own = posteriors.candidates[posteriors.dynamics]
             if other := better_dynamics(refinement, posteriors.dynamics, own):
                 misfits[other] = _WRONG_DYNAMICS
+        if (freed := with_free_shape(observations)) and (other := better_shape(refinement, freed)):
+            misfits[other] = _WRONG_SHAPE
         draws = {chosen[i].name: posteriors.pooled(i, rng) for i in order}
-        influence = _influence(refinement, dynamics, draws, log_bayes_factor > CONVINCING, seed)
+        influence, on_wild = _influence(
+            refinement, dynamics, draws, log_bayes_factor > CONVINCING, seed
+        )
 
     spurious, is_all = (
         find_spurious_time_scale(observations) if log_bayes_factor > CONVINCING else (None, False)
     )
+    if on_wild and not is_all:
+        spurious, is_all = on_wild, True
     lags = pd.RangeIndex(1, len(check.columns["observed"]) + 1, name="lag")
     fields = dict(  # noqa: C408
         local=name,
@@ -213,12 +220,12 @@ def _influence(
     draws: dict[str, Draws],
     has_time_scale: bool,
     seed: int,
-) -> Influence | None:
-    """One family is fitted again without the wild values, if there are any."""
+) -> tuple[Influence | None, str | None]:
+    """One family is fitted again without any wild values. The misfit says if T rests on them."""
     observations, quoted = refinement.observations, headline(draws)
     places = wild_places(observations)
     if not len(places):
-        return None
+        return None, None
     name, parameter = quoted or (next(iter(draws)), "T")
     values = observations.values.copy()
     values[places] = np.nan
@@ -226,13 +233,16 @@ def _influence(
     rest = Refinement(
         replace(observations, values=values), family, refinement.rng, refinement.report
     )
-    without = Posteriors.of(rest, dynamics, seed).pooled(0, rest.rng)
+    posteriors = Posteriors.of(rest, dynamics, seed)
+    without = posteriors.pooled(0, rest.rng)
+    is_gone = has_time_scale and posteriors.against_independence(rest) < CONVINCING
     found = (
         compared(observations.values[places], name, each, draws[name], without)
         for each in (parameter, "T")
         if each != "T" or has_time_scale
     )
-    return next(filter(None, found), None)
+    misfit = on_wild_values(observations, places[0]) if is_gone else None
+    return next(filter(None, found), None), misfit
 
 
 def _clearly_best(first: Refinement, others: Iterable[Refinement]) -> Refinement:

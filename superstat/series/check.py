@@ -15,6 +15,7 @@ _COPIES = 199
 _FEWEST_LAGS, _MOST_LAGS, _LAGS_PER_T = 1000, 20_000, 20
 _LONGEST = 2**17  # Beyond this length, further values would only show trifles.
 _TRIFLE = 0.02  # The least miss in a correlation that counts.
+_TRIFLE_IN_SPREAD = 0.05
 _OCTAVES = (1, 3)  # How many are pooled.
 _NEIGHBOURS = 101  # Frequencies that set the level about a peak.
 
@@ -29,6 +30,7 @@ class _Memory(NamedTuple):
     peak: float  # The highest of the periodogram, over the level about it.
     period: float
     share: float  # Of the variance, in that peak.
+    spread: float  # The mean distance of the sizes from their mean, over that mean.
 
 
 def _measurer(seen: np.ndarray, lags: int) -> Callable[[np.ndarray], _Memory]:
@@ -42,7 +44,9 @@ def _measurer(seen: np.ndarray, lags: int) -> Callable[[np.ndarray], _Memory]:
         heights = power / np.maximum(ndimage.uniform_filter1d(power, _NEIGHBOURS), 1e-300)
         top = 4 + int(np.argmax(heights[4:]))  # A cycle must repeat.
         share = 2 * power[top] / pairs[0] ** 2 / covariances[0]
-        return _Memory(covariances[1:] / covariances[0], heights[top], size / top, share)
+        own, correlations = sizes[seen], (covariances[1:] / covariances[0]).clip(-1, 1)
+        spread = abs(own - own.mean()).mean() / max(own.mean(), 1e-300)
+        return _Memory(correlations, heights[top], size / top, share, spread)
 
     return measure
 
@@ -85,7 +89,25 @@ def check_memory(observations: Observations, outlook: Outlook, rng: np.random.Ge
     if own.peak > max(each.peak for each in copies) and own.share > _TRIFLE / 4:
         text = f"|u| has a cycle of about {own.period:.4g} samples. Remove it with period=."
         misfits[text] = own.share
+    if observations.is_positive:
+        misfits |= _misfit_of_spread(np.array([each.spread for each in (own, *copies)]))
     return Check(columns, misfits)
+
+
+def _misfit_of_spread(spreads: np.ndarray) -> dict[str, float]:
+    """With a strong memory, a local law of the wrong shape can follow the values step by step."""
+    middle = np.median(spreads)
+    # Heavy tails scatter the copies far upwards, so each side has its own scale.
+    scores = abs(spreads - middle) / np.maximum(
+        abs(np.where(spreads > middle, *np.quantile(spreads, [0.9, 0.1])) - middle), 1e-12
+    )
+    if not (scores[0] > scores[1:].max() and abs(spreads[0] - middle) > _TRIFLE_IN_SPREAD):
+        return {}
+    text = (
+        f"The values lie {spreads[0]:.0%} of their mean away from it on average, where the model "
+        f"gives {middle:.0%}. The local law has the wrong shape, so do not quote T, q or risks."
+    )
+    return {text: abs(spreads[0] - middle)}
 
 
 def _misfit_of_memory(correlations: np.ndarray) -> dict[str, float]:

@@ -127,6 +127,7 @@ class Observations(ABC):
     extension: ClassVar[str] = ""  # A note, if the data must call for this form of the law.
     needs_trial: ClassVar[bool] = True  # Whether such a form must also win by its evidence.
     has_autoregression: ClassVar[bool] = False
+    is_positive: ClassVar[bool] = False  # And continuous, but for rounding.
     can_stick: ClassVar[bool] = True  # Whether values can repeat more than any β explains.
 
     values: np.ndarray

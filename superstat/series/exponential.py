@@ -70,6 +70,7 @@ class DifferencedWaits(Waits):
 
 class ExponentialSeries(Observations):
     law: ClassVar[LocalLaw] = Exponential()
+    is_positive = True
 
     @property
     def typical_log_beta(self) -> float:

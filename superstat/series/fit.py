@@ -116,7 +116,12 @@ def _cautions(series: Series) -> list[str]:
     draws, cautions = series[series.best], []
     T = np.median(draws["T"])
     short = max(np.median(draws["tau"]), 1) if "tau" in draws else 1
-    if T / short < 3:
+    if T / short < 1:
+        cautions.append(
+            "β changes faster than the values relax, which superstatistics rules out. So q is that "
+            "of the changes from step to step, and not that of the values."
+        )
+    elif T / short < 3:
         cautions.append(
             "β changes about as fast as the values relax, so the two time scales are not apart as "
             "superstatistics assumes."

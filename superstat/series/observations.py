@@ -48,6 +48,7 @@ EXTENSIONS: dict[str, type[Observations]] = {
     "exponential": CorrelatedWaits,
 }
 FEWEST_VALUES, MOST_VALUES = 50, 10**7
+_SHORT = 10_000
 _WIDEST = 1e30  # The largest value, in units of the typical one.
 
 
@@ -93,14 +94,14 @@ def _checked_rows(x: ArrayLike, local: str, options: CheckedOptions) -> Rows:
 
 
 def later_values(
-    later: ArrayLike, local: str, times: "pd.Index", missing: MissingArgument, is_sparse: bool
+    later: ArrayLike, local: str, times: "pd.Index", missing: MissingArgument, is_uneven: bool
 ) -> "tuple[np.ndarray, pd.Index]":
     """Checked, on the steps that follow those `times`; and their index."""
     import pandas as pd
 
     later = np.atleast_1d(later) if np.ndim(later) == 0 else later
     as_column(later, "later")
-    later = following(later, times, is_sparse)
+    later = following(later, times, is_uneven)
     options = checked_options(local, missing)
     values = options.missing.applied(as_column(later, "later"), "later")
     values = _within_support(values, local, options, "later")
@@ -212,9 +213,19 @@ def extended(observations: Observations, local: str) -> list[Observations]:
     """Under the richer form of the local law, if that is worth a try."""
     if not EXTENSIONS[local].may_suit(observations):
         return []
+    return [_under(EXTENSIONS[local], observations, EXTENSIONS[local].extension)]
+
+
+def with_free_shape(observations: Observations) -> Observations | None:
+    """For exponential values with a memory. In a short record, that can hide a wrong shape."""
+    is_short = isinstance(observations, CorrelatedWaits) and len(observations.values) <= _SHORT
+    return _under(GammaSeries, observations) if is_short else None
+
+
+def _under(kind: type[Observations], observations: Observations, *notes: str) -> Observations:
     given = {each.name: getattr(observations, each.name) for each in fields(observations)}
-    given["notes"] += (EXTENSIONS[local].extension,)
-    return [EXTENSIONS[local](**given)]
+    given["notes"] += notes
+    return kind(**given)
 
 
 def _given_step(resolution: float | str) -> float | None:

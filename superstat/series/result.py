@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from superstat.arguments import require_between, require_count
 from superstat.data.missing import Missing, MissingArgument
 from superstat.data.parts import Rows
-from superstat.data.timeline import in_time, sample_length
+from superstat.data.timeline import in_time, sample_length, was_uneven
 from superstat.errors import InputError
 from superstat.fitting.families import (
     MIXTURES,
@@ -50,6 +50,7 @@ if TYPE_CHECKING:
 
 MOST_STEPS = 10_000
 _SHOWN = ("T", "tau", "T_over_tau", "phi", "shape", "skewness", "feedback", "q", "q_mixing")
+_LEAST_MIXING = 1.02  # Of q_mixing.
 _MANNERS = {"jumps": "in jumps", "smooth": "smoothly", "scales": "on many time scales"}
 
 
@@ -184,8 +185,8 @@ class Series(FamilyFits):
         if (window := self.options.get("window")) and steps > window / 2:
             raise InputError(
                 f"A moving average is centred, so it is unknown beyond the series. exceedance "
-                f"holds it for up to {int(window / 2):,} steps. For other forecasts, fit without "
-                "window."
+                f"holds it for up to {int(window / 2):,} steps. For a backtest, later values or "
+                "more steps, fit without window."
             )
 
     @cached_property
@@ -215,14 +216,13 @@ class Series(FamilyFits):
         codes = [
             x for own in (self.options.get("missing"), missing) for x in Missing.of(own).entries
         ]
-        values, index = later_values(
-            later, self.local, self.beta.index, codes, 2 * self.count < len(self.beta)
-        )
+        is_uneven = was_uneven(self.beta.index, self.count)
+        values, index = later_values(later, self.local, self.beta.index, codes, is_uneven)
         recent = self._observed.adjusted
         past = Past(outlook.centre, self.baseline.length, outlook.last, outlook.idle, recent)
-        return pd.DataFrame(
-            one_step.ahead(outlook, self._as_observed(values, past), self.seed), index
-        )
+        rows = one_step.ahead(outlook, self._as_observed(values, past), self.seed)
+        table = pd.DataFrame(rows, index)
+        return table[~np.isnan(values)] if is_uneven else table
 
     def backtest(
         self, share: float = 0.6, families: FamiliesArgument = None, priors: PriorsArgument = None
@@ -350,7 +350,9 @@ class Series(FamilyFits):
             return f"β changes on a time scale of T = {T} {odds}. {manner}"
         if self.explained_away:
             return "No time scale found: a misfit, below, imitates one. Do not quote T or q."
-        return f"No time scale found {odds}. The values fit as well with a β each, or with one β."
+        is_mixed = median_interval(self[self.best]["q_mixing"])[1] > _LEAST_MIXING
+        plain = "a β each" if is_mixed else "a β each, or with one β"
+        return f"No time scale found {odds}. The values fit as well with {plain}."
 
     def _on_shares(self) -> list[str]:
         if len(self.time_scales) == 1:

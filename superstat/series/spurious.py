@@ -46,11 +46,14 @@ def find_spurious_time_scale(observations: Observations) -> tuple[str | None, bo
     beside = np.append(sizes, np.nan)[np.append(far - 1, far + 1)]
     if np.any(beside > _WILD / 2 * usual):
         return None, False
-    at = int(np.nanargmax(sizes))
+    return on_wild_values(observations, int(np.nanargmax(sizes))), True
+
+
+def on_wild_values(observations: Observations, at: int) -> str:
     return (
         f"The evidence rests on lone wild values, such as x[{at}] = "
         f"{observations.values[at]:.6g}. If they are faults, mark them with NaN."
-    ), True
+    )
 
 
 def wild_places(observations: Observations) -> np.ndarray:

@@ -9,6 +9,7 @@ from superstat.data.ties import find_tie
 _HELD = 10  # A shorter run may be one true value that was held.
 _FINE = 4.0  # Steps. Where even the quietest changes are larger, rounding makes few ties.
 _FEWEST_TIES, _CROWDED = 20, 5.0
+_FEWEST_SPELLS, _SHORT_SPELL = 20, 4
 
 
 def find_stuck(values: np.ndarray, step: float, signed: bool) -> np.ndarray:
@@ -17,7 +18,9 @@ def find_stuck(values: np.ndarray, step: float, signed: bool) -> np.ndarray:
     lengths = np.diff(starts, append=len(values))
     stuck = in_long_runs(values, step)
     stuck[starts[(lengths < _HELD) & (values[starts] != 0)]] = False
-    if signed:
+    if not signed:
+        stuck &= np.repeat(~_are_spells(lengths, values[starts] == 0), lengths)
+    else:
         # The differences along a line are equal only up to their rounding.
         is_held = np.repeat((lengths > 1) & ~stuck[starts] & stuck[starts + lengths - 1], lengths)
         stuck |= filled_differences(values) & ~is_held
@@ -27,3 +30,13 @@ def find_stuck(values: np.ndarray, step: float, signed: bool) -> np.ndarray:
         if tie and tie.size >= _FEWEST_TIES and (tie.crowding > _CROWDED or not step):
             stuck |= values == tie.value
     return stuck
+
+
+def _are_spells(lengths: np.ndarray, is_zero: np.ndarray) -> np.ndarray:
+    """Of runs: those of zeros whose lengths follow from the short ones, as dry spells do."""
+    own = lengths[is_zero]
+    if len(own) < _FEWEST_SPELLS or np.mean(own < _SHORT_SPELL) < 0.3:
+        return np.zeros(len(lengths), bool)
+    staying = 1 - np.sum(own < _SHORT_SPELL) / np.minimum(own, _SHORT_SPELL - 1).sum()
+    # Long spells outlast a geometric law, hence the root.
+    return is_zero & (len(own) * staying ** (lengths / 2) > 1e-3)
