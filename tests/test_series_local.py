@@ -267,9 +267,9 @@ def test_gamma_values_give_their_shape_and_their_memory():
 @pytest.mark.slow
 def test_a_local_law_that_is_too_wide_is_a_misfit_despite_a_strong_memory():
     x = ss.simulate(chi2_law(ss.local.Gamma(6.0), 50, 1), 3000, phi=0.6).x
-    misfits = chi2_fit(x, "exponential").misfits
-    assert 'local="gamma"' in misfits[0]
-    assert any("wrong shape" in misfit for misfit in misfits)
+    assert any("wrong shape" in misfit for misfit in chi2_fit(x, "exponential").misfits)
+    short = ss.simulate(chi2_law(ss.local.Exponential(), 50, 1), 600, tau=50).x
+    assert "too few to show" in chi2_fit(short, "exponential").misfits[0]
 
 
 @pytest.mark.slow

@@ -28,7 +28,7 @@ from superstat.laws.local import LocalLaw
 from superstat.posterior.priors import Priors
 from superstat.progress import Report
 from superstat.sampling.draws import Draws
-from superstat.series.candidates import CLEAR, better_dynamics, better_shape
+from superstat.series.candidates import CLEAR, better_dynamics
 from superstat.series.check import check_memory
 from superstat.series.dynamics import choose_dynamics
 from superstat.series.emissions import Observations
@@ -41,7 +41,6 @@ from superstat.series.observations import (
     extended,
     name_of_local,
     observe,
-    with_free_shape,
 )
 from superstat.series.outlook import DRAWS, Outlook
 from superstat.series.posterior import Posteriors, SeriesPosterior
@@ -59,7 +58,7 @@ if TYPE_CHECKING:
 
 # Under the model with T = 1, odds this high arise at most once in 20 times.
 CONVINCING = math.log(20)
-_WRONG_DYNAMICS, _WRONG_SHAPE = 0.1, 1.0  # They count as much as these errors in a correlation.
+_WRONG_DYNAMICS = 0.1  # It counts as much as this error in a correlation.
 Analysis = Callable[[Rows, int, Report], tuple[dict[str, Any], Observations]]
 """From the values and a seed to the fields of a `Series`, and the values as they were fitted."""
 
@@ -130,8 +129,6 @@ def _analyse(
             own = posteriors.candidates[posteriors.dynamics]
             if other := better_dynamics(refinement, posteriors.dynamics, own):
                 misfits[other] = _WRONG_DYNAMICS
-        if (freed := with_free_shape(observations)) and (other := better_shape(refinement, freed)):
-            misfits[other] = _WRONG_SHAPE
         draws = {chosen[i].name: posteriors.pooled(i, rng) for i in order}
         influence, on_wild = _influence(
             refinement, dynamics, draws, log_bayes_factor > CONVINCING, seed

@@ -14,7 +14,6 @@ from superstat.compiling import float64_on_cpu
 from superstat.machine import cores
 from superstat.posterior.mode import Laplace, LogDensity, NewtonSettings, climb
 from superstat.series.dynamics import JUMPS, WANDERING, Smooth, Wandering
-from superstat.series.emissions import Observations
 from superstat.series.family import BATCH
 from superstat.series.model import SeriesModel
 from superstat.series.refinement import Pair, Refinement, by_stretch
@@ -168,16 +167,4 @@ def better_dynamics(refinement: Refinement, chosen: str, own: list[Candidate]) -
     return (
         f'The data favour dynamics="{rival}" over dynamics="{chosen}", by {gain:,.0f} in log '
         'evidence. Do not quote this T, and fit with dynamics="auto".'
-    )
-
-
-def better_shape(refinement: Refinement, freed: Observations) -> str | None:
-    """A misfit, where the same values have far more evidence with the gamma law's shape `freed`."""
-    lead = max(refinement.pairs, key=lambda pair: pair.slow_mode.log_evidence)
-    [rival] = Refinement(freed, [lead.slow.family], refinement.rng, refinement.report).pairs
-    if (gain := rival.slow_mode.log_evidence - lead.slow_mode.log_evidence) < _OVERRULING:
-        return None
-    return (
-        f'The data favour local="gamma" by {gain:,.0f} in log evidence. Fit that, and do not quote '
-        "this T, q or risk."
     )

@@ -15,7 +15,7 @@ _COPIES = 199
 _FEWEST_LAGS, _MOST_LAGS, _LAGS_PER_T = 1000, 20_000, 20
 _LONGEST = 2**17  # Beyond this length, further values would only show trifles.
 _TRIFLE = 0.02  # The least miss in a correlation that counts.
-_TRIFLE_IN_SPREAD = 0.05
+_TRIFLE_IN_SPREAD, _FEWEST_RELAXATIONS = 0.05, 50
 _OCTAVES = (1, 3)  # How many are pooled.
 _NEIGHBOURS = 101  # Frequencies that set the level about a peak.
 
@@ -91,6 +91,13 @@ def check_memory(observations: Observations, outlook: Outlook, rng: np.random.Ge
         misfits[text] = own.share
     if observations.is_positive:
         misfits |= _misfit_of_spread(np.array([each.spread for each in (own, *copies)]))
+        relaxations = len(seen) * (1 - np.median(outlook.phi))
+        if relaxations < _FEWEST_RELAXATIONS and np.median(outlook.phi) > 0.5:
+            text = (
+                f"The values relax only about {relaxations:.0f} times in this record, too few to "
+                "show their law. So do not quote q, or risks beyond the next few steps."
+            )
+            misfits[text] = 1.0
     return Check(columns, misfits)
 
 
@@ -105,7 +112,8 @@ def _misfit_of_spread(spreads: np.ndarray) -> dict[str, float]:
         return {}
     text = (
         f"The values lie {spreads[0]:.0%} of their mean away from it on average, where the model "
-        f"gives {middle:.0%}. The local law has the wrong shape, so do not quote T, q or risks."
+        f"gives {middle:.0%}. The local law has the wrong shape, so do not quote T, q or risks. "
+        'Only local="gamma" leaves that free.'
     )
     return {text: abs(spreads[0] - middle)}
 

@@ -48,7 +48,6 @@ EXTENSIONS: dict[str, type[Observations]] = {
     "exponential": CorrelatedWaits,
 }
 FEWEST_VALUES, MOST_VALUES = 50, 10**7
-_SHORT = 10_000
 _WIDEST = 1e30  # The largest value, in units of the typical one.
 
 
@@ -213,19 +212,9 @@ def extended(observations: Observations, local: str) -> list[Observations]:
     """Under the richer form of the local law, if that is worth a try."""
     if not EXTENSIONS[local].may_suit(observations):
         return []
-    return [_under(EXTENSIONS[local], observations, EXTENSIONS[local].extension)]
-
-
-def with_free_shape(observations: Observations) -> Observations | None:
-    """For exponential values with a memory. In a short record, that can hide a wrong shape."""
-    is_short = isinstance(observations, CorrelatedWaits) and len(observations.values) <= _SHORT
-    return _under(GammaSeries, observations) if is_short else None
-
-
-def _under(kind: type[Observations], observations: Observations, *notes: str) -> Observations:
     given = {each.name: getattr(observations, each.name) for each in fields(observations)}
-    given["notes"] += notes
-    return kind(**given)
+    given["notes"] += (EXTENSIONS[local].extension,)
+    return [EXTENSIONS[local](**given)]
 
 
 def _given_step(resolution: float | str) -> float | None:
