@@ -11,8 +11,8 @@ from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
+import scipy  # It loads interpolate only when that is used.
 from scipy import special
-from scipy.interpolate import CubicSpline, PchipInterpolator, PPoly
 from scipy.linalg import null_space
 
 from superstat.posterior.mode import Laplace, LogDensity, NewtonSettings, derivatives
@@ -53,8 +53,9 @@ class Straight:
 class Ridge:
     origin: np.ndarray
     basis: np.ndarray  # Its first column leads along, and the others across.
-    along: PPoly  # Of the first coordinate.
-    shape: PPoly  # Of `along`: the place across, then the factor with its diagonal in logarithms.
+    along: "scipy.interpolate.PPoly"  # Of the first coordinate.
+    # Of `along`: the place across, then the factor with its diagonal in logarithms.
+    shape: "scipy.interpolate.PPoly"
 
     @classmethod
     def through(cls, origin: np.ndarray, basis: np.ndarray, sections: list[_Section]) -> Self:
@@ -74,8 +75,8 @@ class Ridge:
         return cls(
             origin,
             basis,
-            _continued(PchipInterpolator(*_with_ends(z, along)), np.array(True)),
-            _continued(CubicSpline(along, rows, bc_type="natural"), straight_on),
+            _continued(scipy.interpolate.PchipInterpolator(*_with_ends(z, along)), np.array(True)),
+            _continued(scipy.interpolate.CubicSpline(along, rows, bc_type="natural"), straight_on),
         )
 
     def __call__(self, z: np.ndarray) -> Mapped:
@@ -114,7 +115,9 @@ def _with_ends(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return x, y
 
 
-def _continued(curve: PPoly, straight_on: np.ndarray) -> PPoly:
+def _continued(
+    curve: "scipy.interpolate.PPoly", straight_on: np.ndarray
+) -> "scipy.interpolate.PPoly":
     """Beyond its ends, the curve goes straight on, or else keeps its last value."""
     ends = curve.x[[0, -1]]
     pieces = np.zeros((4, 2, *curve.c.shape[2:]))
@@ -122,7 +125,7 @@ def _continued(curve: PPoly, straight_on: np.ndarray) -> PPoly:
     pieces[3] = curve(ends)
     pieces[3, 0] -= pieces[2, 0]
     coefficients = np.concatenate([pieces[:, :1], curve.c, pieces[:, 1:]], axis=1)
-    return PPoly(coefficients, [ends[0] - 1, *curve.x, ends[1] + 1])
+    return scipy.interpolate.PPoly(coefficients, [ends[0] - 1, *curve.x, ends[1] + 1])
 
 
 def is_nearly_normal(density: LogDensity, fit: Laplace) -> bool:
