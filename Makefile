@@ -52,13 +52,10 @@ benchmark: $(VENV)/installed
 race: $(VENV)/installed-benchmarks
 	$(BIN)/python -m benchmarks.race
 
-# Naming the platform makes JAX fail, and not fall back to the CPU, where there is no GPU.
 CUDA ?= cuda13
 gpu: $(VENV)/installed-dev $(VENV)/installed-benchmarks
 	$(BIN)/pip install --quiet "jax[$(CUDA)]"
-	JAX_PLATFORMS=cuda,cpu $(BIN)/python -c "import jax; print(jax.devices()[0].device_kind)"
-	JAX_PLATFORMS=cuda,cpu XLA_PYTHON_CLIENT_PREALLOCATE=false $(BIN)/pytest
-	$(BIN)/python -m benchmarks.race --platform cuda
+	PYTHON=$(BIN)/python scripts/try_gpu.sh
 
 notebooks: $(VENV)/installed
 	$(BIN)/pip install --quiet --editable ".[notebooks]"

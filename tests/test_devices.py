@@ -16,6 +16,7 @@ from support import DELAY_LAW, ROOT, assert_follows, autoregression, delay_model
 from test_start import two_modes
 
 import superstat as ss
+from superstat import compiling
 from superstat.mcmc.devices import Placement
 from superstat.sampling import collecting
 from superstat.sampling.target import trace_model
@@ -137,3 +138,15 @@ def test_nested_r_hat_judges_the_start_and_not_the_length():
     assert replace(made_up_draws(x=values), superchains=16).converged
     memory = stats.norm.ppf(np.linspace(0.1, 0.9, 16)).repeat(64)[:, None] * 0.9 ** np.arange(32)
     assert "nested" in replace(made_up_draws(x=values + memory), superchains=16).problems[0]
+
+
+def test_fits_get_a_cpu_where_jax_offers_none(monkeypatch):
+    def only_an_accelerator(backend=None):
+        raise RuntimeError(f"Unknown backend {backend}")
+
+    usual = compiling.cpu()
+    monkeypatch.setattr(jax, "local_devices", only_an_accelerator)
+    own = compiling.cpu.__wrapped__()
+    assert own.platform == "cpu"
+    assert own != usual
+    assert jax.jit(jax.numpy.sum)(jax.device_put(np.ones(3), own)) == 3

@@ -58,8 +58,7 @@ class Placement:
             examples,
         )
         if not self.is_cpu:
-            lowered = jax.jit(placed, keep_unused=True).lower(*shapes)
-            return Lowering(lowered, None, xla.accelerator_options(self.devices[0]))
+            return Lowering(jax.jit(placed, keep_unused=True).lower(*shapes), None)
         return xla.lower(placed, shapes, heavily_used, self.is_sharded)
 
     def sharding(self, shape: tuple[int, ...]) -> Sharding:

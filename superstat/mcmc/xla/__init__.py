@@ -1,5 +1,5 @@
-"""Fast and safe code from XLA: `lower` for the CPU, and options for a GPU."""
+"""Fast and safe code from XLA's CPU compiler. `lower` makes it from a function."""
 
-from superstat.mcmc.xla.lowering import accelerator_options, lower
+from superstat.mcmc.xla.lowering import lower
 
-__all__ = ["accelerator_options", "lower"]
+__all__ = ["lower"]

@@ -1,4 +1,4 @@
-"""Getting fast code for a sampler out of XLA, with no flag for the user to set."""
+"""Getting fast code for a sampler out of XLA's CPU compiler, with no flag for the user to set."""
 
 from collections.abc import Callable, Iterator
 from functools import cache, partial
@@ -25,11 +25,6 @@ _NO_LIBRARY_CALLS = ("xla_cpu_experimental_ynn_fusion_type", "")
 _THREAD_PASS = "cpu-parallel-task-assigner"
 # Sums in a tree are not vectorised. Float64 has digits to spare for plain ones of these sizes.
 _TREE_PASS = "tree_reduction_rewriter"
-# A loop on a GPU asks the host after every turn whether to go on, unless it is in a CUDA graph.
-_LOOPS_IN_GRAPHS = (
-    ("xla_gpu_enable_command_buffer", "FUSION,CUBLAS,CUBLASLT,CUSTOM_CALL,CONDITIONAL,WHILE"),
-    ("xla_gpu_graph_min_graph_size", 1),
-)
 
 # What XLA can put in one kernel. It cannot do so with a scatter, a sort, an FFT or LAPACK.
 _PLAIN = frozenset(
@@ -114,13 +109,8 @@ def _known(*options: tuple[str, Any]) -> dict[str, Any]:
     return dict(option for option in options if _has_option(*option))
 
 
-def accelerator_options(device: jax.Device) -> dict[str, object]:
-    is_cuda = "cuda" in device.client.platform_version.lower()
-    return _known(*_LOOPS_IN_GRAPHS) if is_cuda and is_tuned() else {}
-
-
 def lower(function: Callable, examples: Any, heavily_used: bool, sharded: bool = False) -> Lowering:
-    """`function` lowered for the CPU, and for arrays like `examples`.
+    """`function` lowered for arrays like `examples`.
 
     XLA runs each small loop of a program as a task of its own, which for a small model costs more
     than the arithmetic. So a plain program is marked to become one kernel, as XLA itself does with
