@@ -99,7 +99,7 @@ def _histogram(label: str, values: np.ndarray, axes: Axes) -> None:
     # `stairs` would give the same, but finds its limits one segment at a time.
     outline = edges.repeat(2), np.pad(heights.repeat(2), 1)
     axes.fill_between(*outline, facecolor=(BLUE, 0.25), edgecolor=BLUE).sticky_edges.y.append(0)
-    axes.yaxis.set_major_locator(_few_ticks())
+    axes.set_yticks([])  # Its height says nothing that its width does not.
     for place, dashes in zip(median_interval(values), "-::", strict=True):
         axes.axvline(place, color="black", linewidth=0.9, linestyle=dashes)
 
