@@ -57,6 +57,15 @@ def compilations():
     jax.monitoring.unregister_event_duration_listener(listen)
 
 
+@pytest.fixture(autouse=True)
+def only_the_grids_in_use(request, monkeypatch):
+    """A fit of a series compiles other sizes ahead, which only the tests of that need."""
+    if request.path.stem not in ("test_series", "test_cli_data") or (
+        request.node.get_closest_marker("slow") and request.path.stem == "test_series"
+    ):
+        monkeypatch.setattr("superstat.series.analysis.compile_usual_sizes", lambda _: None)
+
+
 @pytest.fixture
 def read(tmp_path):
     """Saves a file, unless its content is None, and reads a column of it."""

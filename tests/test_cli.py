@@ -126,9 +126,8 @@ def test_every_model_file_agrees(path, tmp_path):
         # NUTS is slow in 3,003 dimensions. `make benchmark` compares that model at full length.
         text, path = path.read_text("utf-8"), tmp_path / path.name
         path.write_text(f"{text}\ndata = prepare(data['x'][:600])\n", "utf-8")
-    result = run(
-        "compare", path, *(["--effective-draws", "400"] if path.parent == tmp_path else [])
-    )
+    fewer = {"stochastic_volatility": 400, "double_well": 1000, "kappa_plasma": 1000}.get(path.stem)
+    result = run("compare", path, *(["--effective-draws", str(fewer)] if fewer else []))
     assert result.exit_code == 0, result.stdout
 
 

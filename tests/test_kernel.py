@@ -19,7 +19,9 @@ def runner(model, chains, draws, **options):
 
 
 @pytest.mark.parametrize(
-    ("chains", "method"), [(1, "sequential"), (2, "sequential"), (16, "vectorized"), (4, jax.vmap)]
+    ("chains", "method"),
+    [(1, "sequential"), (16, "vectorized")]
+    + [pytest.param(*x, marks=pytest.mark.slow) for x in [(2, "sequential"), (4, jax.vmap)]],
 )
 def test_every_chain_method_finds_the_q_exponential(chains, method, capsys):
     mcmc = runner(delay_model, chains, 8000 // chains, chain_method=method)

@@ -35,7 +35,8 @@ def cases():
                 for x64 in (True, False):
                     quick = has_closed_form and method == "auto"
                     quick |= x64 and local in ("exponential", "poisson")
-                    quick |= (local, mixing, x64) == ("double_well", "lognormal", True)
+                    if local == "quartic" and not x64 and mixing != "chi2":
+                        continue  # The double well takes the same path in float32.
                     marks = () if quick else pytest.mark.slow
                     yield pytest.param(local, mixing, method, x64, marks=marks)
 

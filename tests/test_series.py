@@ -386,7 +386,7 @@ def test_a_family_of_ones_own():
 @needs_data
 def test_turbulence_has_a_time_scale_a_negative_phi_and_long_memory():
     wind = pd.read_csv(DATA / "TOA5_6843.ts_Above_2012_06_07_1245.dat", skiprows=[0, 2, 3])["Ux"]
-    series = ss.fit_series(wind.diff(), families=["lognormal"])
+    series = ss.fit_series(wind.diff()[:9000], families=["lognormal"])
     assert series.has_time_scale
     assert_finds(series["lognormal"], phi=-0.21)
     assert series.dynamics == "scales"

@@ -92,15 +92,9 @@ def on_exact_grid(x, local, T, beta0):
 
 
 @pytest.mark.usefixtures("float64")
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("local", "beta0"),
-    [
-        ("gaussian", 1),
-        *(
-            pytest.param(*row, marks=pytest.mark.slow)
-            for row in [("exponential", 1), ("poisson", 2), ("poisson", 2000)]
-        ),
-    ],
+    ("local", "beta0"), [("gaussian", 1), ("exponential", 1), ("poisson", 2), ("poisson", 2000)]
 )
 def test_the_filter_is_close_to_the_exact_one_on_a_grid(local, beta0):
     law = chi2_law(ss.local.NAMED[local](), 6, beta0)
@@ -217,7 +211,7 @@ def test_many_time_scales_are_found(tmp_path):
     series.plot(tmp_path / "shares.png", kind="time_scales")
 
 
-@pytest.mark.parametrize("local", ["gaussian", "exponential"])
+@pytest.mark.parametrize("local", ["gaussian", pytest.param("exponential", marks=pytest.mark.slow)])
 def test_one_step_densities_integrate_to_the_forecast(local):
     x = ss.simulate(chi2_law(ss.local.NAMED[local](), 6, 1), 1000, T=30).x
     series = ss.fit_series(x, local, families=["chi2"], dynamics="jumps", period=50, missing=77)

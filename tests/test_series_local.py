@@ -85,6 +85,7 @@ def test_skewed_values_have_the_sinh_arcsinh_law(step, float64):
     np.testing.assert_allclose(found, expected, atol=1e-7)
 
 
+@pytest.mark.slow
 def test_skew_and_memory_are_seldom_suspected_in_vain():
     """The screens err in 1% of series."""
     alarms = 0

@@ -286,7 +286,7 @@ def test_ordinary_values_are_not_fitted_twice(monkeypatch):
 @pytest.mark.parametrize(("value", "missing"), [(-999.0, "none"), (-731.4, None)])
 def test_a_series_opens_with_a_value_that_moves_q(value, missing, tmp_path):
     fit = partial(ss.fit_series, with_values(SERIES, 1000, value), families=["chi2"])
-    series, without = fit(missing=missing), fit(missing=value)
+    series, without = fit(missing=missing, drop_wild=False), fit(missing=value)
     assert without.influence is None
     assert np.isnan(without.recorded[1000])
     assert not series.adequate

@@ -137,7 +137,11 @@ def series(
         baseline: dict[str, Any] = {"trend": trend, "period": period or None, "window": window}
         result = job.fitted(
             partial(
-                ss.fit_series, local=local, dynamics=dynamics, drop_wild=not keep_wild, **baseline
+                ss.fit_series,
+                local=local,
+                dynamics=dynamics,
+                drop_wild=not (keep_wild or values.are_trusted),
+                **baseline,
             ),
             data,
         )
@@ -207,7 +211,7 @@ class _Job:
             data.notes.append("Differences of rounded values are fitted with triangular cells.")
         if groups.scheduler and not groups.by:
             data.notes.append("The scheduler is not used: it shares out the groups of --by.")
-        trusts_values = "none" in map(str.lower, self.values.missing or ())
+        trusts_values = self.values.are_trusted
         # The reader has looked for codes in the whole column, but one may show only in its group.
         looks_again = groups.by and not (trusts_values or self.takes_differences)
         with (

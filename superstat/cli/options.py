@@ -84,6 +84,10 @@ class ValueOptions:
     ] = None
     time_format: Annotated[str | None, of_file("Such as '%d/%m/%Y %H:%M'.")] = None
 
+    @property
+    def are_trusted(self) -> bool:
+        return "none" in map(str.lower, self.missing or ())
+
 
 @dataclass(frozen=True)
 class FileOptions:
