@@ -26,10 +26,11 @@ def no_counts(shape):
 
 @pytest.mark.parametrize(
     "sampler",
-    [ss.HMC(), pytest.param(ss.Metropolis(), marks=slow)],
+    [ss.HMC(), ss.Metropolis()],
     ids=lambda sampler: sampler.name,
 )
 @pytest.mark.parametrize("shape", [0.001, 0.005])
+@slow
 def test_a_rate_that_underflows_has_its_exact_posterior(shape, sampler):
     draws = ss.sample(no_counts, {"shape": shape}, sampler)
     for level in (1e-300, 1e-100, 1e-10):

@@ -34,7 +34,7 @@ def cases():
             for method in ("auto", "quadrature") if has_closed_form else ("auto",):
                 for x64 in (True, False):
                     quick = has_closed_form and method == "auto"
-                    quick |= x64 and local in ("exponential", "poisson")
+                    quick |= x64 and local == "exponential"
                     if local == "quartic" and not x64 and mixing != "chi2":
                         continue  # The double well takes the same path in float32.
                     marks = () if quick else pytest.mark.slow

@@ -211,7 +211,8 @@ def test_many_time_scales_are_found(tmp_path):
     series.plot(tmp_path / "shares.png", kind="time_scales")
 
 
-@pytest.mark.parametrize("local", ["gaussian", pytest.param("exponential", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("local", ["gaussian", "exponential"])
 def test_one_step_densities_integrate_to_the_forecast(local):
     x = ss.simulate(chi2_law(ss.local.NAMED[local](), 6, 1), 1000, T=30).x
     series = ss.fit_series(x, local, families=["chi2"], dynamics="jumps", period=50, missing=77)
