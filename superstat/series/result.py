@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from superstat.arguments import require_between, require_count
 from superstat.data.missing import Missing, MissingArgument
 from superstat.data.parts import Rows
-from superstat.data.timeline import in_time, sample_length, was_uneven
+from superstat.data.timeline import sample_length, was_uneven
 from superstat.errors import InputError
 from superstat.fitting.families import (
     MIXTURES,
@@ -26,12 +26,12 @@ from superstat.fitting.family_fits import FamilyFits
 from superstat.fitting.influence import Influence
 from superstat.fitting.result import as_numbers
 from superstat.fitting.risk import SIDES
-from superstat.fitting.wording import notes_as_lines, on_influence, wrapped
-from superstat.intervals import INTERVAL_COLUMNS, median_interval, named_interval
+from superstat.fitting.wording import on_influence
+from superstat.intervals import INTERVAL_COLUMNS, named_interval
 from superstat.posterior.priors import Priors
 from superstat.progress import progress_bar
 from superstat.sampling.draws import Draws
-from superstat.series import forecast, one_step
+from superstat.series import forecast, one_step, wording
 from superstat.series.analysis import CONVINCING, analysis_of
 from superstat.series.baseline import Baseline
 from superstat.series.dynamics import JUMPS, WANDERING
@@ -41,7 +41,6 @@ from superstat.series.memory import LinearMemory
 from superstat.series.observations import EXTENSIONS, FEWEST_VALUES, LOCAL_LAWS, later_values
 from superstat.series.outlook import Outlook
 from superstat.series.score_outlook import ScoreOutlook
-from superstat.text import to_error
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -49,9 +48,6 @@ if TYPE_CHECKING:
     from superstat.series.numpyro_model import SeriesData
 
 MOST_STEPS = 10_000
-_SHOWN = ("T", "tau", "T_over_tau", "phi", "shape", "skewness", "feedback", "q", "q_mixing")
-_LEAST_MIXING = 1.02  # Of q_mixing.
-_MANNERS = {"jumps": "in jumps", "smooth": "smoothly", "scales": "on many time scales"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -336,70 +332,7 @@ class Series(FamilyFits):
 
     @property
     def conclusion(self) -> str:
-        return " ".join([*on_influence(self.influence), self._on_time_scale()])
-
-    def _on_time_scale(self) -> str:
-        odds = f"(log Bayes factor against T = 1: {self.log_bayes_factor:,.1f})"
-        if self.has_time_scale:
-            T, table = f"{_text(self[self.best]['T'])} samples", self.dynamics_ranking
-            first, *others = (_MANNERS[name] for name in table.index[table["plausible"]])
-            manner = f"It changes {', or perhaps '.join([first, *others])}."
-            if length := sample_length(self.beta.index):
-                times, unit = in_time(self[self.best]["T"] * length[0], length[1])
-                T += f", or {_text(times)} {unit}"
-            return f"β changes on a time scale of T = {T} {odds}. {manner}"
-        if self.explained_away:
-            return "No time scale found: a misfit, below, imitates one. Do not quote T or q."
-        is_mixed = median_interval(self[self.best]["q_mixing"])[1] > _LEAST_MIXING
-        plain = "a β each" if is_mixed else "a β each, or with one β"
-        return f"No time scale found {odds}. The values fit as well with {plain}."
-
-    def _on_shares(self) -> list[str]:
-        if len(self.time_scales) == 1:
-            return []
-        shares = (f"{x:.0%} at {T:,.0f}" for T, x in self.time_scales["median"].items())
-        return [wrapped(f"Shares of β's variance, by time scale: {', '.join(shares)}.")]
+        return " ".join([*on_influence(self.influence), wording.on_time_scale(self)])
 
     def __repr__(self) -> str:
-        import pandas as pd
-
-        # Without a time scale, T says nothing.
-        shown = [name for name in _SHOWN if self.has_time_scale or not name.startswith("T")]
-        table = pd.DataFrame(
-            {
-                family: {"log evidence": f"{row.log_evidence:,.1f} ± {row.error:,.1f}"}
-                | {name: _text(self[family][name]) for name in shown if name in self[family]}
-                for family, row in self.ranking.iterrows()
-            }
-        ).fillna("")
-        rivals = " or ".join(self.plausible[1:])
-        sentences = [
-            self.conclusion,
-            *(f"NOT CONVERGED, {problem}" for problem in self.problems),
-            f"For {self.count:,} {self.local} values the best family is {self.best}"
-            + (f", but {rivals} cannot be ruled out." if rivals else "."),
-            *(f"MISFIT: {misfit}" for misfit in self.misfits),
-            *([] if self.misfits else ["The autocorrelation of |u| agrees with the model."]),
-        ]
-        doubts = [
-            f"{name} did not converge. It is ruled out anyway, but do not quote its estimates."
-            for name, draws in self.items()
-            if name not in self.plausible and not draws.converged
-        ]
-        lines = [
-            *map(wrapped, sentences),
-            "",
-            table.reindex(["log evidence", *shown]).dropna().to_string(),
-            "Medians, with central 95% intervals.",
-            *self._on_shares(),
-            *notes_as_lines([*self.notes, *doubts]),
-        ]
-        return "\n".join(lines)
-
-
-def _text(values: np.ndarray) -> str:
-    median, lower, upper = median_interval(values).tolist()
-    width = min(median - lower, upper - median) if math.isfinite(median) else math.inf
-    # Over many decades, the lower end would be rounded to 0.
-    low = to_error(lower, min(width, lower) if lower > 0 else width)
-    return f"{to_error(median, width)} ({low} to {to_error(upper, width)})"
+        return wording.describe(self)
