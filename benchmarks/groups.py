@@ -26,7 +26,7 @@ def main() -> None:
     count, looped = arguments.groups, arguments.looped or arguments.groups
     values, labels, truths = simulated(count)
     columns = [values[labels == label] for label in range(looped)]
-    ss.fit(columns[0], **OPTIONS)  # The loop is spared its compilation; fit_groups is not.
+    ss.fit(columns[0], **OPTIONS).summary()  # Imports and compiles, but not for the workers.
 
     def loop(part: range) -> tuple[list, float]:
         started = time.perf_counter()

@@ -56,10 +56,16 @@ def is_x64() -> bool:
 def cpu() -> jax.Device:
     try:
         return jax.local_devices(backend="cpu")[0]
-    except RuntimeError:  # JAX_PLATFORMS=cuda leaves it out. This one is unknown to JAX's settings.
-        from jaxlib.xla_client import make_cpu_client
+    except RuntimeError:  # JAX_PLATFORMS=cuda leaves it out.
+        return inline_cpu()
 
-        return make_cpu_client().local_devices()[0]  # type: ignore[attr-defined]
+
+@cache
+def inline_cpu() -> jax.Device:
+    """Unknown to JAX's settings. It works in the caller's thread, which suits short programs."""
+    from jaxlib.xla_client import make_cpu_client
+
+    return make_cpu_client(asynchronous=False).local_devices()[0]  # type: ignore[attr-defined]
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Finding how values were recorded, and reducing them to nodes. Nothing here compiles."""
 
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -11,7 +12,7 @@ from superstat.data import order
 from superstat.data.bins import BinMoments, BinScale
 from superstat.data.compressed import Support
 from superstat.data.first_pass import within
-from superstat.data.gauss import rule_for_panels, rules_for_counts
+from superstat.data.gauss import PanelRules, rules_for_counts
 from superstat.data.parts import Column, parts_of
 from superstat.data.prepare import prepare_values
 from superstat.data.reading import CheckedOptions
@@ -114,10 +115,10 @@ def test_a_gauss_rule_sums_polynomials_exactly():
     rng = np.random.default_rng(0)
     values, counts, axis = np.sort(rng.random(200)), rng.integers(1, 99, 200), BinScale(0.0, 0.1)
     panels = np.array([[0, 3], [3, 90], [90, 200]])
-    nodes, weights, owner = rule_for_panels(axis, values, counts, panels, 4)
+    nodes, weights = PanelRules(axis, values, counts)(panels, 4)
     for panel, (start, stop) in enumerate(panels):
         exact = counts[start:stop] @ np.vander(axis.position(values[start:stop]), 8)
-        ours = weights[owner == panel] @ np.vander(axis.position(nodes[owner == panel]), 8)
+        ours = weights[panel] @ np.vander(axis.position(nodes[panel]), 8)
         np.testing.assert_allclose(ours, exact, rtol=1e-10)
     sizes = np.array([1, 3, 4, 50])
     for size, points, shares in zip(sizes, *rules_for_counts(sizes, 4), strict=True):
@@ -131,8 +132,8 @@ def test_a_gauss_rule_sums_polynomials_exactly():
 )
 def test_a_cut_conditions_at_the_edge_of_the_first_cell_kept(xmin, rounding, edge):
     record = prepared(np.float32(waits(5000).round(1)).astype(float), xmin=xmin).record
-    record = type(record)(**vars(record) | {"rounding": rounding})
-    assert record.window(0)[0, :2] == pytest.approx([edge, edge])
+    record = replace(record, rounding=rounding)
+    assert record.windows[0][0, :2] == pytest.approx([edge, edge])
 
 
 def test_a_steep_law_on_a_lattice_is_not_taken_for_a_spike_of_zeros():

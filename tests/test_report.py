@@ -18,6 +18,7 @@ from matplotlib.figure import Figure
 from support import ROOT, made_up_draws
 
 import superstat as ss
+from superstat.fitting.family_table import FamilyTable
 from superstat.report.figures import PLOTS, fill
 from superstat.report.layout import set_margins
 
@@ -154,7 +155,8 @@ def test_only_a_plausible_family_makes_a_fit_untrustworthy(kind):
     def with_stuck_family(is_plausible):
         row = base.ranking.iloc[:1].set_axis(["other"]).assign(plausible=is_plausible)
         ranking = pd.concat([base.ranking, row])
-        return replace(base, draws=base.draws | {"other": stuck}, ranking=ranking)
+        table = {"ranked": FamilyTable.of(ranking)} if kind == "fit" else {"ranking": ranking}
+        return replace(base, draws=base.draws | {"other": stuck}, **table)
 
     assert {"difference", "error"} <= set(base.ranking)
     assert with_stuck_family(False).converged

@@ -59,8 +59,7 @@ class BinScale(NamedTuple):
         return self.centre + self.floor * np.where(bins < 0, -distance, distance)
 
     def edges_around(self, values: np.ndarray) -> np.ndarray:
-        bins = self.place(values)[0]
-        edges = np.unique([self.at(bins, 0.0), self.at(bins, 1.0)])
+        edges = np.unique(self.at(self.place(values)[0], np.array([[0.0], [1.0]])))
         return edges[edges != self.centre]
 
 
@@ -122,18 +121,19 @@ class BinMoments(NamedTuple):
     def nodes(self, axis: BinScale) -> tuple[np.ndarray, np.ndarray]:
         """Rising nodes, and the weights (batch, node). A batch's own match its counts and means."""
         near, far = _two_nodes(*(self.sums[1:] / self.sums[0]))
-        (counts, firsts), split = self.by_batch, far > near
-        on_far = np.where(split, (firsts - near * counts) / np.where(split, far - near, 1.0), 0.0)
-        nodes = np.append(axis.at(self.bins, near), axis.at(self.bins, far)[split])
-        weights = np.hstack([counts - on_far, on_far[:, split]])
-        order = np.argsort(nodes)
-        return nodes[order], weights[:, order]
+        (counts, firsts), split = self.by_batch, (far > near).nonzero()[0]
+        on_far = (firsts[:, split] - near[split] * counts[:, split]) / (far - near)[split]
+        nodes = axis.at(np.append(self.bins, self.bins[split]), np.append(near, far[split]))
+        weights = np.concatenate([counts, on_far], axis=1)
+        weights[:, split] -= on_far
+        order = nodes.argsort(kind="stable")
+        return nodes[order], weights.take(order, axis=1)
 
 
 def _two_nodes(mean: np.ndarray, square: np.ndarray, cube: np.ndarray) -> np.ndarray:
     variance = square - mean**2
     spread_out = variance > 1e-8  # Below this it is rounding error.
-    third = cube - 3 * mean * square + 2 * mean**3
+    third = cube - mean * (3 * square - 2 * mean**2)
     lean = np.where(spread_out, third / (2 * np.maximum(variance, 1e-8)), 0.0)
     reach = np.where(spread_out, np.sqrt(lean**2 + abs(variance)), 0.0)
     return np.clip([mean + lean - reach, mean + lean + reach], 0, 1)

@@ -1,12 +1,18 @@
 """Values whose step of rounding changes along the way, as when an instrument is replaced."""
 
 from functools import partial
-from itertools import pairwise
 from operator import add
 
 import numpy as np
 
-from superstat.data.lattice import RoundingGrid, find_rounding_grid, thinned, thinned_places
+from superstat.data.lattice import (
+    RoundingGrid,
+    find_rounding_grid,
+    may_have_step,
+    quartiles,
+    thinned,
+    thinned_places,
+)
 from superstat.data.parts import Column, Rows
 
 _STRETCHES = 32
@@ -44,12 +50,14 @@ def changing_steps(
 
 def _coarser_in_places(column: Column, overall: RoundingGrid | None) -> list[RoundingGrid]:
     """Lattices of stretches of the values, coarsest first."""
-    spread = np.subtract(*np.quantile(column.sample.values, [0.75, 0.25]))
-    least = max(_COARSE * spread, 1.5 * overall.step if overall else 0.0)
-    number = int(np.clip(len(column) // 100, 1, _STRETCHES))
-    ends = pairwise(np.arange(number + 1) * len(column) // number)
+    low, high = quartiles(np.sort(column.sample.values))
+    least = max(_COARSE * (high - low), 1.5 * overall.step if overall else 0.0)
+    number = min(max(len(column) // 100, 1), _STRETCHES)
+    starts = np.arange(number) * len(column) // number
+    places = starts[:, None] + thinned_places(len(column) // number, 1024)
+    samples = column.take(places.ravel())[0].values.reshape(places.shape)
     found: list[RoundingGrid] = []
-    for sample, *_ in column.take(*(a + thinned_places(int(b - a), 1024) for a, b in ends)):
+    for sample in samples[may_have_step(samples, least)]:
         lattice = find_rounding_grid(sample, least=least)
         if lattice is None or lattice.step < least:
             continue

@@ -103,7 +103,8 @@ def _digits(value: float) -> str:
 
 def _appeal(value: float) -> float:
     """The chance that a code has these digits, or 0 if there is nothing special about them."""
-    digits = _digits(value)
+    if len(set(digits := _digits(value))) > 3 and digits not in _WORD_ENDS:
+        return 0.0
     if re.fullmatch(r"9{2,}", digits) or value in (-1, -9):
         return _NINES
     if re.fullmatch(r"7{3,}|8{3,}", digits) or digits in _WORD_ENDS or value in (-128, 255):
@@ -211,7 +212,8 @@ def _cell_of_digits(value: float, values: np.ndarray) -> float:
 
 def _heaps(tally: Tally) -> list[float]:
     """Values anywhere that have the digits of a code, and far more copies than their neighbours."""
-    places = np.flatnonzero(tally.counts >= _HEAP)
+    if not len(places := np.flatnonzero(tally.counts >= _HEAP)):
+        return []
     places = places[tally.counts[places] > _TIMES_NEIGHBOURS * tally.most_beside(places)]
     commonest = tally.values[places[np.argsort(-tally.counts[places])][:1000]].tolist()
     return [value for value in commonest if _appeal(value) >= _TYPICAL and value not in (-1, -9)]

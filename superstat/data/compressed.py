@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from superstat.data.bins import BinScale
+from superstat.data.gauss import PanelRules
 from superstat.data.recording import Recording, cell_corners
 
 
@@ -45,7 +46,7 @@ class Group:
         default=None, repr=False
     )
 
-    @property
+    @cached_property
     def counts(self) -> np.ndarray:
         return self.weights.sum(axis=0)
 
@@ -79,23 +80,30 @@ class CompressedData:
     rounding: str = "nearest"
     hole: tuple[float, float] | None = None
     may_have_floor: bool = False
+    is_histogram: bool = False
 
-    @property
+    @cached_property
     def nodes(self) -> np.ndarray:
         return np.concatenate([group.nodes for group in self.groups])
 
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """At each node."""
+        return np.concatenate([group.counts for group in self.groups])
+
     @property
     def weights(self) -> np.ndarray:
+        """(batch, node)."""
         return np.hstack([group.weights for group in self.groups])
 
-    @property
+    @cached_property
     def count(self) -> int:
-        return round(sum(group.weights.sum() for group in self.groups))
+        return round(self.counts.sum())
 
-    @property
-    def is_histogram(self) -> bool:
-        """Values always come in several batches."""
-        return len(self.groups[0].weights) == 1
+    @cached_property
+    def panel_rules(self) -> list[PanelRules]:
+        """For each group. All families share them."""
+        return [PanelRules(self.axis, group.nodes, group.counts) for group in self.groups]
 
     @property
     def has_value_at_start(self) -> bool:
@@ -105,13 +113,13 @@ class CompressedData:
     @property
     def shares(self) -> np.ndarray:
         """Of the values, for each recording."""
-        sources, sizes = zip(*((one.source, one.weights.sum()) for one in self.groups), strict=True)
+        sources, sizes = zip(*((one.source, one.counts.sum()) for one in self.groups), strict=True)
         return np.bincount(sources, sizes, len(self.recordings)) / sum(sizes)
 
     @cached_property
     def crowded_edges(self) -> list[tuple[float, float]]:
         """Each finite limit of the values kept, and the median way from it to those inside."""
-        nodes, counts = self.nodes, self.weights.sum(axis=0)
+        nodes, counts = self.nodes, self.counts
         limits = [(self.xmin, 1), (self.xmax, -1), *zip(self.hole or (), (-1, 1), strict=False)]
         found = []
         for edge, inward in limits:
@@ -124,7 +132,7 @@ class CompressedData:
     def cells(self, group: Group, values: np.ndarray) -> np.ndarray:
         """The corners of the cells of these values of `group`, relative to them."""
         corners = cell_corners(group.gaps, self.rounding if group.is_rounded else "nearest")
-        return np.broadcast_to(corners, (len(values), 4))
+        return np.zeros((len(values), 4)) + corners
 
     def ramp(self, source: int, limits: np.ndarray, side: int, strictly: bool) -> np.ndarray:
         """Where a true value starts to be recorded above (`side` = 1) or below (−1) each limit.
@@ -137,8 +145,14 @@ class CompressedData:
         ramp = first[..., None] + (corners[..., :2] if side > 0 else corners[..., 2:])
         return np.where(finite[..., None], ramp, limits[..., None])
 
-    def window(self, source: int) -> np.ndarray:
-        """Corners (part, 4) of the true values that are kept."""
+    @cached_property
+    def windows(self) -> list[np.ndarray]:
+        """For each recording, the corners (part, 4) of the true values that are kept."""
+        if np.isinf([self.xmin, self.xmax]).all() and self.hole is None:
+            return [np.array([[-np.inf, -np.inf, np.inf, np.inf]])] * len(self.recordings)
+        return [self._window(source) for source in range(len(self.recordings))]
+
+    def _window(self, source: int) -> np.ndarray:
         low = self.ramp(source, np.array([self.xmin]), 1, strictly=False)
         high = self.ramp(source, np.array([self.xmax]), -1, strictly=False)
         if self.hole is None:
@@ -165,5 +179,10 @@ class CompressedData:
             groups.append(replace(group.where(~lowest), exact=group.exact))
         return replace(self, groups=tuple(group for group in groups if len(group.nodes)))
 
-    def without_values(self) -> Self:
-        return replace(self, groups=tuple(replace(group, exact=None) for group in self.groups))
+    def for_result(self, is_dependent: bool) -> Self:
+        """Without the values, and without batches where they are of no use."""
+        groups = [
+            replace(one, weights=one.weights if is_dependent else one.counts[None], exact=None)
+            for one in self.groups
+        ]
+        return replace(self, groups=tuple(groups))

@@ -74,6 +74,8 @@ def _distinct(labels: np.ndarray) -> np.ndarray:
 
 def within(column: np.ndarray, xmin: float, xmax: float) -> np.ndarray:
     """Where xmin ≤ value ≤ xmax. Float noise, as in 0.30000001, loses no value at a limit."""
+    if xmin == -np.inf and xmax == np.inf:
+        return ~np.isnan(column)
     sample = np.unique(thinned(column))
     gaps = np.diff(sample[np.isfinite(sample)])
     most = 0.01 * np.median(gaps) if len(gaps) else 0.0

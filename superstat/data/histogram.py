@@ -60,6 +60,7 @@ def prepare_histogram(edges: Any, counts: Any, support: Support) -> Prepared:
         centre=centre,
         spread=spread,
         offered=round(counts.sum()),
+        is_histogram=True,
     )
     return Prepared(record, False, notes)
 

@@ -11,6 +11,8 @@ _NOISE = 0.01
 _FINEST = 1e-10  # Of the values' size.
 _CHANCE = 1e-5  # That continuous values pass for a lattice.
 _COMMON, _MOST = 0.9, 0.97
+_BREAK, _PROBES = 10, 32
+_QUARTERS = np.array([0.25, 0.75])
 
 
 class RoundingGrid(NamedTuple):
@@ -58,7 +60,7 @@ def find_rounding_grid(
         return None
     decimal = _decimal_step(distinct)
     found = [_from_gaps(distinct, decimal, least), _from_decimals(distinct, decimal)]
-    if strays:
+    if strays and len(distinct) < len(sample):
         order = np.argsort(-counts, kind="stable")
         common = order[
             : max(np.searchsorted(np.cumsum(counts[order]), _COMMON * len(sample)) + 1, 3)
@@ -75,17 +77,17 @@ def find_rounding_grid(
     return best
 
 
-def _quartiles(rising: np.ndarray) -> np.ndarray:
-    return np.interp(np.array([0.25, 0.75]) * (len(rising) - 1), np.arange(len(rising)), rising)
+def quartiles(rising: np.ndarray) -> np.ndarray:
+    return np.interp(_QUARTERS * (len(rising) - 1), np.arange(len(rising)), rising)
 
 
 def _finest(distinct: np.ndarray) -> float:
-    return _FINEST * float(_quartiles(np.sort(abs(distinct)))[1]) / 100
+    return _FINEST * float(quartiles(np.sort(abs(distinct)))[1]) / 100
 
 
 def _decimal_step(distinct: np.ndarray) -> float:
     """The largest power of ten of which all are multiples, or 0."""
-    spread = np.diff(_quartiles(distinct))[0]
+    spread = np.diff(quartiles(distinct))[0]
     # A few values could come within the usual noise of a multiple by chance.
     noise = min(_NOISE, _CHANCE ** (1 / len(distinct)) / 20)
     finest = max(_FINEST * spread, _finest(distinct))
@@ -118,12 +120,30 @@ def _from_gaps(distinct: np.ndarray, decimal: float, least: float) -> RoundingGr
     """For any step, such as 1/60 or a knot in m/s, as long as some values are one step apart."""
     gaps = np.sort(np.diff(distinct))
     # Gaps between noisy copies of one value are far smaller than any step.
-    firsts = gaps[np.append(True, gaps[1:] > 10 * gaps[:-1])]
+    firsts = gaps[np.append(True, gaps[1:] > _BREAK * gaps[:-1])]
     for first in firsts[firsts > max(_finest(distinct), least / 2)][::-1]:
-        lattice = _fitted(distinct, gaps[(gaps >= first) & (gaps < 1.5 * first)].mean(), decimal)
-        if lattice:
+        start, stop = gaps.searchsorted([first, 1.5 * first])
+        step = gaps[start:stop].mean()
+        # The shortest gaps rule out most steps at little cost.
+        multiples, wobble = gaps[start:][:_PROBES] / step, 3 * _slack(step, decimal) / step
+        is_possible = (abs(multiples - multiples.round()) <= wobble * (1 + multiples)).all()
+        if is_possible and (lattice := _fitted(distinct, step, decimal)):
             return lattice
     return None
+
+
+def may_have_step(samples: np.ndarray, least: float) -> np.ndarray:
+    """For each row, a quick test that any lattice passes whose step is at least `least`."""
+    gaps = np.sort(np.diff(np.sort(samples), prepend=np.nan))[:, :-1]
+    before = np.concatenate([np.zeros((len(gaps), 1)), gaps[:, :-1]], axis=1)
+    # As in `_from_gaps`. Strays may fill that break, but are allowed only among many ties.
+    has_break = ((gaps > least / 2) & (gaps > _BREAK * before)).any(axis=1)
+    return has_break | ((gaps == 0).mean(axis=1) > 0.25)
+
+
+def _slack(step: float, decimal: float) -> float:
+    """Steps that were written to fewer decimals than they have wobble by half the last one."""
+    return max(_NOISE * step, 0.65 * decimal if 4 * decimal < step else 0.0)
 
 
 def _fitted(distinct: np.ndarray, step: float, decimal: float) -> RoundingGrid | None:
@@ -136,12 +156,12 @@ def _fitted(distinct: np.ndarray, step: float, decimal: float) -> RoundingGrid |
         near = gaps[gaps < reach * step]
         step, reach = near.sum() / max(np.rint(near / step).sum(), 1), 4 * reach
     index = np.append(0, np.cumsum(np.rint(gaps / step)))
-    points = len(np.unique(index))
+    points = 1 + np.count_nonzero(index[1:] > index[:-1])
     if points < 2:
         return None
-    step = np.cov(index, distinct)[0, 1] / np.var(index, ddof=1)
-    # Steps that were written to fewer decimals than they have wobble by half the last one.
-    slack = max(_NOISE * step, 0.65 * decimal if 4 * decimal < step else 0.0)
+    centred = index - index.mean()
+    step = np.sum(centred * (distinct - distinct.mean())) / np.sum(centred**2)
+    slack = _slack(step, decimal)
     misses = distinct - step * index
     miss = max(np.ptp(misses) / step, 1e-12)
     evidence = (points - 2) * -math.log(miss) - math.log(len(distinct))

@@ -1,9 +1,10 @@
 """Whether values that follow each other are dependent, and the batches that allow for it."""
 
-from collections.abc import Sized
+from collections.abc import Iterator, Sized
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import special
 
 from superstat.data.parts import Column
@@ -39,7 +40,7 @@ def cluster_batches(clusters: np.ndarray, number: int) -> np.ndarray:
 def is_sorted(column: Column) -> bool:
     """By value, by size, or with all copies of each value together, as counts spelt out are."""
     sample = column.ordered_sample.values
-    for key in (np.positive, np.abs):
+    for key in (np.positive, np.abs) if sample.min() < 0 else (np.positive,):
         if _has_no_order(_Runs.of(key(sample)), len(sample)):
             runs = column.reduced(lambda rows, key=key: _Runs.of(key(rows.values)), _Runs.merged)
             if _has_no_order(runs, len(column)):
@@ -68,7 +69,7 @@ class _Runs(NamedTuple):
 
 
 def _has_no_order(runs: _Runs, count: int) -> bool:
-    is_grouped = runs.is_whole and len(np.unique(runs.values)) == len(runs.values) < count / 4
+    is_grouped = runs.is_whole and count / 4 > len(runs.values) == len(np.unique(runs.values))
     return runs.rise or runs.fall or is_grouped
 
 
@@ -81,19 +82,33 @@ def stretches(count: int) -> np.ndarray:
 
 def ranks(values: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
     """From −½ to ½, with the mean 0. Unlike the values, they have no heavy tails."""
-    _, inverse = np.unique(values, return_inverse=True)
-    mass = np.bincount(inverse, weights)
-    return ((np.cumsum(mass) - mass / 2) / mass.sum() - 0.5)[inverse]
+    rising = values.argsort()
+    ordered, result = values[rising], np.empty(len(values))
+    edges = np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]).nonzero()[0]
+    behind = edges if weights is None else np.append(0, weights[rising].cumsum())[edges]
+    middles = (behind[1:] + behind[:-1]) / (2 * behind[-1]) - 0.5
+    result[rising] = middles.repeat(edges[1:] - edges[:-1])
+    return result
+
+
+def _both_ranks(
+    values: np.ndarray, centre: float, weights: np.ndarray | None = None
+) -> Iterator[np.ndarray]:
+    """Of the values, and of their distances from the centre where those differ."""
+    yield ranks(values, weights)
+    if values.min() < centre:
+        yield ranks(abs(values - centre), weights)
 
 
 def neighbours_correlate(values: np.ndarray, centre: float) -> bool:
     """Ljung and Box's test on the ranks of the values, and on those of their sizes."""
     values = values[stretches(len(values))]
     count, lags = len(values), np.arange(1, min(_LAGS, len(values) // 5) + 1)
-    for series in (ranks(values), ranks(abs(values - centre))):
+    for series in _both_ranks(values, centre):
         if series.any():
-            sums = np.array([np.sum(series[lag:] * series[:-lag]) for lag in lags])
-            squares = (sums / np.sum(series**2)) ** 2
+            lagged = sliding_window_view(np.append(series, np.zeros(len(lags))), count)
+            sums = np.einsum("ln,n->l", lagged, series)
+            squares = (sums[1:] / sums[0]) ** 2
             statistic = count * (count + 2) * np.sum(squares / (count - lags))
             if special.chdtrc(len(lags), statistic) < FALSE_ALARM_RATE:
                 return True
@@ -103,7 +118,7 @@ def neighbours_correlate(values: np.ndarray, centre: float) -> bool:
 def batches_differ(nodes: np.ndarray, weights: np.ndarray, centre: float) -> bool:
     """Kruskal and Wallis's test. It sees a drift that is too faint to show between neighbours."""
     counts, sizes = weights.sum(axis=0), weights.sum(axis=1)
-    for scores in (ranks(nodes, counts), ranks(abs(nodes - centre), counts)):
+    for scores in _both_ranks(nodes, centre, counts):
         variance = counts @ scores**2 / counts.sum()
         if variance > 0:
             statistic = np.sum((weights @ scores) ** 2 / sizes) / variance

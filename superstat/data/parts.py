@@ -161,6 +161,8 @@ class Column:
 
     def take(self, *wanted: np.ndarray) -> list[Rows]:
         """The rows at each array of places, in one pass."""
+        if type(self.parts) is Parts and len(self.lengths) == 1:
+            return [self.parts.items[0].take(places) for places in wanted]
         places, inverse = np.unique(np.concatenate(wanted), return_inverse=True)
         by_part = np.split(places, np.searchsorted(places, self.firsts[1:]))
         own = [part - first for part, first in zip(by_part, self.firsts, strict=True)]
@@ -177,8 +179,7 @@ class Column:
     def sample(self) -> Rows:
         """The same, with some of the other values where nearly all have one of two."""
         sample = self.ordered_sample
-        common = np.unique(sample.values)
-        if len(common) > 2 or len(sample.values) == len(self):
+        if len(sample.values) == len(self) or len(common := np.unique(sample.values)) > 2:
             return sample
         size = len(sample.values) // 4
 

@@ -78,7 +78,8 @@ def screened(parts: Parts, reading: CheckedOptions) -> tuple[CheckedOptions, Tal
 
 def _by_side(rows: Rows) -> list[Tally]:
     if rows.sides is None:
-        return [Tally.of(values) for values in (rows.values[:0], rows.values, rows.values[:0])]
+        tally = Tally.of(rows.values)
+        return [tally.take(slice(0)), tally, tally.take(slice(0))]
     return [Tally.of(rows.values[rows.sides == side]) for side in (-1, 0, 1)]
 
 

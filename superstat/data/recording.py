@@ -59,10 +59,11 @@ def find_recordings(column: Column) -> tuple[list[Recording], Column]:
     """The ways in which values were recorded. If they are several, rows get their `sources`."""
     sample = column.sample.values
     strict = find_rounding_grid(sample, strays=False)
-    if digits := significant_digits(np.unique(sample), strict):
+    if digits := significant_digits(distinct := np.unique(sample), strict):
         return [Recording(_finest_of_digits(column, digits, strict), digits)], column
 
-    lattices, column = changing_steps(column, find_rounding_grid(sample))
+    has_ties = len(distinct) < len(sample)  # Only among ties can strays be told.
+    lattices, column = changing_steps(column, find_rounding_grid(sample) if has_ties else strict)
     return [Recording(lattice) for lattice in lattices], column
 
 
@@ -90,6 +91,8 @@ def _finest_of_digits(column: Column, digits: int, strict: RoundingGrid | None) 
 def significant_digits(distinct: np.ndarray, lattice: RoundingGrid | None) -> int | None:
     sizes = abs(distinct[abs(distinct) > 1e-290])
     decades = 10.0 ** np.floor(np.log10(sizes) + 1e-9)
+    if (abs(np.rint(most := sizes / decades * 10.0**_MOST_DIGITS) - most) > 0.1).any():
+        return None
     for digits in range(1, _MOST_DIGITS + 1):
         steps = decades * 10.0 ** (1 - digits)
         rounded = steps * np.rint(sizes / steps)

@@ -26,7 +26,7 @@ class Scale(NamedTuple):
 
     @classmethod
     def of(cls, record: CompressedData) -> "Scale":
-        nodes, counts = record.nodes, record.weights.sum(axis=0)
+        nodes, counts = record.nodes, record.counts
         low, high = nodes.min(), nodes.max()
         if record.support.start is None:
             return cls(record.centre, 2 * record.spread, low, high)

@@ -42,14 +42,15 @@ class FamilyPosterior:
 
 def evenly(positions: np.ndarray, count: int) -> np.ndarray:
     rows = positions.reshape(-1, positions.shape[-1])
-    return rows[np.linspace(0, len(rows) - 1, min(count, len(rows))).astype(int)]
+    count = min(count, len(rows))
+    return rows[np.arange(count) * (len(rows) - 1) // max(count - 1, 1)]
 
 
 def spread_over(positions: np.ndarray, count: int) -> np.ndarray:
     """Some of the draws: the outermost in each coordinate, and others from all along them."""
     rows = positions.reshape(-1, positions.shape[-1])
-    outermost = np.append(rows.argmin(axis=0), rows.argmax(axis=0))
-    return np.vstack([rows[outermost], evenly(rows, max(count - len(outermost), 0))])
+    outermost = np.concatenate([rows.argmin(axis=0), rows.argmax(axis=0)])
+    return np.concatenate([rows[outermost], evenly(rows, max(count - len(outermost), 0))])
 
 
 def sample_posterior(
@@ -148,9 +149,10 @@ def _by_proposals(
     for count, run in enumerate(independence.growing_runs(density, first, rng, _EFFORT), 1):
         normals = run.points.reshape(-1, model.size)
         plain, log_volumes = coordinates(normals)
-        logs = run.stats["log_density"].ravel() - log_volumes - model.log_priors(plain)
+        log_priors, parameters = model.priors_and_parameters(plain)
+        logs = run.stats["log_density"].ravel() - log_volumes - log_priors
         bare = Draws(
-            sites={},
+            sites=parameters,
             stats=run.stats | {"log_likelihood": logs.reshape(run.points.shape[:2])},
             sampler="metropolis",
             settings=independence.SETTINGS,
@@ -159,9 +161,9 @@ def _by_proposals(
             gradients=run.evaluations,
             compile_seconds=0.0,
             run_seconds=0.0,
-            inverse_mass=np.atleast_2d(np.cov(plain.T)),
+            inverse_mass=_covariance(plain),
         )
-        posterior = _widened(bare, likelihood, coordinates, normals, scores)
+        posterior = _widened(bare, likelihood, coordinates, normals, plain, scores)
         heaviest, draws = run.sample.heaviest, posterior.draws
         if ruled_out and heaviest < _EVEN:
             return posterior
@@ -193,7 +195,7 @@ def _by_hmc(likelihood: Likelihood, mode: Mode, scores: Variation, seed: int) ->
     logs = likelihood(positions).reshape(draws.num_chains, -1)
     bare = replace(draws, stats=draws.stats | {"log_likelihood": logs})
     unmoved = Straight(np.zeros(model.size), np.eye(model.size))
-    posterior = _widened(bare, likelihood, unmoved, positions, scores)
+    posterior = _widened(bare, likelihood, unmoved, positions, positions, scores)
     return replace(posterior, is_sound=posterior.draws.converged)
 
 
@@ -202,24 +204,34 @@ def _widened(
     likelihood: Likelihood,
     coordinates: Coordinates,
     normals: np.ndarray,
+    plain: np.ndarray,
     scores: Variation,
 ) -> FamilyPosterior:
-    """`bare` has the facts of a run, whose draws are `normals` in the coordinates."""
+    """`bare` has the parameters at `plain`, which are `normals` in the coordinates."""
     model, shape = likelihood.model, (bare.num_chains, bare.num_draws)
-    # Widening where the posterior is normal keeps the correlations between its parameters.
-    centre = np.median(normals, axis=0)
-    sizes, directions = np.linalg.eigh(np.atleast_2d(np.cov(normals.T)))
-    root = directions * np.sqrt(np.maximum(sizes, 1e-30))
-    widening = SandwichCorrection.of(scores, jacobian(coordinates, centre) @ root)
-    matrix = root @ widening.stretch @ np.linalg.inv(root)
-    positions = coordinates(centre + (normals - centre) @ matrix.T).positions
+    widening, positions = SandwichCorrection(np.eye(model.size), 1.0, 0.0), plain
+    parameters = {name: bare[name].ravel() for name in model.names}
+    if scores.batches:
+        # Widening where the posterior is normal keeps the correlations between its parameters.
+        centre = np.median(normals, axis=0)
+        sizes, directions = np.linalg.eigh(_covariance(normals))
+        root = directions * np.sqrt(np.maximum(sizes, 1e-30))
+        widening = SandwichCorrection.of(scores, jacobian(coordinates, centre) @ root)
+        matrix = root @ widening.stretch @ np.linalg.inv(root)
+        positions = coordinates(centre + (normals - centre) @ matrix.T).positions
+        parameters = model.parameters(positions)
 
-    parameters = model.parameters(positions)
     derived = model.derived(parameters)
     first = {name: derived[name] for name in ("q", "b") if name in derived}
     sites = {name: site.reshape(shape) for name, site in (first | parameters | derived).items()}
     # All parameters move together here, so what is derived from them mixes as well as they do.
     draws = replace(bare, sites=sites, unjudged=tuple(x for x in derived if x not in parameters))
     by_chain = (*shape, model.size)
-    plain = coordinates(normals).positions.reshape(by_chain)
-    return FamilyPosterior(draws, positions.reshape(by_chain), widening, plain, likelihood)
+    return FamilyPosterior(
+        draws, positions.reshape(by_chain), widening, plain.reshape(by_chain), likelihood
+    )
+
+
+def _covariance(points: np.ndarray) -> np.ndarray:
+    centred = points.T - np.einsum("ni->i", points)[:, None] / len(points)
+    return centred @ centred.T / (len(points) - 1)

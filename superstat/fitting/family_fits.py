@@ -31,7 +31,6 @@ class FamilyFits(ResultMapping[str, Draws]):
     """
 
     draws: dict[str, Draws]
-    ranking: "pd.DataFrame"
     notes: list[str]
     seed: int
     influence: Influence | None
@@ -50,6 +49,8 @@ class FamilyFits(ResultMapping[str, Draws]):
 
     if TYPE_CHECKING:  # A subclass has each as a field or as a property.
 
+        @property
+        def ranking(self) -> "pd.DataFrame": ...
         @property
         def count(self) -> int: ...
         @property

@@ -1,8 +1,7 @@
 """`fit` and `fit_binned`: from values to a `Fit`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,6 +19,7 @@ from superstat.data.prepare import Prepared, prepare_values
 from superstat.fitting import tail_check
 from superstat.fitting.draws import evenly
 from superstat.fitting.families import UNMIXED, Family
+from superstat.fitting.family_table import FamilyTable
 from superstat.fitting.fitted import Fitted, fit_families
 from superstat.fitting.influence import influence_on_fit
 from superstat.fitting.local_laws import support_of
@@ -31,9 +31,6 @@ from superstat.fitting.result import Fit
 from superstat.fitting.risk import Tails
 from superstat.laws.local import LocalLaw
 from superstat.progress import Report, progress_bar
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 # By parameter, or by family and then by parameter.
 Priors = Mapping[str, Distribution | Mapping[str, Distribution]]
@@ -160,8 +157,8 @@ def fit_prepared(
         )
     return Fit(
         draws={name: one.posterior.draws for name, one in fits.items()},
-        ranking=_ranking_table(fits, ranking, checks),
-        tail_check=_check_table(checks),
+        ranked=_ranking_table(fits, ranking, checks),
+        checked=_check_table(checks),
         has_mixing=ranking.has_mixing,
         light_tails=ranking.light_tails,
         dependent=is_dependent,
@@ -170,7 +167,7 @@ def fit_prepared(
         notes=notes + _notes_on_convergence(fits, ranking),
         local=fit_options.local,
         seed=seed,
-        record=record.without_values(),
+        record=record.for_result(is_dependent),
         posteriors={name: (one.model, one.posterior.positions) for name, one in fits.items()},
         influence=influence,
     )
@@ -186,24 +183,17 @@ def _unmixed_mode(modes: Mapping[str, Mode], record: CompressedData) -> Mode | N
         return None
 
 
-def _by_family(families: list[str], columns: Mapping[str, ArrayLike]) -> "pd.DataFrame":
-    """From whole columns in one call, as pandas' overhead counts when there are many groups."""
-    import pandas as pd
-
-    return pd.DataFrame(columns, pd.Index(families, name="family"), copy=False)
-
-
-def _check_table(checks: _Checks) -> "pd.DataFrame":
+def _check_table(checks: _Checks) -> FamilyTable:
     families = [name for name, sides in checks.items() for side in sides for _ in side["miss"]]
     parts = [side for sides in checks.values() for side in sides]
-    columns = {
+    columns: dict[Hashable, np.ndarray] = {
         name: np.concatenate([part[name] for part in parts]) if parts else np.empty(0, object)
         for name in tail_check.COLUMNS
     }
-    return _by_family(families, columns)
+    return FamilyTable(families, columns)
 
 
-def _ranking_table(fits: Mapping[str, Fitted], ranking: Ranking, checks: _Checks) -> "pd.DataFrame":
+def _ranking_table(fits: Mapping[str, Fitted], ranking: Ranking, checks: _Checks) -> FamilyTable:
     names, gaps = list(ranking.gaps), ranking.gaps.values()
     columns = {
         "score": [fits[name].score for name in names],
@@ -212,7 +202,7 @@ def _ranking_table(fits: Mapping[str, Fitted], ranking: Ranking, checks: _Checks
         "plausible": [name in ranking.plausible for name in names],
         "adequate": [not any(side["miss"].any() for side in checks[name]) for name in names],
     }
-    return _by_family(names, {name: np.array(column) for name, column in columns.items()})
+    return FamilyTable(names, {name: np.array(column) for name, column in columns.items()})
 
 
 def _advice(model: FamilyModel) -> str:

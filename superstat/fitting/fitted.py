@@ -29,7 +29,7 @@ class Gap(NamedTuple):
         cls, size: float, terms: np.ndarray, record: CompressedData, is_dependent: bool
     ) -> "Gap":
         """`terms` holds the difference in log likelihood at each of the record's nodes."""
-        variation = Variation.of(terms[None], record.weights, is_dependent)
+        variation = Variation.of(terms[None], record, is_dependent)
         inflation = float(variation.inflations()[0])
         return cls(size, float(np.sqrt(variation.independent[0, 0] * inflation)), inflation)
 
@@ -64,7 +64,7 @@ def fit_families(
     for name, mode in modes.items():
         size = modes[top].log_likelihood - mode.log_likelihood
         gap = Gap.of(size, terms[top][0] - terms[name][0], record, is_dependent)
-        scores = Variation.of(terms[name][1:], record.weights, is_dependent)
+        scores = Variation.of(terms[name][1:], record, is_dependent)
         posterior = sample_posterior(mode, record, scores, seed, size > 3 * gap.error + 50)
         yield name, Fitted(mode, terms[name], posterior, _predictive_score(posterior))
 

@@ -101,7 +101,7 @@ def fit_mixing(
         record, modes = fit_options.modes(fit_options.models(record), record, rounding, notes)
         mode = max(modes.values(), key=lambda one: one.log_likelihood)
         terms = terms_at(mode, record)
-        scores = Variation.of(terms[1:], record.weights, is_dependent)
+        scores = Variation.of(terms[1:], record, is_dependent)
         is_light = tails_are_light(mode, terms, record, is_dependent)
         inflation = SandwichCorrection.of(scores, mode.factor).inflation * scores.t_factor()
         model = replace(mode.likelihood.model, family=UNMIXED)

@@ -33,8 +33,8 @@ def row_of(result: FamilyFits) -> dict[str, Any]:
     found = {name: getattr(result, name, _ABSENT) for name in (*_VERDICTS, *_FACTS)}
     row |= {name: value for name, value in found.items() if value is not _ABSENT}
     has_q = "q" in result.get("chi2", ())
-    if has_q and "adequate" in result.ranking:
-        row["chi2_adequate"] = bool(result.ranking.at["chi2", "adequate"])
+    if has_q and isinstance(result, Fit):
+        row["chi2_adequate"] = result.is_adequate("chi2")
     sites = {"q": "chi2", "b": "chi2"} if has_q else {"q_mixing": best}
     sites |= {"T": best} if row.get("has_time_scale") else {}
     for name, family in sites.items():
@@ -152,7 +152,7 @@ class Groups(ResultMapping[Hashable, Member]):
             if name in result.get(own, ()) and (
                 name != "T" or getattr(result, "has_time_scale", True)
             ):
-                adequate = result.ranking.get("adequate", {}).get(own, result.adequate)
+                adequate = result.is_adequate(own) if isinstance(result, Fit) else result.adequate
                 rows[label] = [
                     *median_interval(result[own][name]),
                     adequate and result[own].converged,

@@ -86,7 +86,7 @@ def influence_on_fit(
     quoted = headline({name: one.posterior.draws for name, one in fits.items()})
     if quoted is None or record.is_histogram:
         return None
-    (family, parameter), nodes, counts = quoted, record.nodes, record.weights.sum(axis=0)
+    (family, parameter), nodes, counts = quoted, record.nodes, record.counts
     fitted = fits[family]
     pulls = np.linalg.norm(fitted.mode.factor.T @ np.clip(fitted.terms[1:], -1e100, 1e100), axis=0)
     taken = np.zeros(len(nodes))
@@ -108,7 +108,7 @@ def influence_on_fit(
 
 def _without(record: CompressedData, taken: np.ndarray) -> CompressedData:
     """With so many values fewer at each node."""
-    shares = 1 - taken / np.maximum(record.weights.sum(axis=0), 1e-300)
+    shares = 1 - taken / np.maximum(record.counts, 1e-300)
     ends = np.cumsum([len(group.nodes) for group in record.groups])[:-1]
     groups = [
         replace(replace(group, weights=group.weights * own).where(own > 1e-6), exact=group.exact)

@@ -10,7 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from superstat.data.compressed import CompressedData, Group
-from superstat.data.gauss import ranges, rule_for_panels
+from superstat.data.gauss import PanelRules, panels_between, ranges
 from superstat.fitting.model import FamilyModel
 from superstat.fitting.quadrature import Intervals, Quadrature, choose_quadrature
 
@@ -45,7 +45,8 @@ class Likelihood:
     def by_node(self, positions: np.ndarray) -> np.ndarray:
         """(position, node): for one value at each."""
         rows, windows = self.model.log_probabilities(self.quadrature, positions), self.table.windows
-        return rows[:, self.table.values] - np.where(windows < 0, 0.0, rows[:, windows])
+        own = rows[:, self.table.values]
+        return own if windows.max() < 0 else own - np.where(windows < 0, 0.0, rows[:, windows])
 
     def log_posterior(self, positions: np.ndarray) -> np.ndarray:
         rows, log_priors = self.model.with_priors(self.quadrature, positions)
@@ -79,6 +80,8 @@ def _intervals(
     record: CompressedData, group: Group, values: np.ndarray
 ) -> tuple[Intervals, np.ndarray]:
     """The rows of these values of a group, and the row of each."""
+    if not (group.side or group.gaps.any()):
+        return Intervals.of_points(values), np.arange(len(values))
     cells = record.cells(group, values)
     if not group.side:
         return Intervals.of_cells(values, cells), np.arange(len(values))
@@ -102,8 +105,8 @@ def table_of(record: CompressedData, groups: list[Group]) -> LikelihoodRows:
     sources = np.concatenate([np.full(len(group.nodes), group.source) for group in groups])
     windows = np.full(len(sources), -1)
     low, high, _ = record.support
-    for source in np.unique(sources):
-        corners = record.window(source)
+    for source in sorted({group.source for group in groups}):
+        corners = record.windows[source]
         if len(corners) > 1 or corners[0, 1] > low or corners[0, 2] < high:
             parts.append(Intervals.union(corners))
             first += len(corners)
@@ -117,7 +120,7 @@ def table_of(record: CompressedData, groups: list[Group]) -> LikelihoodRows:
 
 def _tolerances(intervals: Intervals, counts: np.ndarray, tolerance: float) -> np.ndarray:
     """A row's error reaches all the rows that join it."""
-    chain = np.cumsum(~intervals.joins) - 1
+    chain = (~intervals.joins).cumsum() - 1
     return _ROW_SHARE * tolerance / np.maximum(np.bincount(chain, abs(counts))[chain], 1e-3)
 
 
@@ -139,7 +142,8 @@ def compress(
 ) -> Likelihood:
     """With as few points as give the log likelihood at these positions."""
     groups = [
-        _fewer_nodes(model, positions, record, one, tolerance, order) for one in record.groups
+        _fewer_nodes(model, positions, record, group, rules, tolerance, order)
+        for group, rules in zip(record.groups, record.panel_rules, strict=True)
     ]
     table = table_of(record, groups)
     tolerances = _tolerances(table.intervals, table.counts, tolerance)
@@ -147,30 +151,12 @@ def compress(
     return Likelihood(model, table, quadrature)
 
 
-class _Sample(NamedTuple):
-    """Rising values with their counts, and panels as slices of them."""
-
-    values: np.ndarray
-    places: np.ndarray  # On the record's axis.
-    counts: np.ndarray
-    order: int  # Of each panel's rule.
-
-    def rules(self, record: CompressedData, panels: np.ndarray) -> tuple[np.ndarray, ...]:
-        return rule_for_panels(record.axis, self.values, self.counts, panels, self.order)
-
-    def may_hide_values(self, panels: np.ndarray, step: float) -> np.ndarray:
-        """Nodes that are single values, or are all the points of a lattice, hide none."""
-        (start, stop), totals = panels.T, np.append(0, np.cumsum(self.counts))
-        span = self.values[stop - 1] - self.values[start]
-        several = totals[stop] - totals[start] > stop - start + 0.5
-        return several & (span >= step * (stop - start - 0.5))
-
-    def halves(self, panels: np.ndarray) -> np.ndarray:
-        """All the first halves, then all the second ones."""
-        start, stop = panels.T
-        middle = np.searchsorted(self.places, (self.places[start] + self.places[stop - 1]) / 2)
-        middle = np.clip(middle, start + 1, stop - 1)
-        return np.vstack([np.column_stack([start, middle]), np.column_stack([middle, stop])])
+def _may_hide_values(rules: PanelRules, panels: np.ndarray, step: float) -> np.ndarray:
+    """Nodes that are single values, or are all the points of a lattice, hide none."""
+    (start, stop), totals = panels.T, np.append(0, np.cumsum(rules.counts))
+    span = rules.values[stop - 1] - rules.values[start]
+    several = totals[stop] - totals[start] > stop - start + 0.5
+    return several & (span >= step * (stop - start - 0.5))
 
 
 def _fewer_nodes(
@@ -178,6 +164,7 @@ def _fewer_nodes(
     positions: np.ndarray,
     record: CompressedData,
     group: Group,
+    rules: PanelRules,
     tolerance: float,
     order: int,
 ) -> Group:
@@ -186,70 +173,56 @@ def _fewer_nodes(
         return group
     step = 1.0 if record.support.is_discrete else group.gaps.min() * group.is_rounded
 
-    def settle(sample: _Sample, panels: np.ndarray, exact: bool) -> tuple[list, list]:
+    def fail(rules: PanelRules, panels: np.ndarray, halves: np.ndarray) -> np.ndarray:
+        nodes, weights = rules(np.concatenate([panels, halves]), order).reshape(2, -1)
+        intervals, rows = _intervals(record, group, nodes)
+        tolerances = _tolerances(intervals, weights[rows.argsort()], tolerance)
+        quadrature = choose_quadrature(model, positions, record, intervals, tolerances)
+        with np.errstate(all="ignore"):
+            terms = model.log_probabilities(quadrature, positions)[:, rows] * weights
+            terms = terms.reshape(len(positions), 3, len(panels), order)
+            misses = np.einsum("pwsn,w->ps", terms, [-1.0, 1.0, 1.0])
+            return (abs(misses) > tolerance + 1e-12 * abs(terms).sum(axis=(1, 3))).any(axis=0)
+
+    def settle(rules: PanelRules, panels: np.ndarray, exact: bool) -> tuple[np.ndarray, list]:
         """Panels that pass; and those that had to become so narrow that bins are too coarse."""
         passed, unresolved = [], []
         for _ in range(_MOST_LEVELS):
-            short = np.diff(panels)[:, 0] <= order
+            short = panels[:, 1] - panels[:, 0] <= order
             passed.append(panels[short])
             if not len(panels := panels[~short]):
                 break
-            halves = sample.halves(panels)
-            nodes, weights, owner = sample.rules(record, np.vstack([panels, halves]))
-            intervals, rows = _intervals(record, group, nodes)
-            tolerances = _tolerances(intervals, weights[np.argsort(rows)], tolerance)
-            quadrature = choose_quadrature(model, positions, record, intervals, tolerances)
-            terms = (
-                model.log_probabilities(quadrature, positions)[:, rows]
-                * np.where(owner < len(panels), -1, 1)
-                * weights
-            )
-            with np.errstate(all="ignore"):
-                misses, sizes = (
-                    np.array([np.bincount(owner % len(panels), row) for row in part])
-                    for part in (terms, abs(terms))
-                )
-                fails = np.any(abs(misses) > tolerance + 1e-12 * sizes, axis=0)
+            fails = fail(rules, panels, rules.halves(panels))
             passed.append(panels[~fails])
-            panels = halves[np.tile(fails, 2)]
-            coarse = (np.diff(panels)[:, 0] <= _FEW_NODES) & (not exact)
-            coarse &= sample.may_hide_values(panels, step)
-            unresolved.append(panels[coarse])
-            panels = panels[~coarse]
-        return [*passed, panels], unresolved
+            if not len(panels := panels[fails]):
+                break
+            panels = rules.halves(panels)
+            if not exact and (coarse := panels[:, 1] - panels[:, 0] <= _FEW_NODES).any():
+                coarse &= _may_hide_values(rules, panels, step)
+                unresolved += list(panels[coarse])
+                panels = panels[~coarse]
+        return np.concatenate([*passed, panels]), unresolved
 
-    sample = _Sample(group.nodes, record.axis.position(group.nodes), group.counts, order)
-    # The cell at the start of the support is cut short, and so is unlike the rest.
-    starts = np.union1d([0, 1], np.flatnonzero(np.diff(sample.places // _FIRST_WIDTH)) + 1)
-    starts = starts[starts < len(sample.values)]
-    panels = np.column_stack([starts, [*starts[1:], len(sample.values)]])
-    passed, unresolved = settle(sample, panels, exact=group.exact is None)
-    if sum(map(len, unresolved)):
-        sample, panels = _opened(record, group, sample, np.vstack(passed), np.vstack(unresolved))
-        passed, _ = settle(sample, panels, exact=True)
-    nodes, weights, _ = sample.rules(record, np.vstack(passed))
-    rising = np.argsort(nodes)
-    rising = rising[weights[rising] > 0]
-    return replace(group, nodes=nodes[rising], weights=weights[None, rising], exact=None)
+    passed, unresolved = settle(rules, rules.of_width(_FIRST_WIDTH), exact=group.exact is None)
+    if unresolved:
+        rules, panels = _opened(group, rules, passed, np.array(unresolved))
+        passed, _ = settle(rules, panels, exact=True)
+    nodes, weights = rules.joined(passed, order)
+    return replace(group, nodes=nodes, weights=weights[None], exact=None)
 
 
 def _opened(
-    record: CompressedData,
-    group: Group,
-    sample: _Sample,
-    passed: np.ndarray,
-    unresolved: np.ndarray,
-) -> tuple[_Sample, np.ndarray]:
-    """The sample with the values themselves in place of the bins of `unresolved` panels."""
+    group: Group, rules: PanelRules, passed: np.ndarray, unresolved: np.ndarray
+) -> tuple[PanelRules, np.ndarray]:
+    """With the values themselves in place of the bins of `unresolved` panels."""
     assert group.exact is not None
-    bins = record.axis.place(sample.values)[0]
+    bins = rules.axis.place(rules.values)[0]
     wanted = np.unique(bins[ranges(unresolved[:, 0], np.diff(unresolved)[:, 0])[0]])
     distinct, counts = group.exact(wanted)
     others = ~np.isin(bins, wanted)
-    merged = np.append(sample.values[others], distinct)
+    merged = np.append(rules.values[others], distinct)
     order = np.argsort(merged)
-    merged, counts = merged[order], np.append(sample.counts[others], counts)[order]
-    starts = np.searchsorted(merged, sample.values[np.append(passed[:, 0], unresolved[:, 0])])
-    starts = np.union1d([0], starts[starts < len(merged)])
-    panels = np.column_stack([starts, [*starts[1:], len(merged)]])
-    return _Sample(merged, record.axis.position(merged), counts, sample.order), panels
+    merged, counts = merged[order], np.append(rules.counts[others], counts)[order]
+    starts = np.searchsorted(merged, rules.values[np.append(passed[:, 0], unresolved[:, 0])])
+    edges = np.union1d([0, len(merged)], starts)
+    return PanelRules(rules.axis, merged, counts), panels_between(edges)

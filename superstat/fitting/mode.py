@@ -1,6 +1,7 @@
 """A family's mode, with a likelihood whose points suit it."""
 
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -75,7 +76,7 @@ def _climb(
     likelihood: Likelihood, start: np.ndarray, record: CompressedData, reach: float
 ) -> Laplace:
     # Differences over about a standard deviation also smooth over the cusps of a likelihood.
-    step = np.clip(0.5 * record.count**-0.5, _SHORTEST_STEP, 0.03)
+    step = min(max(0.5 * record.count**-0.5, _SHORTEST_STEP), 0.03)
     return climb(
         likelihood.log_posterior, start[None], NewtonSettings(step, WIDEST, 0.005, True), reach
     )
@@ -83,14 +84,19 @@ def _climb(
 
 def _cloud(likelihood: Likelihood, centre: np.ndarray, factor: np.ndarray) -> np.ndarray:
     """Positions as far out as draws will go."""
-    directions = np.random.default_rng(0).normal(size=(_DIRECTIONS, len(centre)))
-    directions[: len(centre)] = np.eye(len(centre))[:_DIRECTIONS]
-    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
-    offsets = _RADIUS * np.vstack([directions, -directions]) @ factor.T
-    peak = likelihood.log_posterior(centre[None])[0]
+    offsets = _RADIUS * _directions(len(centre)) @ factor.T
     for _ in range(8):
-        too_far = ~(likelihood.log_posterior(centre + offsets) > peak - _DEEPEST)
-        if not too_far.any():
+        heights = likelihood.log_posterior(centre + offsets)
+        if not (too_far := ~(heights > heights[0] - _DEEPEST)).any():
             break
         offsets[too_far] *= 0.6
-    return centre + offsets
+    return centre + offsets[1:]
+
+
+@cache
+def _directions(size: int) -> np.ndarray:
+    """The origin, and then unit vectors in opposite pairs."""
+    directions = np.random.default_rng(0).normal(size=(_DIRECTIONS, size))
+    directions[:size] = np.eye(size)[:_DIRECTIONS]
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+    return np.vstack([np.zeros(size), directions, -directions])

@@ -8,7 +8,6 @@ import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from functools import cached_property, partial
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -38,29 +37,39 @@ _PAIRS, _STEP, _BLOCK = 512, 16, 16
 _FACTS = len(Scales._fields) + len(Peak._fields)
 
 
-class _Traced(NamedTuple):
+@dataclass(frozen=True)
+class _Traced:
     names: list[str]
     constants: list[np.ndarray]
 
+    def __getstate__(self) -> dict[str, object]:
+        return {"names": self.names, "constants": self.constants}
 
-def _table(
-    program: Program, derives: Program, constants: list, given: Array, pairs: Array
-) -> Array:
+    @cached_property
+    def on_cpu(self) -> list[Array]:
+        return jax.device_put(self.constants, compiling.inline_cpu())
+
+
+def _table(program: Program, derives: Program, constants: list, pairs: Array) -> Array:
     """(pair, column): the log densities, the log prior, and the parameters.
 
-    `given` is the data's scales and peak, and then the number of pairs whose densities are wanted.
+    One more row of `pairs` has the data's scales and peak, the number of pairs, and the number
+    whose densities are wanted. Each further argument would add a fifth to the time of a short call.
     """
+    given = pairs[-1]
 
-    def at(part: Program, pair: Array) -> Array:
-        return jnp.hstack(part(*constants, given[:_FACTS], pair[:-_BLOCK], pair[-_BLOCK:]))
+    def columns(part: Program, count: Array, table: Array, first: int) -> Array:
+        def at(pair: Array) -> Array:
+            return jnp.hstack(part(*constants, given[:_FACTS], pair[:-_BLOCK], pair[-_BLOCK:]))
 
-    def step(index: Array, densities: Array) -> Array:
-        own = jax.vmap(partial(at, program))(lax.dynamic_slice_in_dim(pairs, index * _STEP, _STEP))
-        return lax.dynamic_update_slice_in_dim(densities, own, index * _STEP, 0)
+        def step(index: Array, table: Array) -> Array:
+            own = jax.vmap(at)(lax.dynamic_slice_in_dim(pairs, index * _STEP, _STEP))
+            return lax.dynamic_update_slice(table, own, (index * _STEP, first))
 
-    steps = jnp.ceil(given[_FACTS] / _STEP).astype(int)
-    densities = lax.fori_loop(0, steps, step, jnp.zeros((_PAIRS, _BLOCK)))
-    return jnp.hstack([densities, jax.vmap(partial(at, derives))(pairs)])
+        return lax.fori_loop(0, jnp.ceil(count / _STEP).astype(int), step, table)
+
+    table = columns(derives, given[_FACTS], jnp.zeros((_PAIRS, pairs.shape[1] + 1)), _BLOCK)
+    return columns(program, given[_FACTS + 1], table, 0)
 
 
 @dataclass(frozen=True)
@@ -174,62 +183,59 @@ class FamilyModel:
         kind = f"{self.family.name} {type(self.local).__name__} {law} {self.free_loc} {self.direct}"
         if is_built_in(self.family) and law is not None and not self.chosen:
             return compiling.named_executable(
-                kind, lambda: _lowered(*self._trace()), compiling.cpu()
+                kind, lambda: _lowered(*self._trace()), compiling.inline_cpu()
             )
 
         def make() -> compiling.Executable[_Traced]:
             densities, derives, traced = self._trace()
             found = compiling.remembered(
                 (densities, derives),
-                lambda: compiling.executable(_lowered(densities, derives, traced), compiling.cpu()),
+                lambda: compiling.executable(
+                    _lowered(densities, derives, traced), compiling.inline_cpu()
+                ),
             )
             return found._replace(facts=traced)
 
         return compiling.remembered((self.call, kind, *self.chosen), make)
 
-    def _run(self, pairs: np.ndarray, with_densities: bool) -> np.ndarray:
-        """`pairs` is filled up to a whole number of calls."""
-        program, constants = self.executable.program.result(), self._constants
-        tables = []
-        for at in range(0, len(pairs), _PAIRS):
-            count = min(len(pairs) - at, _PAIRS)
-            given = np.array([*self.scales, *self.peak, count if with_densities else 0], float)
-            own = pairs[at : at + _PAIRS]
-            if count < _PAIRS:
-                own = np.concatenate([own, np.broadcast_to(own[0], (_PAIRS - count, own.shape[1]))])
-            tables.append(program(constants, given, own))
-        # The calls above run on while the next are made.
-        whole = np.concatenate(tables) if len(tables) > 1 else np.asarray(tables[0])
-        return whole[: len(pairs)]
-
-    @cached_property
-    def _constants(self) -> list[Array]:
-        return jax.device_put(self.executable.facts.constants, compiling.cpu())
-
     def evaluate(self, positions: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Log densities (position, point), and log priors. The points may differ by position."""
+        """Log densities (position, point); and the log prior and the parameters, (what, position).
+
+        The points may differ by position.
+        """
         (count, size), length = positions.shape, points.shape[-1]
-        blocks = -(-length // _BLOCK)
-        filled = np.empty((*points.shape[:-1], blocks * _BLOCK))
-        filled[..., :length], filled[..., length:] = points, points[..., :1]
-        pairs = np.empty((count, blocks, size + _BLOCK))
-        pairs[..., :size] = positions[:, None]
-        pairs[..., size:] = filled.reshape(-1, blocks, _BLOCK)
-        table = self._run(pairs.reshape(count * blocks, -1), True).reshape(count, blocks, -1)
-        return table[..., :_BLOCK].reshape(count, -1)[:, :length], table[:, 0, _BLOCK]
+        if length > _PAIRS * _BLOCK:
+            parts = [self.evaluate(positions, half) for half in np.array_split(points, 2, axis=-1)]
+            return np.hstack([densities for densities, _ in parts]), parts[0][1]
+        program, constants = self.executable.program.result(), self.executable.facts.on_cpu
+        blocks = max(-(-length // _BLOCK), 1)
+        filled = np.ones((*points.shape[:-1], blocks * _BLOCK))
+        if length:
+            filled[..., :length], filled[..., length:] = points, points[..., :1]
+        filled = filled.reshape(-1, blocks, _BLOCK)
+        densities, derived = np.empty((count, blocks, _BLOCK)), np.empty((1 + size, count))
+        given = np.zeros((_PAIRS + 1, size + _BLOCK))
+        for at in range(0, count, _PAIRS // blocks):
+            part = slice(at, min(at + _PAIRS // blocks, count))
+            used = (part.stop - at) * blocks
+            pairs = given[:used].reshape(-1, blocks, size + _BLOCK)
+            pairs[..., :size] = positions[part, None]
+            if len(filled) > 1 or not at:
+                pairs[..., size:] = filled[part] if len(filled) > 1 else filled
+            given[used : min(used + _STEP, _PAIRS)] = given[0]  # The rest of the last step.
+            given[-1, : _FACTS + 2] = *self.scales, *self.peak, used, used if length else 0
+            table = np.asarray(program(constants, given))[:used].reshape(len(pairs), blocks, -1)
+            densities[part], derived[:, part] = table[..., :_BLOCK], table[:, 0, _BLOCK:].T
+        return densities.reshape(count, -1)[:, :length], derived
 
     def with_priors(
         self, quadrature: Quadrature, positions: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """The log probabilities (position, row), and the log priors."""
-        log_priors = np.empty(len(positions))
-
-        def log_density(points: np.ndarray) -> np.ndarray:
-            densities, log_priors[:] = self.evaluate(positions, points)
-            return densities
-
         peaks = self.peaks(positions) if quadrature.has_moving_points else None
-        return quadrature.log_probabilities(log_density, peaks), log_priors
+        points, log_weights = quadrature.placed(peaks)
+        densities, derived = self.evaluate(positions, points)
+        return quadrature.summed(densities, log_weights), derived[0]
 
     def log_probabilities(self, quadrature: Quadrature, positions: np.ndarray) -> np.ndarray:
         return self.with_priors(quadrature, positions)[0]
@@ -238,16 +244,15 @@ class FamilyModel:
         has_inner_peak = isinstance(self.local, Gaussian)
         return Line(record, self.peaks(positions) if has_inner_peak else None, self.peak.blur)
 
-    def _priors_and_parameters(self, positions: np.ndarray) -> np.ndarray:
-        pairs = np.zeros((len(positions), self.size + _BLOCK))
-        pairs[:, : self.size] = positions
-        return self._run(pairs, False)[:, _BLOCK:].T
-
-    def log_priors(self, positions: np.ndarray) -> np.ndarray:
-        return self._priors_and_parameters(positions)[0]
+    def priors_and_parameters(
+        self, positions: np.ndarray
+    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """The log priors, and the parameters."""
+        log_priors, *values = self.evaluate(positions, np.zeros(0))[1]
+        return log_priors, dict(zip(self.names, values, strict=True))
 
     def parameters(self, positions: np.ndarray) -> dict[str, np.ndarray]:
-        return dict(zip(self.names, self._priors_and_parameters(positions)[1:], strict=True))
+        return self.priors_and_parameters(positions)[1]
 
     def peaks(self, positions: np.ndarray) -> np.ndarray:
         if self.free_loc:
@@ -277,8 +282,7 @@ class FamilyModel:
 
 
 def _lowered(densities: Program, derives: Program, traced: _Traced) -> compiling.Lowering[_Traced]:
-    pairs = np.zeros((_PAIRS, len(traced.names) + _BLOCK))
-    examples = traced.constants, np.zeros(_FACTS + 1), pairs
-    with jax.default_device(compiling.cpu()):
+    examples = traced.constants, np.zeros((_PAIRS + 1, len(traced.names) + _BLOCK))
+    with jax.default_device(compiling.inline_cpu()):
         lowering = xla.lower(partial(_table, densities, derives), examples, heavily_used=True)
     return lowering._replace(facts=traced)

@@ -34,6 +34,8 @@ from superstat.laws.local import Gaussian, LocalLaw
 # it must win by more before it decides the rule.
 _TIE, _CLEAR, _HANDICAP = 0.25, 3.0, 3.0
 _COARSE = 1e-3  # Of the spread. Under a finer step no rounding rule could matter.
+_MIDDLE_SHARES = np.linspace(0.15, 0.85, 8)
+_SCAN, _REACHES = np.linspace(-1, 1, 256), (600.0, 5.0)  # In log β, about the best so far.
 
 
 @dataclass(frozen=True)
@@ -186,12 +188,17 @@ def _starts_one_step_up(record: CompressedData) -> bool:
 def _typical_log_beta(unmixed: FamilyModel, record: CompressedData) -> float:
     """Of greatest likelihood for the middle of the values, which outliers cannot move."""
     usable = record.nodes != record.centre
-    nodes, counts = record.nodes[usable], record.weights.sum(axis=0)[usable]
-    points = np.quantile(nodes, np.linspace(0.15, 0.85, 8), weights=counts, method="inverted_cdf")
+    nodes, counts = record.nodes[usable], record.counts[usable]
+    rising = nodes.argsort(kind="stable")
+    totals = counts[rising].cumsum()
+    points = nodes[rising[totals.searchsorted(_MIDDLE_SHARES * totals[-1])]]
     points = np.maximum(points, 1.0) if record.support.is_discrete else points
-    best, positions = 0.0, np.zeros((64, unmixed.size))
-    for reach in 600 / 30.0 ** np.arange(5):
-        positions[:, 0] = best + np.linspace(-reach, reach, len(positions))
-        logs = np.fmax(unmixed.evaluate(positions, points)[0], -1e300)
-        best = positions[logs.sum(axis=1).argmax(), 0]
-    return float(best)
+    best, positions = 0.0, np.zeros((len(_SCAN), unmixed.size))
+    for reach in _REACHES:
+        positions[:, 0] = best + reach * _SCAN
+        logs = np.fmax(unmixed.evaluate(positions, points)[0], -1e300).sum(axis=1)
+        best = positions[top := logs[1:-1].argmax() + 1, 0]
+    before, here, after = logs[top - 1 : top + 2]
+    bend = 2 * here - before - after
+    shift = (after - before) / (2 * bend) if bend > abs(after - before) else 0.0
+    return float(best + shift * (positions[1, 0] - positions[0, 0]))

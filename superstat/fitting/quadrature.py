@@ -26,6 +26,11 @@ class Intervals(NamedTuple):
     joins: np.ndarray  # Whether the row's integral includes that of the row before.
 
     @classmethod
+    def of_points(cls, values: np.ndarray) -> Self:
+        corners = values[:, None].repeat(4, axis=1)
+        return cls(corners, np.zeros(len(values)), np.zeros(len(values), bool))
+
+    @classmethod
     def of_cells(cls, values: np.ndarray, cells: np.ndarray) -> Self:
         corners = values[:, None] + cells
         # A narrow cell far from 0 loses digits of its width, or all of them.
@@ -54,7 +59,7 @@ class Intervals(NamedTuple):
 
     @classmethod
     def stacked(cls, parts: list[Self]) -> Self:
-        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+        return cls(*map(np.concatenate, zip(*parts, strict=True))) if parts[1:] else parts[0]
 
 
 class Quadrature(NamedTuple):
@@ -72,11 +77,13 @@ class Quadrature(NamedTuple):
 
     @classmethod
     def of(cls, points: Points, rows: np.ndarray, joins: np.ndarray) -> Self:
+        if points.goals.max(initial=-1) < 0:
+            points = points._replace(goals=points.goals[:0])
+        if not joins.any():
+            return cls(points, rows, np.zeros((0, len(joins)), int))
         own = np.arange(len(joins))
         depth = own - np.maximum.accumulate(np.where(joins, 0, own))
         distances = 2 ** np.arange(int(depth.max()).bit_length())[:, None]
-        if not np.any(points.goals >= 0):
-            points = points._replace(goals=points.goals[:0])
         return cls(points, rows, np.where(depth >= distances, own - distances, own))
 
     @property
@@ -87,10 +94,16 @@ class Quadrature(NamedTuple):
         self, log_density: Callable[[Numbers], Numbers], peak: Numbers | None = None
     ) -> Numbers:
         """Of the rows, on a last axis. `peak` is needed where points move."""
-        values, log_weights = self.points[:2]
+        values, log_weights = self.placed(peak)
+        return self.summed(log_density(values), log_weights)
+
+    def placed(self, peak: Numbers | None) -> tuple[Numbers, Numbers]:
+        """The points' values and log weights."""
         if self.has_moving_points and peak is not None:
-            values, log_weights = self.points.around(peak)  # type: ignore[arg-type]
-        densities = log_density(values)  # type: ignore[arg-type]
+            return self.points.around(peak)
+        return self.points[:2]  # type: ignore[return-value]
+
+    def summed(self, densities: Numbers, log_weights: Numbers) -> Numbers:
         xp, count = densities.__array_namespace__(), self.links.shape[1]
         with np.errstate(all="ignore"):  # A NaN is passed on.
             logs = xp.maximum(densities + log_weights, LOG_ZERO)
@@ -130,7 +143,7 @@ def power_of_two(count: int) -> int:
 def _by_row(operation: str, terms: Numbers, rows: np.ndarray, count: int) -> Numbers:
     if isinstance(terms, np.ndarray):
         reduce = np.maximum if operation == "max" else np.add
-        return reduce.reduceat(terms, np.searchsorted(rows, np.arange(count)), axis=-1)
+        return reduce.reduceat(terms, rows.searchsorted(np.arange(count)), axis=-1)
     if operation == "max":  # It cancels, so it needs no gradient.
         terms = jax.lax.stop_gradient(terms)
     segments = jax.ops.segment_max if operation == "max" else jax.ops.segment_sum
@@ -161,25 +174,24 @@ def choose_quadrature(
     share under exp(`log_least`) of the largest needs only the absolute error of one that has it.
     """
     first, last = intervals.corners[:, 0], intervals.corners[:, 3]
-    if np.all((first == last) & np.isfinite(first)):
+    if ((first == last) & np.isfinite(first)).all():
         return Quadrature.of(
             Points.fixed(first, intervals.log_factor), np.arange(len(first)), intervals.joins
         )
     line = model.line(record, positions)
     count = len(intervals.joins)
-    tolerance = np.maximum(np.broadcast_to(tolerance, count), _FINEST)
+    tolerance = np.maximum(tolerance, np.full(count, _FINEST))
     pieces = line.first_pieces(intervals.corners)
     settled, sums = [pieces.take(pieces.rows < 0)], np.full((count, len(positions)), LOG_ZERO)
 
-    def estimates() -> list[np.ndarray]:
+    def estimates() -> np.ndarray:
         """(piece, position), at the pieces' orders and at twice those."""
         both = Subintervals.joined([pieces, pieces._replace(orders=2 * pieces.orders)])
         quadrature = Quadrature.of(*line.points(both, both.orders), np.zeros(len(both.rows), bool))
-        return np.split(np.fmax(model.log_probabilities(quadrature, positions).T, LOG_ZERO), 2)
+        logs = np.fmax(model.log_probabilities(quadrature, positions).T, LOG_ZERO)
+        return logs.reshape(2, len(pieces.rows), -1)
 
-    for _ in range(_MOST_ROUNDS):
-        if not len(pieces.rows):
-            break
+    for _ in range(_MOST_ROUNDS if len(pieces.rows) else 0):
         coarse, fine = estimates()
         totals = sums.copy()
         np.logaddexp.at(totals, pieces.rows, np.maximum(fine, coarse))
@@ -187,13 +199,17 @@ def choose_quadrature(
         coarse_share, share = np.exp(coarse - totals), np.exp(fine - totals)
         # A density of e^(−10⁹) has only so many digits.
         allowed = tolerance[pieces.rows, None] + 1e-14 * abs(totals)
-        good = np.all(abs(coarse_share - share) <= allowed, axis=1)
+        good = (abs(coarse_share - share) <= allowed).all(axis=1)
         is_slight = share + coarse_share < np.minimum(allowed / 10, 1e-4)
         settled.append(pieces.take(good & ~(prune & is_slight.all(axis=1))))
         np.logaddexp.at(sums, pieces.rows[good], fine[good])
-        at_top = line.is_at_top_order(pieces)
-        raised = pieces._replace(orders=2 * pieces.orders).take(~good & ~at_top)
-        pieces = Subintervals.joined([raised, line.halves(pieces.take(~good & at_top))])
+        if len((pieces := pieces.take(~good)).rows):
+            at_top = line.is_at_top_order(pieces)
+            halves = [line.halves(pieces.take(at_top))] if at_top.any() else []
+            raised = pieces._replace(orders=2 * pieces.orders).take(~at_top)
+            pieces = Subintervals.joined([raised, *halves])
+        if not len(pieces.rows):
+            break
 
     return _assembled(line, Subintervals.joined([*settled, pieces]), intervals, record)
 

@@ -70,6 +70,8 @@ def rank(
             - unmixed.log_likelihood
             + len(unmixed.position) * best.posterior.widening.inflation
         )
+        if not is_dependent and size > _MOST_BY_CHANCE:
+            return Ranking(gaps, plausible, True, light)
         terms = terms_at(unmixed, record)
     gap = Gap.of(size, best.terms[0] - terms[0], record, is_dependent)
     # The answer stays "none" only where a reference model beats the local law and mixing does not.
@@ -87,12 +89,12 @@ def tails_are_light(
         return False
     values = model.parameters(mode.position[None])
     variance = width.variance(values[width.parameter][0])
-    index, counts = model.names.index(width.parameter), record.weights.sum(axis=0)
+    index, counts = model.names.index(width.parameter), record.counts
     own, others = terms[1 + index], np.delete(terms[1:], index, axis=0)
     # Only what the other parameters cannot make up for counts.
     shared = np.linalg.lstsq((others * counts) @ others.T, (others * counts) @ own)[0] @ others
     terms = (own - shared) / (width.power * variance)
-    variation = Variation.of(terms[None], record.weights, is_dependent)
+    variation = Variation.of(terms[None], record, is_dependent)
     # Light tails lack the large terms, so their own variance can be too small a yardstick.
     power, mean = float(model.local.power or 0.5), np.average(record.nodes, weights=counts)
     each = (mean**2 if record.support.is_discrete else power * (power + 1)) / 2

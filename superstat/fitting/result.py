@@ -17,6 +17,7 @@ from superstat.errors import InputError
 from superstat.fitting import curves, wording
 from superstat.fitting.draws import EFFECTIVE_DRAWS, evenly, spread_over
 from superstat.fitting.family_fits import FamilyFits
+from superstat.fitting.family_table import FamilyTable
 from superstat.fitting.fitted import fit_families
 from superstat.fitting.influence import Influence
 from superstat.fitting.likelihood import TOLERANCE, compress
@@ -65,8 +66,8 @@ class Fit(FamilyFits):
     """
 
     draws: dict[str, Draws]
-    ranking: "pd.DataFrame"
-    tail_check: "pd.DataFrame"
+    ranked: FamilyTable
+    checked: FamilyTable
     has_mixing: bool | None
     light_tails: bool
     dependent: bool
@@ -101,6 +102,18 @@ class Fit(FamilyFits):
         return wording.conclusion(self)
 
     @property
+    def ranking(self) -> "pd.DataFrame":
+        return self.ranked.frame
+
+    @property
+    def tail_check(self) -> "pd.DataFrame":
+        return self.checked.frame
+
+    @property
+    def plausible(self) -> list[str]:
+        return self.ranked.where("plausible")
+
+    @property
     def count(self) -> int:
         """How many values were used."""
         return self.record.count
@@ -123,7 +136,10 @@ class Fit(FamilyFits):
     @property
     def adequate(self) -> bool:
         """False where even the best family misses the tails."""
-        return bool(self.ranking.at[self.best, "adequate"])
+        return self.is_adequate(self.best)
+
+    def is_adequate(self, family: str) -> bool:
+        return family in self.ranked.where("adequate")
 
     def can_plot(self, kind: str) -> bool:
         return self.can_evaluate("chi2") if kind == "thresholds" else super().can_plot(kind)
@@ -300,7 +316,7 @@ class Fit(FamilyFits):
             model, positions = self._posterior(name)
             with float64_on_cpu():
                 found = answer(Tails(model, evenly(positions, _RISK_DRAWS), self.record))
-            facts = {"adequate": self.ranking.loc[name, "adequate"], "share_kept": self.share_kept}
+            facts = {"adequate": self.is_adequate(name), "share_kept": self.share_kept}
             columns = (
                 {"family": name} | asked | dict(zip(INTERVAL_COLUMNS, found, strict=True)) | facts
             )

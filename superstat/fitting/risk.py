@@ -39,7 +39,7 @@ class Tails:
             upper, lower = (self.log_beyond(s * sizes, SIDES[s < 0], recorded) for s in (1, -1))
             return np.where(levels < 0, 0.0, np.minimum(np.logaddexp(upper, lower), 0.0))
         direction = 1 if side == "upper" else -1
-        parts = np.array_split(levels, -(-len(levels) // _LEVELS_AT_ONCE))
+        parts = [levels[at : at + _LEVELS_AT_ONCE] for at in range(0, len(levels), _LEVELS_AT_ONCE)]
         by_source = [
             np.log(share) + np.hstack([self._beyond(source, x, direction, recorded) for x in parts])
             for source, share in enumerate(self.record.shares)
@@ -52,7 +52,7 @@ class Tails:
         ramps = np.repeat(levels[order, None], 2, axis=1)
         if recorded or record.support.is_discrete:
             ramps = record.ramp(source, levels[order], side, strictly=True)
-        window = record.window(source).reshape(2, 2)
+        window = record.windows[source].reshape(2, 2)
         start, end = window[::side]
         intervals = Intervals.tails(np.vstack([np.clip(ramps, *window), start]), end, side)
         guides = spread_over(self.positions, _GUIDES)

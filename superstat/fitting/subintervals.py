@@ -20,6 +20,7 @@ _STEPS = np.array([1.5, 3.0, 6.0, 12.0, 24.0, 50.0, 110.0, 240.0])
 _STEPS_DOWN = np.array([3.0, 9.0, 24.0, 60.0, 240.0])
 _STEPS_FROM_CUT = np.arange(0.7, 30, 1.0)
 _DOUBLINGS = 2.0 ** np.arange(52)
+_THIRDS = np.array([[0, 1], [1, 2], [2, 3]])  # Of a trapezium: its rise, its top and its fall.
 _GRADING = 3  # Points crowd towards a peak as this power of evenly spread ones.
 
 
@@ -53,7 +54,7 @@ class Subintervals(NamedTuple):
         """The same lines between other ends."""
         low, high = self.heights.T[..., None]
         with np.errstate(invalid="ignore"):
-            through = (ends - self.ends[:, :1]) / np.diff(self.ends)
+            through = (ends - self.ends[:, :1]) / (self.ends[:, 1:] - self.ends[:, :1])
             heights = np.where(low == high, low, low + (high - low) * through)
         return self._replace(ends=ends, heights=heights)
 
@@ -121,11 +122,10 @@ class Line:
         top = np.where(corners[:, 1] > corners[:, 2], np.maximum(top, 0), 1.0)
         bounds = np.column_stack([corners[:, 0], np.sort(corners[:, 1:3]), corners[:, 3]])
         heights, rows = top[:, None] * [0, 1, 1, 0], np.arange(len(corners))
-        whole = Subintervals.joined(
-            [
-                Subintervals(bounds[:, i : i + 2], heights[:, i : i + 2], rows, rows)
-                for i in range(3)
-            ]
+        whole = Subintervals(
+            bounds[:, _THIRDS].swapaxes(0, 1).reshape(-1, 2),
+            heights[:, _THIRDS].swapaxes(0, 1).reshape(-1, 2),
+            *[np.concatenate([rows] * 3)] * 2,
         )
         ends = np.clip(whole.ends, self.breaks[0], self.breaks[-1])
         real = (ends[:, 1] > ends[:, 0]) & (corners[whole.rows, 3] > corners[whole.rows, 0])
@@ -133,16 +133,16 @@ class Line:
 
         first = np.searchsorted(self.breaks, ends[:, 0], "right")
         index, owner = ranges(first, np.searchsorted(self.breaks, ends[:, 1]) - first + 1)
-        between = np.column_stack([self.breaks[index - 1], self.breaks[index]])
+        between = self.breaks[index[:, None] - [1, 0]]
         pieces = whole.take(owner).part(np.clip(between, ends[owner, :1], ends[owner, 1:]))
         growth = np.where(self._holds_peak(pieces.ends), np.inf, abs(self._growth(pieces.ends)))
-        return pieces._replace(orders=np.select([growth < 0.02, growth < 0.5], [1, 2], 4))
+        return pieces._replace(orders=np.where(growth < 0.5, 1 + (growth >= 0.02), 4))
 
     def is_at_top_order(self, pieces: Subintervals) -> np.ndarray:
         return pieces.orders >= np.where(self._holds_peak(pieces.ends), _PEAK_ORDER, _TOP_ORDER)
 
     def halves(self, pieces: Subintervals) -> Subintervals:
-        middle = self._located(pieces.ends, np.array(0.5))[:, 0]
+        middle = self._located(pieces.ends, np.array(0.5))[0][:, 0]
         middle = np.floor(middle) + 0.5 if self.is_discrete else middle
         low, high = pieces.ends.T
         parts = [pieces.part(np.column_stack(ends)) for ends in [(low, middle), (middle, high)]]
@@ -165,13 +165,17 @@ class Line:
                     whole[orders[owner] == order, 0] = part.flat
         else:
             t[:, 0], weights[:, 0] = _LEGENDRE[:, orders[owner], place]
-        ends, heights, moves = pieces.ends[owner], pieces.heights[owner], goals[:, None] >= 0
-        through, slope = self._through(ends, t)
-        usual = np.diff(ends) * slope * (heights[:, :1] + np.diff(heights) * through)
-        weights *= np.where(moves, _GRADING * t ** (_GRADING - 1), usual)
-        values = np.where(moves, t**_GRADING, self._located(ends, t))
+        ends, heights = pieces.ends[owner], pieces.heights[owner]
+        values, through, slope = self._located(ends, t)
+        (low, high), (first, last) = ends.T[..., None], heights.T[..., None]
+        sizes = (high - low) * slope * (first + (last - first) * through)
+        if holds.any():
+            sizes = np.where(goals[:, None] >= 0, _GRADING * t ** (_GRADING - 1), sizes)
+            values = np.where(goals[:, None] >= 0, t**_GRADING, values)
         with np.errstate(divide="ignore"):
-            return Points(values[:, 0], np.log(abs(weights[:, 0])), goals, ends, heights), owner
+            return Points(
+                values[:, 0], np.log(abs(weights * sizes))[:, 0], goals, ends, heights
+            ), owner
 
     def _holds_peak(self, ends: np.ndarray) -> np.ndarray:
         low, high = ends.T
@@ -182,15 +186,16 @@ class Line:
         distances = np.maximum(abs(ends - self.centre) + self.floor, 1e-15 * abs(self.centre))
         return np.log(distances[:, 1] / distances[:, 0])
 
-    def _through(self, ends: np.ndarray, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The share of each piece's length that lies before t, and its slope in t."""
-        growth = self._growth(ends)[:, None]
-        growth = np.where((abs(growth) < 1e-9) | self.is_discrete, 1e-30, growth)
-        whole = np.expm1(growth)
-        return np.expm1(growth * t) / whole, growth * np.exp(growth * t) / whole
+    def _located(self, ends: np.ndarray, t: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The places at t, the share of each piece's length before them, and its slope in t.
 
-    def _located(self, ends: np.ndarray, t: np.ndarray) -> np.ndarray:
-        """Measured from the end nearer the centre, which the other may outweigh by far."""
-        inward = self._growth(ends)[:, None] < 0
-        ends = np.where(inward, ends[:, ::-1], ends)
-        return ends[:, :1] + np.diff(ends) * self._through(ends, np.where(inward, 1 - t, t))[0]
+        They are measured from the end nearer the centre, which the other may outweigh by far.
+        """
+        growth = self._growth(ends)[:, None]
+        is_inward, growth = growth < 0, abs(growth)
+        growth = np.where((growth < 1e-9) | self.is_discrete, 1e-30, growth)
+        near, far = np.where(is_inward, ends[:, ::-1], ends).T[..., None]
+        outward, whole = growth * np.where(is_inward, 1 - t, t), np.expm1(growth)
+        share = np.expm1(outward) / whole
+        through = np.where(is_inward, 1 - share, share)
+        return near + (far - near) * share, through, growth * np.exp(outward) / whole

@@ -45,7 +45,9 @@ class _Recorded:
             reading = replace(
                 self.options.checked(support, support.start), check=partial(_within, support)
             )
-            self._records[support] = prepare_values(self.parts, reading).record.without_values()
+            self._records[support] = prepare_values(self.parts, reading).record.for_result(
+                is_dependent=False
+            )
         return self._records[support]
 
     def short(self, support: Support) -> tuple[Quadrature, np.ndarray]:
@@ -193,7 +195,7 @@ def summarise(
     least = np.min(column, where=column >= (-np.inf if xmin is None else xmin), initial=np.inf)
     record = recorded.record(Support(0.0 if least >= 0 else -np.inf, np.inf, False))
     order = np.argsort(record.nodes)
-    nodes = record.nodes[order], record.weights.sum(axis=0)[order]
+    nodes = record.nodes[order], record.counts[order]
     nodes = nodes if len(order) <= size else _short_rule(record.axis, *nodes, size)
     return Summary(
         *_padded_nodes(*nodes, size), record.count, len(column) - record.offered, recorded

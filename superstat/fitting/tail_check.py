@@ -7,6 +7,7 @@ from scipy import special
 
 from superstat.data.compressed import CompressedData
 from superstat.fitting.risk import Tails
+from superstat.intervals import nearest_quantiles
 from superstat.posterior.dependence import Variation
 
 COLUMNS = ["side", "threshold", "observed", "expected", "lower", "upper", "ratio", "miss"]
@@ -28,7 +29,6 @@ class TailCounts(NamedTuple):
     """A record's nodes, times the sign of one side, in the order that leads out to its tail."""
 
     nodes: np.ndarray
-    weights: np.ndarray
     sides: np.ndarray  # 1 for a node that is censored towards this tail.
     at_risk: np.ndarray  # From each node on, and then 0.
     surviving: np.ndarray  # Kaplan and Meier's estimate. Without censoring it is `at_risk`.
@@ -42,11 +42,10 @@ def tally(record: CompressedData, side: str) -> TailCounts:
     sides = np.concatenate([np.full(len(one.nodes), sign * one.side) for one in record.groups])
     # A censored value is known to pass only what lies below its own cell.
     order = np.argsort(sign * record.axis.position(record.nodes) - 1e-7 * sides)
-    nodes, weights, sides = sign * record.nodes[order], record.weights[:, order], sides[order]
-    counts = weights.sum(axis=0)
+    nodes, counts, sides = sign * record.nodes[order], record.counts[order], sides[order]
     at_risk = np.append(np.cumsum(counts[::-1])[::-1], 0.0)
     surviving = record.count * np.cumprod(np.append(1, 1 - (sides <= 0) * counts / at_risk[:-1]))
-    return TailCounts(nodes, weights, sides, at_risk, surviving)
+    return TailCounts(nodes, sides, at_risk, surviving)
 
 
 def thresholds_of(record: CompressedData, is_dependent: bool) -> list[Thresholds]:
@@ -57,7 +56,7 @@ def thresholds_of(record: CompressedData, is_dependent: bool) -> list[Thresholds
 
 def _thresholds(record: CompressedData, side: str, is_dependent: bool) -> Thresholds:
     sign, total = 1 if side == "upper" else -1, record.count
-    nodes, weights, sides, at_risk, surviving = tally(record, side)
+    nodes, sides, at_risk, surviving = tally(record, side)
     cuts = np.sort(sign * record.cuts)
     known = cuts > nodes[sides < 0].max(initial=nodes[0])
     known &= cuts < (
@@ -73,8 +72,10 @@ def _thresholds(record: CompressedData, side: str, is_dependent: bool) -> Thresh
     cuts, passed = cuts[chosen], passed[chosen]
 
     observed, seen = np.round(surviving[passed], 3) + 0.0, at_risk[passed]
-    beyond = (nodes > cuts[:, None]).astype(float)
-    inflation = Variation.of(beyond, weights, is_dependent).inflations(BAND)
+    inflation = np.ones(len(cuts))
+    if is_dependent:
+        beyond = (sign * record.nodes > cuts[:, None]).astype(float)
+        inflation = Variation.of(beyond, record, is_dependent).inflations(BAND)
     # A few values cannot show how they clump, so they take the figure of the last rung that can.
     measured = np.count_nonzero(seen >= _FEWEST_TO_SHOW_CLUMPS)
     inflation[measured:] = inflation[measured - 1] if measured else 1.0
@@ -88,7 +89,7 @@ def _thresholds(record: CompressedData, side: str, is_dependent: bool) -> Thresh
 def check(tails: Tails, thresholds: Thresholds) -> dict[str, np.ndarray]:
     """Columns of a table with a row for each threshold."""
     logs = np.maximum(tails.log_beyond(thresholds.cuts, thresholds.side), -300)
-    low, middle, high = np.quantile(logs, special.ndtr([-1, 0, 1]), axis=0)
+    low, middle, high = nearest_quantiles(logs, special.ndtr([-1, 0, 1]), axis=0)
     expected = tails.record.count * np.exp(middle)
     # A negative binomial with the variance of the count itself, and that of its uncertain mean.
     doubt = np.minimum((high - low) / 2, 3.0) ** 2

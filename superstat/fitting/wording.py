@@ -96,7 +96,7 @@ def conclusion(fit: "Fit") -> str:
     else:
         kind = ", which is no superstatistics" if best == "stretched" else ""
         sentences.append(f"The best family is {best}{kind}. The others are ruled out.")
-    adequate = [name for name in fit if fit.ranking.loc[name, "adequate"]]
+    adequate = [name for name in fit if fit.is_adequate(name)]
     if fit.adequate:
         if fit.has_mixing:
             sentences.append(f"The tails of {best} match the data.")

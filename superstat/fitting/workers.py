@@ -19,8 +19,8 @@ _WORTH_A_PROCESS = 5.0
 _MOST_PROCESSES = 32
 _BYTES_FOR_PROCESS = 0.7e9
 _SHARE_OF_MEMORY = 0.75  # The rest is for the values and the results.
-_SECONDS_IN_BATCH = 0.4
-_TIMED_TASKS = 3
+_SECONDS_IN_BATCH = 0.2
+_TIMED_TASKS, _QUICKEST_TASK = 3, 0.01
 _BATCHES_FOR_THREAD, _LARGEST_BATCH = 4, 25
 
 Progress = Callable[[int], None]
@@ -72,9 +72,8 @@ def on_cores(
         advance(1)
         # The slowest ones include compilation.
         latest = sorted(times[-16:])[: -1 - len(times[-16:]) // 4]
-        if len(latest) < _TIMED_TASKS and workers is None:
-            continue
-        each, rest = sum(latest) / len(latest) if latest else times[0], items[len(results) :]
+        each = sum(latest) / len(latest) if len(latest) >= _TIMED_TASKS else _QUICKEST_TASK
+        rest = items[len(results) :]
         repaid = int(each * len(rest) / _WORTH_A_PROCESS)
         count = min(workers or min(most, repaid), len(rest))
         if count > 1:

@@ -67,6 +67,13 @@ class GammaMixed(Form):
 class BetaPrime(GammaMixed):
     """The energy is a ratio of gamma variables: the kappa law, Burr's, and their kin."""
 
+    def log_prob(self, u: Array) -> Array:
+        if not self.local.is_exponential:
+            return super().log_prob(u)
+        # ⟨β⟩ = β₀ spares the gamma functions, which would take half of the time.
+        decay = self.log_decay(self.local.energy(u))
+        return self.local.log_base(u) + jnp.log(self.beta0) + (1 + self.spread) * decay
+
     def tails(self) -> Callable[[Array], Tails]:
         def tails(u: Array) -> Tails:
             energy = self.local.energy(u)

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from superstat.data.compressed import CompressedData
+
 
 class Variation(NamedTuple):
     """Covariances of the sums of some terms over all the values."""
@@ -14,17 +16,16 @@ class Variation(NamedTuple):
     batches: int | None
 
     @classmethod
-    def of(cls, terms: np.ndarray, weights: np.ndarray, is_dependent: bool) -> "Variation":
-        """`terms` is (term, node), and `weights` is (batch, node)."""
-        counts = weights.sum(axis=0)
-        centred = np.clip(terms, -1e100, 1e100)
-        centred -= np.average(centred, axis=1, weights=counts)[:, None]
+    def of(cls, terms: np.ndarray, record: CompressedData, is_dependent: bool) -> "Variation":
+        """`terms` is (term, node)."""
+        counts, centred = record.counts, terms.clip(-1e100, 1e100)
         # BLAS would start threads for these, which costs more than the sums on a busy machine.
+        centred -= np.einsum("in,n->i", centred, counts)[:, None] / counts.sum()
         independent = np.einsum("in,jn->ij", centred * counts, centred)
-        sums = np.einsum("in,bn->ib", centred, weights[weights.any(axis=1)])
-        batches = sums.shape[1]
-        if not is_dependent or batches < 2:
+        weights = record.weights if is_dependent else np.zeros((0, 0))
+        if (batches := int((is_used := weights.any(axis=1)).sum())) < 2:
             return cls(independent, independent, None)
+        sums = np.einsum("in,bn->ib", centred, weights)[:, is_used]
         return cls(independent, sums @ sums.T * batches / (batches - 1), batches)
 
     def t_factor(self, interval: float = 0.95) -> float:
@@ -36,6 +37,8 @@ class Variation(NamedTuple):
 
     def inflations(self, interval: float = 0.95) -> np.ndarray:
         """The factor on the variance of each sum. It is never below 1."""
+        if self.batches is None:
+            return np.ones(len(self.independent))
         plain, actual = np.diag(self.independent), self.t_factor(interval) * np.diag(self.by_batch)
         return np.maximum(np.divide(actual, plain, out=np.ones_like(plain), where=plain > 0), 1)
 

@@ -91,7 +91,7 @@ def _take(
     density: LogDensity, proposal: LearntProposal | Mixture, rng: np.random.Generator, count: int
 ) -> Sample:
     points = proposal.draw(rng, count)
-    heights = np.nan_to_num(density(points), nan=_NOWHERE, posinf=_NOWHERE, neginf=_NOWHERE)
+    heights = np.where(np.isfinite(heights := density(points)), heights, _NOWHERE)
     return Sample(proposal, points, heights, heights - proposal.log_prob(points))
 
 
@@ -166,20 +166,22 @@ def _metropolis(start: Sample, sample: Sample, uniforms: np.ndarray) -> tuple[np
     whole = start.joined(sample)
     logs = whole.log_weights
     # A chain moves to a proposal whose bar lies above the weight that it holds.
-    bars = np.append(np.full(CHAINS, np.inf), logs[CHAINS:] - np.log(uniforms)).tolist()
-    held = logs.tolist()
-    for at in range(CHAINS, len(held)):
-        if bars[at] <= held[at - CHAINS]:
-            held[at] = held[at - CHAINS]
+    bars = np.append(np.full(CHAINS, np.inf), logs[CHAINS:] - np.log(uniforms))
+    # First as if every chain moved. Each pass then mends the steps after those that changed.
+    held, at = logs.copy(), np.arange(CHAINS, len(logs))
+    while len(at):
+        now = np.where(bars[at] <= held[at - CHAINS], held[at - CHAINS], logs[at])
+        changed, held[at] = at[now != held[at]], now
+        at = changed[changed < len(logs) - CHAINS] + CHAINS
     before = np.append(np.full(CHAINS, -np.inf), held[:-CHAINS])
     moves = np.where(bars > before, np.arange(len(logs)), 0).reshape(-1, CHAINS)
     index = np.maximum.accumulate(moves)[1:].T
     chances = np.exp(np.minimum(logs - before, 0)).reshape(-1, CHAINS)[1:].T
-    return whole.points[index], {
+    return whole.points.take(index, axis=0), {
         "accept_prob": chances,
         "diverging": np.zeros(index.shape, bool),
         "log_density": whole.log_densities[index],
-        "moved": np.diff(index, prepend=-1) != 0,
+        "moved": (moves[1:].T > 0) | (np.arange(index.shape[1]) == 0),
     }
 
 

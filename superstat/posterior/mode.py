@@ -6,7 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize
+import scipy  # It loads optimize only when that is used.
 
 LogDensity = Callable[[np.ndarray], np.ndarray]
 """From points (point, dimension) to their log densities."""
@@ -69,13 +69,13 @@ def derivatives(density: LogDensity, point: np.ndarray, search: NewtonSettings) 
     offsets, (i, j) = _stencil(size, search.is_central)
     for shortenings_left in reversed(range(4)):
         values = -density(point + offsets * lengths)
-        if not np.all(abs(values) < 1e100):
+        if not abs(values).max() < 1e100:
             return Derivatives(np.inf, np.zeros(size), np.eye(size))
         rises = values[1:] - values[0]
         up, down, both = rises[:size], rises[size : 2 * size], rises[2 * size :]
         bends = up + down
         # Some data fix a parameter more finely than the usual step.
-        if not (np.any(too_long := bends > _MOST_BEND) and shortenings_left):
+        if not ((too_long := bends > _MOST_BEND).any() and shortenings_left):
             break
         lengths[too_long] /= 3 * np.sqrt(bends[too_long])
     hessian = np.diag(bends)
@@ -83,7 +83,7 @@ def derivatives(density: LogDensity, point: np.ndarray, search: NewtonSettings) 
         hessian[i, j] = hessian[j, i] = (both[: len(i)] + both[len(i) :] - bends[i] - bends[j]) / 2
     else:
         hessian[i, j] = hessian[j, i] = both - up[i] - up[j]
-    return Derivatives(values[0], (up - down) / (2 * lengths), hessian / np.outer(lengths, lengths))
+    return Derivatives(values[0], (up - down) / (2 * lengths), hessian / lengths / lengths[:, None])
 
 
 def climb(
@@ -102,16 +102,28 @@ def climb(
 
     def is_at_top(point: np.ndarray) -> bool:
         found, factor = at(*point)
-        return np.sum((found.gradient @ factor) ** 2) / 2 < search.close_enough
+        return ((found.gradient @ factor) ** 2).sum() / 2 < search.close_enough
+
+    def is_done(point: np.ndarray) -> bool:
+        return bool(is_at_top(point) or np.linalg.norm(point - start) >= reach)
 
     def stop_at_top(point: np.ndarray) -> None:
-        if is_at_top(point) or np.linalg.norm(point - start) >= reach:
+        if is_done(point):
             raise StopIteration
 
     best = start = starts[np.argmax(density(starts))] if len(starts) > 1 else starts[0]
-    if not is_at_top(best):
-        radius = min(reach, 4.0)
-        best = optimize.minimize(
+    radius = min(reach, 4.0)
+    # Near the top, plain steps do. SciPy's own work would take longer than a cheap density.
+    for _ in range(_MOST_STEPS):
+        found, factor = at(*best)
+        step = found.gradient @ factor
+        if is_done(best) or np.linalg.norm(factor @ step) > min(radius / 3, 1.0):
+            break
+        if at(*(ahead := best - factor @ step))[0].value > found.value - step @ step / 4:
+            break
+        best = ahead
+    if not is_done(best):
+        best = scipy.optimize.minimize(
             lambda point: at(*point)[0][:2],
             best,
             method="trust-exact",

@@ -7,7 +7,7 @@ bounded both ways, so the proposal keeps heavy tails and can be drawn exactly, b
 import itertools
 import math
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -38,7 +38,7 @@ class SphericalStudent(NamedTuple):
         power = (self.freedom + size) / 2
         total = math.lgamma(power) - math.lgamma(self.freedom / 2)
         total -= size / 2 * math.log(math.pi * squared_scale)
-        return total - power * np.log1p(np.sum(points**2, axis=1) / squared_scale)
+        return total - power * np.log1p(np.einsum("ni,ni->n", points, points) / squared_scale)
 
 
 def shares_of(log_weights: np.ndarray) -> np.ndarray:
@@ -84,8 +84,13 @@ class LearntProposal:
     log_least: float = _LOG_LEAST  # Of the reweighting. In many dimensions it is trusted less.
     bent: int | None = None  # Only so many of the first coordinates have terms beyond squares.
 
+    @cached_property
+    def _inverse(self) -> tuple[np.ndarray, float]:
+        """Of the factor; and the log of the factor's determinant."""
+        return np.linalg.inv(self.factor), np.linalg.slogdet(self.factor)[1]
+
     def _whiten(self, points: np.ndarray) -> np.ndarray:
-        return np.linalg.solve(self.factor, (points - self.centre).T).T
+        return (points - self.centre) @ self._inverse[0].T
 
     def _polynomial(self, white: np.ndarray) -> np.ndarray:
         blocks = np.array_split(white, len(white) // 1024 + 1)
@@ -122,7 +127,7 @@ class LearntProposal:
 
     def log_prob(self, points: np.ndarray) -> np.ndarray:
         """Exact but for the constant, which is good to about 0.02."""
-        white, log_volume = self._whiten(points), np.linalg.slogdet(self.factor)[1]
+        white, log_volume = self._whiten(points), self._inverse[1]
         return self.base.log_prob(white) + self._log_tilt(white) - self.log_total - log_volume
 
     def refitted(

@@ -7,7 +7,7 @@ width. Any such map is exact, as its Jacobian is known; a good one is also quick
 """
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -132,12 +132,16 @@ def is_nearly_normal(density: LogDensity, fit: Laplace) -> bool:
     size = len(fit.mode)
     if size == 1:
         return True
+    heights = density(fit.mode + _probes(size) @ fit.factor.T)
+    return bool(abs((heights[0] - heights[1:]) / (_RADIUS**2 / 2) - 1).max() < 0.5)
+
+
+@cache
+def _probes(size: int) -> np.ndarray:
     sums = np.tri(size)[1:]
     directions = np.vstack([np.eye(size), sums * (-1) ** np.arange(size), sums])
     directions /= np.linalg.norm(directions, axis=1, keepdims=True)
-    probes = _RADIUS * np.vstack([np.zeros(size), directions, -directions])
-    heights = density(fit.mode + probes @ fit.factor.T)
-    return bool(np.all(abs((heights[0] - heights[1:]) / (_RADIUS**2 / 2) - 1) < 0.4))
+    return _RADIUS * np.vstack([np.zeros(size), directions, -directions])
 
 
 def find_ridge(density: LogDensity, fit: Laplace) -> Ridge | None:

@@ -14,6 +14,7 @@ from superstat.data.lattice import RoundingGrid
 from superstat.data.recording import Recording
 from superstat.errors import InputError
 from superstat.fitting.families import MIXTURES, REFERENCE_MODELS, Family, Peak, Scales
+from superstat.fitting.family_table import FamilyTable
 from superstat.fitting.local_laws import arguments_of
 from superstat.fitting.model import FamilyModel
 from superstat.fitting.result import Fit
@@ -50,6 +51,7 @@ def _put_record(tree: Tree, record: CompressedData) -> None:
     tree.put_facts(
         **_RECORD.of(record),
         hole=record.hole,
+        is_histogram=record.is_histogram,
         support=_SUPPORT.of(record.support),
         axis=_AXIS.of(record.axis),
         recordings=[
@@ -82,6 +84,8 @@ def _get_record(tree: Tree) -> CompressedData:
         axis=BinScale(**_AXIS.arguments(facts["axis"])),
         cuts=arrays["cuts"],
         hole=facts["hole"] and tuple(facts["hole"]),
+        # In the first files, values always come in several batches.
+        is_histogram=facts.get("is_histogram", len(groups[0].weights) == 1),
         **_RECORD.arguments(facts),
     )
 
@@ -163,8 +167,8 @@ def get_fit(tree: Tree, code: Code) -> Fit:
             )
     fit = Fit(
         draws=draws,
-        ranking=(tree / "ranking").table(),
-        tail_check=(tree / "tail_check").table(),
+        ranked=FamilyTable.of((tree / "ranking").table()),
+        checked=FamilyTable.of((tree / "tail_check").table()),
         local=local,
         record=record,
         posteriors=posteriors,

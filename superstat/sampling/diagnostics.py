@@ -5,11 +5,11 @@ Arrays here have the shape (component, chain, draw).
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from numpyro.diagnostics import effective_sample_size, gelman_rubin
-from scipy import special
+from scipy import fft, special
 
 MAX_R_HAT = 1.01
 MIN_ESS = 400
@@ -18,18 +18,18 @@ MIN_ESS = 400
 MAX_DIVERGENCES_PER_ESS = 0.002
 MIN_DRAWS = 8
 _MAX_EXAMINED = 64
-# NumPyro ends its sum of autocorrelations one term earlier than ArviZ.
-_CAUTION, _FEWEST_FOR_NUMPYRO = 0.92, 100
-_BLOCK_NUMBERS = 2**21
+# The quick check ends its sum of autocorrelations one term earlier than ArviZ.
+_CAUTION, _FEWEST_FOR_QUICK = 0.92, 100
+_BLOCK_NUMBERS, _CACHED_NUMBERS = 2**21, 2**14
 
 
 def labels(name: str, shape: tuple[int, ...]) -> list[str]:
-    return [f"{name}[{','.join(map(str, at))}]" if at else name for at in np.ndindex(shape)]
+    return [f"{name}[{','.join(map(str, at))}]" for at in np.ndindex(shape)] if shape else [name]
 
 
 def components(site: np.ndarray) -> np.ndarray:
     """A view of a site, which has the shape (chain, draw, ...), with its components first."""
-    return np.moveaxis(site.reshape(*site.shape[:2], -1), 2, 0)
+    return site.reshape(*site.shape[:2], -1).transpose(2, 0, 1)
 
 
 def blocks(series: np.ndarray) -> Iterator[np.ndarray]:
@@ -83,29 +83,60 @@ def mixing(series: np.ndarray, superchains: int | None = None) -> dict[str, np.n
 
 @np.errstate(all="ignore")
 def cautious_mixing(series: np.ndarray, superchains: int | None = None) -> dict[str, np.ndarray]:
-    """As `mixing`, with an ESS on the low side, from NumPyro's formulas.
+    """As `mixing`, with an ESS on the low side.
 
-    They take a fifth of the time of ArviZ's, which also takes half a second to import.
+    It takes a tenth of the time of ArviZ, which also takes half a second to import.
     """
-    [draws], half = series, series.shape[2] // 2
-    is_usual = np.isfinite(draws).all() and draws.max() > draws.min()
-    if superchains or len(draws) == 1 or half < _FEWEST_FOR_NUMPYRO or not is_usual:
+    count, chains, half = *series.shape[:2], series.shape[2] // 2
+    if superchains or chains == 1 or half < _FEWEST_FOR_QUICK or not np.isfinite(series).all():
         return mixing(series, superchains)
-    halves = np.vstack([draws[:, :half], draws[:, -half:]])
-    scores = [_normal_scores(each) for each in (halves, abs(halves - np.median(halves)))]
-    below = [halves <= level for level in np.quantile(draws, [0.05, 0.95])]
-    ess = effective_sample_size(np.stack([scores[0], *below], axis=-1))
-    r_hat = gelman_rubin(np.stack(scores, axis=-1)).max(keepdims=True)
-    if not np.all((ess > 0) & np.isfinite(r_hat)):
+    halves = np.concatenate([series[..., :half], series[..., -half:]], axis=1).reshape(count, -1)
+    size, rising = halves.shape[1], np.sort(halves)
+    folded = abs(halves - (rising[:, size // 2, None] + rising[:, size // 2 - 1, None]) / 2)
+    whole = rising if series[0].size == size else np.sort(series.reshape(count, -1))
+    tails = [whole[:, int(level * (whole.shape[1] - 1)), None] for level in (0.05, 0.95)]
+    features = [_normal_scores(np.concatenate([folded, halves])), *(halves <= x for x in tails)]
+    centred = np.concatenate(features).reshape(4, count, 2 * chains, half)
+    means = centred.mean(axis=3)
+    centred -= means[..., None]
+    within = np.einsum("fcnd,fcnd->fc", centred, centred) / (size - 2 * chains)
+    pooled = within * (half - 1) / half + means.var(axis=2, ddof=1)
+    r_hat = np.sqrt(pooled / within)[:2].max(axis=0)
+    ess = _CAUTION * size / np.maximum(_geyer_time(centred[1:], within[1:], pooled[1:]), 1)
+    if not ((ess > 0) & np.isfinite(r_hat)).all():
         return mixing(series)
-    ess = _CAUTION * np.minimum(ess, halves.size)
-    return {"ess_bulk": ess[:1], "ess_tail": ess[1:].min(keepdims=True), "r_hat": r_hat}
+    return {"ess_bulk": ess[0], "ess_tail": ess[1:].min(axis=0), "r_hat": r_hat}
 
 
-def _normal_scores(draws: np.ndarray) -> np.ndarray:
-    _, places, counts = np.unique(draws, return_inverse=True, return_counts=True)
-    ranks = np.cumsum(counts) - (counts - 1) / 2
-    return special.ndtri((ranks - 3 / 8) / (draws.size + 1 / 4))[places].reshape(draws.shape)
+def _geyer_time(centred: np.ndarray, within: np.ndarray, pooled: np.ndarray) -> np.ndarray:
+    """The autocorrelation time of chains (..., chain, draw), by the initial monotone sequence."""
+    chains, draws = centred.shape[-2:]
+    length = fft.next_fast_len(2 * draws, real=True)
+    waves = fft.rfft(centred, length)
+    power = (waves.real**2 + waves.imag**2).sum(axis=-2) / (chains * draws)
+    covariances = fft.irfft(power, length)[..., : draws // 2 * 2]
+    correlations = 1 - (within[..., None] - covariances) / pooled[..., None]
+    correlations[..., 0] = 1
+    pairs = np.maximum(correlations[..., ::2] + correlations[..., 1::2], 0)
+    return 2 * np.minimum.accumulate(pairs, axis=-1).sum(axis=-1) - 1
+
+
+def _normal_scores(rows: np.ndarray) -> np.ndarray:
+    """Of the ranks within each row. Ties share their mean rank."""
+    size = rows.shape[1]
+    rising = (rows.argsort() + size * np.arange(len(rows))[:, None]).ravel()
+    ordered, scores = rows.ravel()[rising], np.empty(rows.size)
+    is_edge = np.concatenate([[True], ordered[1:] != ordered[:-1], [True]])
+    is_edge[::size] = True
+    edges = is_edge.nonzero()[0]
+    lengths = edges[1:] - edges[:-1]
+    scores[rising] = _half_rank_scores(size)[2 * (edges[:-1] % size) + lengths].repeat(lengths)
+    return scores.reshape(rows.shape)
+
+
+@lru_cache(4)
+def _half_rank_scores(size: int) -> np.ndarray:
+    return special.ndtri((np.arange(1, 2 * size + 1) / 2 - 3 / 8) / (size + 1 / 4))
 
 
 def rough_autocorrelation_time(positions: np.ndarray) -> float:
@@ -153,8 +184,9 @@ def broken_chains(sites: Mapping[str, np.ndarray], stats: Mapping[str, np.ndarra
     if draws < MIN_DRAWS:
         return [f"{draws} draws a chain are too few to judge. Ask for more draws."]
     problems = []
-    stalls = [np.diff(np.flatnonzero(chain), append=draws).max() for chain in moved]
-    stuck = np.count_nonzero(np.array(stalls) > max(draws / 3, min(draws - 1, 30)))
+    steps = np.arange(draws)
+    stalls = 1 + (steps - np.maximum.accumulate(steps * moved, axis=1)).max(axis=1)
+    stuck = np.count_nonzero(stalls > max(draws / 3, min(draws - 1, 30)))
     if stuck:
         problems.append(
             f"{stuck} of {chains} chains are stuck: they stayed at one point for up to "
@@ -227,13 +259,17 @@ def examine(
             _sluggishness(_joined(block, superchains)) for view in views for block in blocks(view)
         ]
         chosen = np.argsort(-np.concatenate(scores))[:_MAX_EXAMINED]
-    found = [measure(np.array(rows[i], float)[None], superchains) for i in chosen]
-    ess = np.array([np.fmin(one["ess_bulk"], one["ess_tail"])[0] for one in found])
-    r_hat = np.array([one["r_hat"][0] for one in found])
+    at_once = max(1, _CACHED_NUMBERS // stats["moved"].size)
+    found = [
+        measure(np.array([rows[i] for i in chosen[at : at + at_once]], float), superchains)
+        for at in range(0, len(chosen), at_once)
+    ]
+    ess = np.array([x for one in found for x in np.fmin(one["ess_bulk"], one["ess_tail"])])
+    r_hat = np.array([x for one in found for x in one["r_hat"]])
     if np.isnan(ess).all():
         return Health(np.nan, np.nan, (*problems, "No site varies, so there is nothing to judge."))
 
-    worst, least = np.argmax(np.nan_to_num(r_hat)), np.nanargmin(ess)
+    worst, least = np.fmax(r_hat, 0).argmax(), np.fmin(ess, np.inf).argmin()
     if r_hat[worst] > MAX_R_HAT:
         kind = "nested R-hat" if superchains else "R-hat"
         problems.append(
