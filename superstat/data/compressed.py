@@ -48,7 +48,7 @@ class Group:
 
     @cached_property
     def counts(self) -> np.ndarray:
-        return self.weights.sum(axis=0)
+        return self.weights.sum(axis=0) if len(self.weights) > 1 else self.weights[0]
 
     def where(self, keep: np.ndarray) -> Self:
         gaps = self.gaps[keep] if self.gaps.ndim == 2 else self.gaps
@@ -84,17 +84,17 @@ class CompressedData:
 
     @cached_property
     def nodes(self) -> np.ndarray:
-        return np.concatenate([group.nodes for group in self.groups])
+        return _joined([group.nodes for group in self.groups])
 
     @cached_property
     def counts(self) -> np.ndarray:
         """At each node."""
-        return np.concatenate([group.counts for group in self.groups])
+        return _joined([group.counts for group in self.groups])
 
     @property
     def weights(self) -> np.ndarray:
         """(batch, node)."""
-        return np.hstack([group.weights for group in self.groups])
+        return _joined([group.weights for group in self.groups])
 
     @cached_property
     def count(self) -> int:
@@ -186,3 +186,7 @@ class CompressedData:
             for one in self.groups
         ]
         return replace(self, groups=tuple(groups))
+
+
+def _joined(parts: list[np.ndarray]) -> np.ndarray:
+    return np.hstack(parts) if parts[1:] else parts[0]

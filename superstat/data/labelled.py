@@ -42,7 +42,7 @@ def places_by_label(by: Any, length: int) -> "tuple[pd.Index, list[np.ndarray], 
     except TypeError:  # Labels of mixed kinds have no order.
         codes, labels = pd.factorize(given)
     require_few(len(labels))
-    order = np.argsort(codes, kind="stable")
+    order = np.argsort(codes.astype(np.min_scalar_type(-len(labels))), kind="stable")  # By radix.
     unlabelled, *places = np.split(order, np.cumsum(np.bincount(codes + 1, minlength=1))[:-1])
     notes = [f"{counted(len(unlabelled), 'value')} without a label left out."] * bool(
         len(unlabelled)

@@ -18,8 +18,9 @@ from superstat.sampling.draws import Draws
 
 EFFECTIVE_DRAWS = 1000
 _EFFORT = independence.Effort(draws=420, efficiency=0.6)
-# In the coordinates, the posterior is nearly normal. The proposal's tails are a little heavier.
-_FIRST_PROPOSAL = SphericalStudent(12.0, 1.0)
+# In the coordinates, the posterior is nearly normal. A wider proposal keeps chains moving in
+# its tails.
+_FIRST_PROPOSAL = SphericalStudent(16.0, 1.09)
 # A proposal with this share of all the weight shows a region that the others hardly reach.
 _HEAVIEST = 0.007
 # Below this, theory gives any chain enough effective draws, and its diagnostics can wait.

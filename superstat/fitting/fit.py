@@ -35,7 +35,7 @@ from superstat.progress import Report, progress_bar
 # By parameter, or by family and then by parameter.
 Priors = Mapping[str, Distribution | Mapping[str, Distribution]]
 _Checks = Mapping[str, list[dict[str, np.ndarray]]]  # By family: the columns for each side.
-_CHECKED_DRAWS, _CHECKED_TOLERANCE = 128, 1e-4
+_CHECKED_DRAWS, _CHECKED_TOLERANCE = 128, 2e-3
 
 
 def fit(

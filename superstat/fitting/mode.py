@@ -15,6 +15,7 @@ from superstat.posterior.ridge import WIDEST
 _ROUNDS = 25
 _REACH = 3.0
 _ROUGH = 0.01
+_NEAR, _CLOSE = 0.3, 0.005  # Nats below the top, before the last step of a climb.
 _DIRECTIONS, _RADIUS = 4, 3.5  # In standard deviations.
 _DEEPEST = 20.0  # No draw falls this far below the mode.
 _SHORTEST_STEP = 3e-4  # Rounding errors would show in the second differences of shorter ones.
@@ -39,7 +40,7 @@ def find_mode(model: FamilyModel, record: CompressedData, start: np.ndarray | No
     if not height > -1e290:
         raise NoStart
     for _ in range(_ROUNDS):
-        found, factor, _ = _climb(likelihood, position, record, reach)
+        found, factor, _ = _climb(likelihood, position, record, reach, is_fine)
         if is_fine and np.linalg.norm(np.linalg.solve(factor, found - position)) < 0.5:
             position = found
             break
@@ -63,7 +64,7 @@ def mode_beside(mode: Mode, model: FamilyModel, record: CompressedData) -> Mode:
     It is exact where the two fit about as well, and only then does their difference matter.
     """
     borrowed = replace(mode.likelihood, model=model)
-    position, factor, _ = _climb(borrowed, np.zeros(model.size), record, _REACH)
+    position, factor, _ = _climb(borrowed, np.zeros(model.size), record, _REACH, is_fine=False)
     if not np.linalg.norm(position) < _REACH:
         return find_mode(model, record)
     likelihood = on_all_nodes(model, position, record)
@@ -73,13 +74,12 @@ def mode_beside(mode: Mode, model: FamilyModel, record: CompressedData) -> Mode:
 
 
 def _climb(
-    likelihood: Likelihood, start: np.ndarray, record: CompressedData, reach: float
+    likelihood: Likelihood, start: np.ndarray, record: CompressedData, reach: float, is_fine: bool
 ) -> Laplace:
     # Differences over about a standard deviation also smooth over the cusps of a likelihood.
     step = min(max(0.5 * record.count**-0.5, _SHORTEST_STEP), 0.03)
-    return climb(
-        likelihood.log_posterior, start[None], NewtonSettings(step, WIDEST, 0.005, True), reach
-    )
+    settings = NewtonSettings(step, WIDEST, _CLOSE if is_fine else _NEAR, True)
+    return climb(likelihood.log_posterior, start[None], settings, reach)
 
 
 def _cloud(likelihood: Likelihood, centre: np.ndarray, factor: np.ndarray) -> np.ndarray:

@@ -20,7 +20,7 @@ _MOST_PROCESSES = 32
 _BYTES_FOR_PROCESS = 0.7e9
 _SHARE_OF_MEMORY = 0.75  # The rest is for the values and the results.
 _SECONDS_IN_BATCH = 0.2
-_TIMED_TASKS, _QUICKEST_TASK = 3, 0.01
+_TIMED_TASKS, _QUICKEST_TASK = 3, 0.015
 _BATCHES_FOR_THREAD, _LARGEST_BATCH = 4, 25
 
 Progress = Callable[[int], None]
