@@ -1,11 +1,20 @@
 """How much more sums over the values vary than they would if the values were independent."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy import special
 
-from superstat.data.compressed import CompressedData
+
+class Batched(Protocol):
+    """How many values lie at each node."""
+
+    @property
+    def counts(self) -> np.ndarray: ...
+
+    @property
+    def weights(self) -> np.ndarray:
+        """(batch, node)."""
 
 
 class Variation(NamedTuple):
@@ -16,7 +25,7 @@ class Variation(NamedTuple):
     batches: int | None
 
     @classmethod
-    def of(cls, terms: np.ndarray, record: CompressedData, is_dependent: bool) -> "Variation":
+    def of(cls, terms: np.ndarray, record: Batched, is_dependent: bool) -> "Variation":
         """`terms` is (term, node)."""
         counts, centred = record.counts, terms.clip(-1e100, 1e100)
         # BLAS would start threads for these, which costs more than the sums on a busy machine.

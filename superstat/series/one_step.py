@@ -1,6 +1,6 @@
 """Forecasts one step ahead along known values, and how well they did."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -17,6 +17,11 @@ if TYPE_CHECKING:
 
 _LEVELS = (0.01, 0.05)
 _BATCHES = 20
+
+
+class _Steps(NamedTuple):
+    counts: np.ndarray
+    weights: np.ndarray
 
 
 def ahead(outlook: Outlook, observations: Observations, seed: int) -> dict[str, np.ndarray]:
@@ -58,7 +63,7 @@ def scorecard(forecasts: "pd.DataFrame") -> "pd.DataFrame":
     logs, pit = forecasts[["log_density", "pit"]].dropna().to_numpy().T
     count = len(logs)
     batches = np.arange(count) * _BATCHES // count == np.arange(_BATCHES)[:, None]
-    inflation = Variation.of(logs[None], batches.astype(float), True).inflations()[0]
+    inflation = Variation.of(logs[None], _Steps(np.ones(count), batches.astype(float)), True).inflations()[0]
     error = special.ndtri(0.975) * logs.std() * np.sqrt(inflation / count)
     rows = {"log score": [logs.mean(), np.nan, logs.mean() - error, logs.mean() + error]}
     for side, beyond in [("below", pit), ("above", 1 - pit)]:
