@@ -181,7 +181,9 @@ class Copula(NamedTuple):
         usual = unit * (1 - 1 / (9 * shape)) * (1 - memory)
         peak = (usual + jnp.copysign(jnp.sqrt(usual**2 + 4), change)) / 2
         power = (peak**2 + 1) / 9
-        return Guide(power, power * (change / peak) ** 3 / shape)
+        scale = change * shape ** (-1 / 3)
+        energy = power * (change / peak) ** 3 / shape
+        return Guide(power, energy, lambda log_beta: scale * quick_exp(log_beta / 3) - usual)
 
     @property
     def _log_rate(self) -> Array:

@@ -7,7 +7,7 @@ needs. Its `log_beta` has the axes (model, node), and it says what the columns o
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
@@ -43,11 +43,15 @@ class Rounding(NamedTuple):
 
 
 class Guide(NamedTuple):
-    """A value's likelihood is roughly β^power·exp(−β·energy). Its innovation is shock·√β."""
+    """A value's likelihood is roughly β^power·exp(−β·energy).
+
+    Attributes:
+        innovation: From log β to what is new in the value, with the mean 0 and the variance 1.
+    """
 
     power: Array | float
     energy: Array
-    shock: Array | None = None
+    innovation: Callable[[Array], Array] | None = None
 
 
 class SeriesEmission(Emission, Protocol):
@@ -288,6 +292,9 @@ class Observations(ABC):
     def may_suit(cls, observations: "Observations") -> bool:
         """For an `extension`: whether a quick look gives reason to try it."""
         return False
+
+    def as_kind(self, kind: "type[Observations]") -> "Observations":
+        return kind(**{each.name: getattr(self, each.name) for each in fields(self)})
 
     def with_memory(self) -> Self:
         return self

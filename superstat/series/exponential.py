@@ -12,6 +12,7 @@ from scipy import special
 
 from superstat.data.columns import refuse
 from superstat.laws.local import Exponential, LocalLaw
+from superstat.markov.renewal import quick_exp
 from superstat.mcmc.xla.logarithms import log
 from superstat.series.coordinates import Local
 from superstat.series.emissions import (
@@ -23,6 +24,9 @@ from superstat.series.emissions import (
 )
 
 _FEWEST_IN_FIRST_INTERVAL = 20
+_MEAN_ROOT = math.gamma(4 / 3)  # Of the cube root of a standard exponential value.
+_WIDTH_OF_ROOT = (math.gamma(5 / 3) - _MEAN_ROOT**2) ** 0.5
+_MOST_UNCLEAR = 0.1  # The share of values that may hide their innovation, for feedback.
 
 
 class Waits(NamedTuple):
@@ -39,7 +43,14 @@ class Waits(NamedTuple):
 
     def guide(self, row: Array, lag: Array) -> Guide:
         is_open = row[1] == jnp.inf
-        return Guide(jnp.where(is_open, 0.0, 1.0), row[0] + jnp.where(is_open, 0.0, row[1] / 2))
+        value = row[0] + jnp.where(is_open, 0.0, row[1] / 2)
+        root = jnp.exp(jnp.log(value) / 3)
+
+        def innovation(log_beta: Array) -> Array:
+            """A cube root is nearly the normal score: they correlate by 0.998."""
+            return (root * quick_exp(log_beta / 3) - _MEAN_ROOT) / _WIDTH_OF_ROOT
+
+        return Guide(jnp.where(is_open, 0.0, 1.0), value, innovation)
 
     def _factor(self, row: Array) -> Array:
         return jnp.where(row[1] > 0, -jnp.expm1(-self.beta * row[1]), self.beta)
@@ -76,6 +87,11 @@ class ExponentialSeries(Observations):
     def typical_log_beta(self) -> float:
         return math.log(math.log(2))  # The median is log(2)/β.
 
+    @property
+    def allows_feedback(self) -> bool:
+        is_unclear = (self.sides != 0) | (self.values[self.seen] <= self.step / 2)
+        return bool(is_unclear.mean() < _MOST_UNCLEAR) and self.rounding != "difference"
+
     def columns(self) -> list[np.ndarray]:
         values, (start, blur) = self.values[self.seen], Rounding.of(self.rounding)
         below = np.minimum(values, self.step * (blur / 2 - start))
@@ -98,7 +114,7 @@ class ExponentialSeries(Observations):
     def draw(
         self, beta: np.ndarray, local: Local, noise: np.ndarray, part: slice, rng: Generator
     ) -> np.ndarray:
-        return self.factor[part] * rng.exponential(size=len(beta)) / beta
+        return self.factor[part] * -special.log_ndtr(-noise) / beta
 
     def below(self, part: slice, end: int, beta: np.ndarray, local: Local) -> np.ndarray:
         edge = self.values[part] + self.step * (Rounding.of(self.rounding).start + end)

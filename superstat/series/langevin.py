@@ -29,7 +29,8 @@ def _guide(law: "Langevin | RoundedLangevin", row: Array, lag: Array) -> Guide:
     squared = shock**2
     if law.skew is not None:  # The slope of the score, far out on that side.
         squared *= (law.skew.width * (law.skew.cosh - jnp.sign(shock) * law.skew.sinh)) ** 2
-    return Guide(0.5, (squared + law.noise / (1 - memory**2)) / 2, shock)
+    energy = (squared + law.noise / (1 - memory**2)) / 2
+    return Guide(0.5, energy, lambda log_beta: shock * jnp.sqrt(jnp.exp(log_beta)))
 
 
 def _langevin(

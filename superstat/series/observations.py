@@ -1,7 +1,7 @@
 """A user's series, checked: its gaps, its rounding, and its floor and ceiling."""
 
 import math
-from dataclasses import fields
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -212,9 +212,8 @@ def extended(observations: Observations, local: str) -> list[Observations]:
     """Under the richer form of the local law, if that is worth a try."""
     if not EXTENSIONS[local].may_suit(observations):
         return []
-    given = {each.name: getattr(observations, each.name) for each in fields(observations)}
-    given["notes"] += (EXTENSIONS[local].extension,)
-    return [EXTENSIONS[local](**given)]
+    kind = EXTENSIONS[local]
+    return [replace(observations, notes=(*observations.notes, kind.extension)).as_kind(kind)]
 
 
 def _given_step(resolution: float | str) -> float | None:

@@ -11,6 +11,7 @@ from superstat.markov.renewal import CAPACITY
 from superstat.posterior.dependence import Variation
 from superstat.series.emissions import Observations
 from superstat.series.outlook import Outlook
+from superstat.series.tail_widths import TailWidths
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,11 +25,13 @@ class _Steps(NamedTuple):
     weights: np.ndarray
 
 
-def ahead(outlook: Outlook, observations: Observations, seed: int) -> dict[str, np.ndarray]:
-    """Columns with a row for each step: each value, and β, given only what came before."""
+def _under_model(
+    outlook: Outlook, observations: Observations, is_new: bool, seed: int
+) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """The columns of `ahead`, and the chances below the two ends of each value's interval."""
     logs, shares, ends = [], [], []
     with float64_on_cpu():
-        for piece, part in enumerate(outlook.follow(observations, is_new=False)):
+        for piece, part in enumerate(outlook.follow(observations, is_new)):
             steps, draws = part.log_probabilities.shape
             logs.append(special.logsumexp(part.log_probabilities, axis=1, b=1 / draws))
             rows = slice(piece * CAPACITY, piece * CAPACITY + steps)
@@ -45,7 +48,23 @@ def ahead(outlook: Outlook, observations: Observations, seed: int) -> dict[str, 
     high[observations.values >= observations.ceiling] = 1.0
     pit = low + (high - low) * np.random.default_rng(seed).random(len(low))
     band = dict(zip(INTERVAL_COLUMNS, np.exp(np.vstack(ends)).T, strict=True))
-    return {"log_density": log_density, "pit": pit} | band
+    return {"log_density": log_density, "pit": pit} | band, np.array([low, high])
+
+
+def ahead(
+    outlook: Outlook, observations: Observations, widths: TailWidths | None, seed: int
+) -> dict[str, np.ndarray]:
+    """Columns with a row for each step: each value, and β, given only what came before."""
+    columns, ends = _under_model(outlook, observations, False, seed)
+    if widths is not None:
+        before, _ = widths.along(columns["pit"])
+        columns["log_density"] += before.log_gain(*ends)
+        columns["pit"] = before.below(columns["pit"])
+    return columns
+
+
+def tail_widths_after(outlook: Outlook, recent: Observations, seed: int) -> TailWidths:
+    return TailWidths.none().along(_under_model(outlook, recent, True, seed)[0]["pit"])[1]
 
 
 def filtered_beta(outlook: Outlook, observations: Observations) -> np.ndarray:
@@ -63,7 +82,9 @@ def scorecard(forecasts: "pd.DataFrame") -> "pd.DataFrame":
     logs, pit = forecasts[["log_density", "pit"]].dropna().to_numpy().T
     count = len(logs)
     batches = np.arange(count) * _BATCHES // count == np.arange(_BATCHES)[:, None]
-    inflation = Variation.of(logs[None], _Steps(np.ones(count), batches.astype(float)), True).inflations()[0]
+    inflation = Variation.of(
+        logs[None], _Steps(np.ones(count), batches.astype(float)), True
+    ).inflations()[0]
     error = special.ndtri(0.975) * logs.std() * np.sqrt(inflation / count)
     rows = {"log score": [logs.mean(), np.nan, logs.mean() - error, logs.mean() + error]}
     for side, beyond in [("below", pit), ("above", 1 - pit)]:

@@ -41,6 +41,7 @@ from superstat.series.memory import LinearMemory
 from superstat.series.observations import EXTENSIONS, FEWEST_VALUES, LOCAL_LAWS, later_values
 from superstat.series.outlook import Outlook
 from superstat.series.score_outlook import ScoreOutlook
+from superstat.series.tail_widths import MEMORY, TailWidths
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -161,6 +162,11 @@ class Series(FamilyFits):
         return super().tables() | dynamics | own
 
     @property
+    def _has_feedback(self) -> bool:
+        outlook = self.outlooks[self.best]
+        return isinstance(outlook, ScoreOutlook) and bool(outlook.drive.any())
+
+    @property
     def _fitted(self) -> np.ndarray:
         return self.recorded if self.used is None else np.where(self.used, self.recorded, np.nan)
 
@@ -176,6 +182,18 @@ class Series(FamilyFits):
     @cached_property
     def _observed(self) -> Observations:
         return self._as_observed(self._fitted, Past(self.outlooks[self.best].centre))
+
+    @cached_property
+    def _tail_widths(self) -> TailWidths | None:
+        """At the end of the series. With one time scale, forecasts are the model's own."""
+        if not (self.dynamics in WANDERING and WANDERING[self.dynamics].is_rich):
+            return None
+        outlook, start = (
+            self.outlooks[self.best],
+            int(np.flatnonzero(self._observed.seen)[-MEMORY:][0]),
+        )
+        recent = self._as_observed(self._fitted[start:], Past(outlook.centre, start))
+        return one_step.tail_widths_after(outlook, recent, self.seed)
 
     def _require_forecasts(self, steps: float = math.inf) -> None:
         if (window := self.options.get("window")) and steps > window / 2:
@@ -216,7 +234,9 @@ class Series(FamilyFits):
         values, index = later_values(later, self.local, self.beta.index, codes, is_uneven)
         recent = self._observed.adjusted
         past = Past(outlook.centre, self.baseline.length, outlook.last, outlook.idle, recent)
-        rows = one_step.ahead(outlook, self._as_observed(values, past), self.seed)
+        rows = one_step.ahead(
+            outlook, self._as_observed(values, past), self._tail_widths, self.seed
+        )
         table = pd.DataFrame(rows, index)
         return table[~np.isnan(values)] if is_uneven else table
 
@@ -271,9 +291,8 @@ class Series(FamilyFits):
         self.require_fitted(chosen.name)
         if self.options.get("has_priors") and priors is None:
             raise InputError("This series was fitted with priors of your own. Give them again.")
-        outlook, wandering = self.outlooks[self.best], None
-        if isinstance(outlook, ScoreOutlook):
-            wandering = WANDERING[self.dynamics](len(self.beta), bool(outlook.drive.any()))
+        kind = WANDERING.get(self.dynamics)
+        wandering = kind(len(self.beta), self._has_feedback) if kind else None
         fitted = float(np.median(self[chosen.name]["T"])), np.log(self.beta["median"].to_numpy())
         observations = self._as_observed(self._fitted, None)
         return as_numpyro(observations, CompiledFamily(chosen, priors or {}), wandering, *fitted)
@@ -300,8 +319,9 @@ class Series(FamilyFits):
             raise InputError(f"side must be one of {SIDES}, not {side!r}.")
         rows = []
         for family, level in itertools.product(self.plausible, levels):
-            chances = self._chances(self.outlooks[family], *self._edges(level, side), steps)
-            asked = {"family": family, "x": level, "steps": steps, "probability": chances.mean()}
+            edges = self._edges(level, side)
+            probability, chances = self._forecast(self.outlooks[family], *edges, steps)
+            asked = {"family": family, "x": level, "steps": steps, "probability": probability}
             rows.append(asked | named_interval(chances, interval) | {"adequate": self.adequate})
         return pd.DataFrame(rows).set_index("family")
 
@@ -317,13 +337,32 @@ class Series(FamilyFits):
         start = self.origin + step * Rounding.of(self.rounding).start
         return start + step * first, start + step * (last + 1)
 
+    def _forecast(
+        self, outlook: Outlook, low: float, high: float, steps: int
+    ) -> tuple[float, np.ndarray]:
+        """The probability of a value outside the edges, and its posterior draws."""
+        chances, widths = self._chances(outlook, low, high, steps), self._tail_widths
+        if widths is None or low >= high:
+            return float(chances.mean()), chances
+        share = np.float64(low > -math.inf)
+        if -math.inf < low < high < math.inf:
+            lower, both = (self._chances(outlook, low, top, 1) for top in (math.inf, high))
+            share = lower.sum() / max(both.sum(), 1e-300)
+        drawn = widths.drawn(len(chances), np.random.default_rng(self.seed))
+        return float(widths.of_any(chances.mean(), share, steps)), drawn.of_any(
+            chances, share, steps
+        )
+
     def _chances(self, outlook: Outlook, low: float, high: float, steps: int) -> np.ndarray:
         if low >= high:
             return np.ones(len(outlook.T))
         times = self.baseline.length + np.arange(steps)
         factors = self.baseline.factor(times)
         local = outlook.local.take(np.s_[:, None])
-        if (coming := self._observed.coming(local, outlook.last, outlook.idle)) is None:
+        observed = self._observed
+        if self.local == "exponential" and self._has_feedback:  # The paths need their values.
+            observed = observed.as_kind(EXTENSIONS[self.local])
+        if (coming := observed.coming(local, outlook.last, outlook.idle)) is None:
             tail = partial(self._observed.tail, low, high, outlook.blur * factors[0])
             return outlook.chances(tail, factors, self.seed)
         centres = self.baseline.shift(times) + outlook.centre

@@ -112,8 +112,8 @@ def step(hidden: Hidden, state: State, row: Array, lag: Array) -> tuple[State, S
         + gain[:, None] * gain * (new_variance - variance)
         + np.eye(len(decay))[..., None] * noise
     )
-    if guide.shock is not None:
-        innovations = once(guide.shock * jnp.sqrt(jnp.exp(log_beta)))
+    if guide.innovation is not None:
+        innovations = once(guide.innovation(log_beta))
         usual = average(innovations, 0.0)
         common = gain * average((innovations - usual) * offsets, 0.0)
         common = once(common + drive * average((innovations - usual) ** 2, 1.0) / 2)

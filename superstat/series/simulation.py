@@ -58,15 +58,18 @@ def simulate(
             after k steps is (1 − 1/T)^k. With "scales" the score is a sum of such processes.
         phi: φ itself, in place of `tau`. It may be negative.
         shares: Of the score's variance, for each T. The default is equal ones.
-        feedback: For a Gaussian law and a β that wanders: the correlation of each value's
-            innovation with the next change in β.
+        feedback: For a Gaussian, exponential or gamma law and a β that wanders: the correlation of
+            each value's innovation with the next change in β.
     """
     _check(law, length, seed, dynamics)
     scales, weights = _time_scales(T, shares, dynamics)
     phi, wanders = _phi_of(law.local, tau, phi), dynamics in WANDERING
     require_between("feedback", feedback, -1, 1)
-    if feedback and not (wanders and isinstance(law.local, Gaussian) and law.local.dim == 1):
-        raise InputError('Feedback needs single Gaussian values, and "smooth" or "scales".')
+    is_single = isinstance(law.local, Gaussian | Exponential | Gamma) and not law.event_shape
+    if feedback and not (wanders and is_single):
+        raise InputError(
+            'Feedback needs single Gaussian, exponential or gamma values, and "smooth" or "scales".'
+        )
     rng, noise = np.random.default_rng(seed), None
     with float64_on_cpu():
         if wanders:
@@ -118,8 +121,9 @@ def _values(
     rng: np.random.Generator,
     innovations: np.ndarray | None,
 ) -> np.ndarray:
-    if phi and isinstance(local, Exponential | Gamma):
-        return copula.energies(float(local.power), phi, beta, rng.normal(size=len(beta)))
+    if (phi or innovations is not None) and isinstance(local, Exponential | Gamma):
+        scores = rng.normal(size=len(beta)) if innovations is None else innovations
+        return copula.energies(float(local.power), phi, beta, scores)
     if not isinstance(local, Gaussian | Maxwell):
 
         def draw(block: np.ndarray) -> Array:
