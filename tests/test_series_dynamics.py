@@ -212,6 +212,31 @@ def test_many_time_scales_are_found(tmp_path):
 
 
 @pytest.mark.slow
+def test_forecasts_on_many_time_scales_follow_tails_that_change():
+    x = ss.simulate(GAUSSIAN, 9000, T=[5, 50], dynamics="scales").x
+    series = ss.fit_series(x[:1500], families=["chi2"], dynamics="scales")
+    pit = series.one_step(np.where(x < 0, 1.3 * x, x)[1500:])["pit"].iloc[1500:]
+    for misses in (pit < 0.01, pit > 0.99):
+        assert stats.binomtest(misses.sum(), len(pit), 0.01).pvalue > FALSE_ALARM_RATE
+    low, high, both = (
+        series.exceedance(level, side=side).iloc[0]
+        for level, side in [(-2.5, "lower"), (2.5, "upper"), (2.5, "both")]
+    )
+    assert low["lower"] < series.one_step([-2.5])["pit"].item() < low["upper"]
+    assert both["probability"] == pytest.approx(low["probability"] + high["probability"])
+
+
+@pytest.mark.slow
+def test_a_long_wait_can_lower_the_rate():
+    law = chi2_law(ss.local.Exponential(), 6, 1)
+    x = ss.simulate(law, 6000, T=30, dynamics="smooth", feedback=-0.7).x
+    series = ss.fit_series(x, "exponential", ["chi2"], dynamics="smooth")
+    assert_finds(series["chi2"], T=30, q=1.25, feedback=-0.7)
+    forecast = series.exceedance(4).iloc[0]
+    assert forecast["lower"] < 1 - series.one_step([4.0])["pit"].item() < forecast["upper"]
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("local", ["gaussian", "exponential"])
 def test_one_step_densities_integrate_to_the_forecast(local):
     x = ss.simulate(chi2_law(ss.local.NAMED[local](), 6, 1), 1000, T=30).x

@@ -24,6 +24,7 @@ def with_options(text: str, are_differences: bool) -> str:
     text = re.sub(rf'\b({_KEYWORDS})="?([-\w.+]*\w)"?', r"--\1 \2", text)
     text = re.sub(rf"\b({_KEYWORDS}|censored)=(?![\w\[])", r"--\1", text)
     text = re.sub(r"x\[::(\w+)\]", r"--every \1", text)
+    text = re.sub(r"\bx\[(\d+)\]", r"step \1", text)
     text = text.replace("drop_wild=False", "--keep-wild").replace("out window", "out --window")
     return text.replace("set xm", "set --xm").replace("drop_stuck=False", "--missing none")
 

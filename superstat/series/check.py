@@ -90,7 +90,8 @@ def check_memory(observations: Observations, outlook: Outlook, rng: np.random.Ge
         text = f"|u| has a cycle of about {own.period:.4g} samples. Remove it with period=."
         misfits[text] = own.share
     if observations.is_positive:
-        misfits |= _misfit_of_spread(np.array([each.spread for each in (own, *copies)]))
+        spreads = np.array([each.spread for each in (own, *copies)])
+        misfits |= _misfit_of_spread(spreads, bool(outlook.local.shape.any()))
         relaxations = len(seen) * (1 - np.median(outlook.phi))
         if relaxations < _FEWEST_RELAXATIONS and np.median(outlook.phi) > 0.5:
             text = (
@@ -101,7 +102,7 @@ def check_memory(observations: Observations, outlook: Outlook, rng: np.random.Ge
     return Check(columns, misfits)
 
 
-def _misfit_of_spread(spreads: np.ndarray) -> dict[str, float]:
+def _misfit_of_spread(spreads: np.ndarray, has_free_shape: bool) -> dict[str, float]:
     """With a strong memory, a local law of the wrong shape can follow the values step by step."""
     middle = np.median(spreads)
     # Heavy tails scatter the copies far upwards, so each side has its own scale.
@@ -110,10 +111,12 @@ def _misfit_of_spread(spreads: np.ndarray) -> dict[str, float]:
     )
     if not (scores[0] > scores[1:].max() and abs(spreads[0] - middle) > _TRIFLE_IN_SPREAD):
         return {}
+    other = 'local="gaussian", which may be skewed'
+    other = other if has_free_shape else f'local="gamma", whose shape is free, or {other}'
     text = (
         f"The values lie {spreads[0]:.0%} of their mean away from it on average, where the model "
         f"gives {middle:.0%}. The local law has the wrong shape, so do not quote T, q or risks. "
-        'Only local="gamma" leaves that free.'
+        f"Try {other}."
     )
     return {text: abs(spreads[0] - middle)}
 
