@@ -7,7 +7,7 @@ from support import FALSE_ALARM_RATE
 
 from superstat.series.tail_widths import TailWidths
 
-WIDTHS = TailWidths(np.array(0.4), np.array(-0.3))
+WIDTHS = TailWidths(np.array([0.1, 0.4]), np.array([-0.2, -0.3]))
 
 
 def test_the_gain_is_the_density_of_the_stretched_law_over_the_models():
@@ -44,5 +44,5 @@ def test_misses_come_at_their_rate_where_the_tails_have_changed(lower, upper):
 def test_a_width_uses_only_earlier_values():
     pit = np.random.default_rng(0).random(500)
     whole, (_, halfway) = TailWidths.none().along(pit)[0], TailWidths.none().along(pit[:250])
-    assert (whole.lower[250], whole.upper[250]) == halfway
-    np.testing.assert_array_equal(halfway.along(pit[250:])[0].upper, whole.upper[250:])
+    np.testing.assert_array_equal(np.array(whole)[..., 250], halfway)
+    np.testing.assert_array_equal(halfway.along(pit[250:])[0].upper, whole.upper[:, 250:])

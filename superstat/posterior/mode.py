@@ -12,7 +12,7 @@ LogDensity = Callable[[np.ndarray], np.ndarray]
 """From points (point, dimension) to their log densities."""
 
 _MOST_BEND = 9.0  # Nats, over a step each way.
-_MOST_STEPS = 100
+_MOST_STEPS, _PACED = 100, 8
 
 
 class Laplace(NamedTuple):
@@ -91,8 +91,13 @@ def climb(
     starts: np.ndarray,
     search: NewtonSettings,
     reach: float = np.inf,
+    to_beat: float = -np.inf,
 ) -> Laplace:
-    """By Newton's method in a trust region, from the best of `starts`, until `reach` from it."""
+    """By Newton's method in a trust region, from the best of `starts`, until `reach` from it.
+
+    It gives up where it rises too slowly to come to the height `to_beat`.
+    """
+    heights: list[float] = []
 
     @cache
     def at(*point: float) -> tuple[Derivatives, np.ndarray]:
@@ -108,7 +113,9 @@ def climb(
         return bool(is_at_top(point) or np.linalg.norm(point - start) >= reach)
 
     def stop_at_top(point: np.ndarray) -> None:
-        if is_done(point):
+        heights.append(-at(*point)[0].value)
+        pace = (heights[-1] - heights[-_PACED]) / _PACED if len(heights) >= _PACED else np.inf
+        if is_done(point) or heights[-1] + pace * _MOST_STEPS < to_beat:
             raise StopIteration
 
     best = start = starts[np.argmax(density(starts))] if len(starts) > 1 else starts[0]

@@ -21,6 +21,7 @@ from superstat.series.score_model import ScoreModel
 
 CLEAR = 2.0  # Nats, and errors.
 _WITHIN_REACH = 20.0  # Nats. Another family seldom changes the gap between two dynamics by more.
+_HOPELESS = 100.0  # Nats behind the best family. No search goes on for a mode so low.
 _OVERRULING = math.log(400)
 _MOST_THREADS = 8
 # Shorter steps would show the errors of the quantiles.
@@ -83,8 +84,9 @@ def find_candidates(refinement: Refinement, wanted: Sequence[str]) -> dict[str, 
             and first.mode.log_evidence > highest - _WITHIN_REACH
         ):
             wandering, own = first.model.wandering, first.model.split(first.mode.mode[None])[1]
+            climbed = partial(_climb, to_beat=first.mode.height - _HOPELESS)
             found[name] = [
-                first if pair is lead else _climb(wandering, pair, own, refinement)
+                first if pair is lead else climbed(wandering, pair, own, refinement)
                 for pair in pairs
             ]
     return found
@@ -108,6 +110,7 @@ def _climb(
     own: np.ndarray,
     refinement: Refinement,
     rest: np.ndarray | None = None,
+    to_beat: float = -math.inf,
 ) -> Candidate:
     """From the best of some points of `wandering`; by default, with the rest as under jumps."""
     observations, family = refinement.observations, pair.slow.family
@@ -117,7 +120,7 @@ def _climb(
         refinement.report, f"finding the mode of {family.name}, {wandering.name}", 0, 0
     )
     density = on_all_cores(model.log_density, lambda *_: report())
-    mode = climb(density, model.joined(rest, own), _SEARCH)
+    mode = climb(density, model.joined(rest, own), _SEARCH, to_beat=to_beat)
     return Candidate(model, mode, by_stretch(model.log_probabilities(mode.mode), observations))
 
 

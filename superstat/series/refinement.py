@@ -33,7 +33,7 @@ GRID_SIZES = {
 TOLERANCE = 0.1
 _SHARE_OF_GAP = 0.02  # Of the lead of one model over another, by which a grid may be off as well.
 _PROBE_SPREAD = 1.3
-_NEAR = 20.0  # Nats.
+_NEAR, _HOPELESS = 20.0, 3000.0  # Nats, by which T = 1 lies behind.
 _MOST_RUNS = 14
 _STRETCHES = 20
 
@@ -125,9 +125,13 @@ class Refinement:
         """How far the modes move, in standard deviations."""
         moves = []
         for pair in self.pairs:
-            old = pair.slow_mode.mode, pair.fast_mode.mode
-            pair.slow_mode, pair.fast_mode = map(self._climb, (pair.slow, pair.fast), old)
-            moves += [pair.slow_mode.distance(old[0]), pair.fast_mode.distance(old[1])]
+            old = pair.slow_mode.mode
+            pair.slow_mode = self._climb(pair.slow, old)
+            moves.append(pair.slow_mode.distance(old))
+            if pair.fast_mode.height > pair.slow_mode.height - _HOPELESS:
+                old = pair.fast_mode.mode
+                pair.fast_mode = self._climb(pair.fast, old)
+                moves.append(pair.fast_mode.distance(old))
         return max(moves)
 
     def _probes(self, pair: Pair) -> np.ndarray:

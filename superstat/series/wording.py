@@ -38,7 +38,7 @@ def on_time_scale(series: "Series") -> str:
 def _on_shares(series: "Series") -> list[str]:
     if len(series.time_scales) == 1:
         return []
-    shares = (f"{x:.0%} at {T:,.0f}" for T, x in series.time_scales["median"].items())
+    shares = (f"{x:z.0%} at {T:,.0f}" for T, x in series.time_scales["median"].items())
     return [wrapped(f"Shares of β's variance, by time scale: {', '.join(shares)}.")]
 
 
