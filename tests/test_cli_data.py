@@ -99,7 +99,8 @@ def test_a_series_keeps_its_gaps(run, tmp_path):
     np.savetxt(path := tmp_path / "waits.txt", values)
     np.savetxt(later := tmp_path / "later.txt", values[:100])
     options = "--dynamics", "jumps", "--later", later, "--backtest", "--filtered", "--json"
-    report = json.loads(run("series", path, *EXPONENTIAL, *options).stdout)
+    report = json.loads(run("series", path, *EXPONENTIAL, *options, "--tables", tmp_path).stdout)
+    assert (tmp_path / "one_step.csv").read_text().count("beta_median") == 1
     assert (len(report["one_step"]), report["backtest"][1]["expected"]) == (100, 12)
     assert report["has_time_scale"]
     assert (report["count"], report["rows"]["missing"]) == (2970, 30)

@@ -38,7 +38,7 @@ def chi2_fit(x, local="gaussian", **options):
 def assert_finds(draws, **truths):
     """The posteriors here are close to normal, in logarithms where they are positive."""
     for name, truth in truths.items():
-        scale = np.asarray if name in ("phi", "loc") else np.log
+        scale = np.asarray if name in ("phi", "loc", "feedback") else np.log
         assert abs(scale(draws[name]).mean() - scale(truth)) < SIGMAS * scale(draws[name]).std(), (
             name
         )

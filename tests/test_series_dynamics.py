@@ -185,10 +185,16 @@ def test_a_smooth_beta_has_its_time_scale_its_feedback_and_calibrated_forecasts(
     assert_finds(series["chi2"], T=30, q=9 / 7, phi=0.5, feedback=0.6, loc=3)
 
     table = series.one_step(x[8010:])
-    assert table.index.equals(x.index[8000:])
-    assert table["pit"].isna().sum() == 10
+    assert table.index.equals(x.index[8010:])
+    with_gap = series.one_step(np.append(np.full(10, np.nan), x[8010:]))
+    np.testing.assert_allclose(with_gap[10:], table)
+    spoilt = series.one_step(x[8010:].mask(x.index[8010:] == x.index[8020], 12345.6), "none")
+    assert spoilt["pit"].iloc[10] > 0.999
+    assert spoilt["log_density"].iloc[11:].sum() > table["log_density"].iloc[11:].sum() - 10
+    with pytest.raises(ss.InputError, match="times the typical one"):
+        series.one_step([1e160], "none")
     assert_calibrated(table)
-    for ends, truth in [(table, beta[8000:]), (series.filtered_beta, beta[:8000])]:
+    for ends, truth in [(table, beta[8010:]), (series.filtered_beta, beta[:8000])]:
         covered = (ends["lower"] < truth) & (truth < ends["upper"])
         assert abs(covered.mean() - 0.95) < SIGMAS * (0.05 * 0.95 * 2 * 30 / len(truth)) ** 0.5
     with pytest.raises(ss.InputError, match="must come after"):

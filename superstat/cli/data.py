@@ -153,7 +153,10 @@ def series(
         with in_terms_of_options(job.takes_differences):
             risks = {"backtest": result.backtest()} if backtest else {}
             if coming:
-                risks["one_step"] = result.one_step(_timed(coming), "none")
+                from superstat.intervals import INTERVAL_COLUMNS
+
+                table = result.one_step(_timed(coming), "none").dropna()
+                risks["one_step"] = table.rename(columns={x: f"beta_{x}" for x in INTERVAL_COLUMNS})
         job.finish(result, data, risks, None)
 
 
@@ -262,7 +265,7 @@ class _Job:
             else:
                 _show(result, risks, check)
         finally:
-            self.outputs.write(result, self.context)
+            self.outputs.write(result, self.context, risks)
         if not len(result):
             raise InputError("No group could be fitted.")
         raise typer.Exit(0 if result.converged and (check is None or check.agree) else 1)

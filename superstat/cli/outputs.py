@@ -3,10 +3,10 @@
 import os
 import shlex
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer.models import OptionInfo
@@ -14,6 +14,9 @@ from typer.models import OptionInfo
 import superstat as ss
 from superstat.cli.shared import message_of, tell
 from superstat.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def _output(text: str) -> OptionInfo:
@@ -60,12 +63,20 @@ class Outputs:
                     f"--tables {self.tables} would overwrite {clashes[0]}. Name another."
                 )
 
-    def write(self, result: Any, context: typer.Context) -> None:
+    def write(
+        self, result: Any, context: typer.Context, risks: "Mapping[str, pd.DataFrame] | None" = None
+    ) -> None:
         """All that can be written. If any cannot, the command then ends with the status 2."""
+
+        def export(folder: Path) -> None:
+            ss.export(result, folder)
+            for name, table in (risks or {}).items():
+                ss.export(table, folder / f"{name}.csv")
+
         is_empty = hasattr(result, "failures") and result.estimates().empty
         writers = [
             (self.out, lambda path: ss.save(result, path)),
-            (self.tables, lambda path: ss.export(result, path)),
+            (self.tables, export),
             (None if is_empty else self.plot, result.plot),
             (self.report, lambda path: result.report(path, command=_command(context))),
         ]

@@ -29,7 +29,7 @@ def as_column(values: Any, name: str = "values", finite: bool = True) -> np.ndar
         np.isinf(column) & finite,
         f"{name.capitalize()} must be finite",
         "infinite",
-        "Mark them as missing with NaN, or, if they are off a scale, give its end and censored=.",
+        "Mark them as missing with NaN, or, if they are off a scale, give its end and censor them.",
         name,
     )
     return column

@@ -15,4 +15,5 @@ CAPTIONS = {
     "comparison": "Quantiles and tail probabilities, with Monte Carlo errors (mcse).",
     "groups": "Estimates are medians, with central 95% intervals.",
 }
-TABLE_NAMES = (*CAPTIONS, "beta", "speed", "kurtosis", "betas")
+_OF_COMMANDS = ("exceedance", "backtest", "one_step")
+TABLE_NAMES = (*CAPTIONS, "beta", "speed", "kurtosis", "betas", *_OF_COMMANDS)

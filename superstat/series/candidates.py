@@ -21,7 +21,7 @@ from superstat.series.score_model import ScoreModel
 
 CLEAR = 2.0  # Nats, and errors.
 _WITHIN_REACH = 20.0  # Nats. Another family seldom changes the gap between two dynamics by more.
-_HOPELESS = 100.0  # Nats behind the best family. No search goes on for a mode so low.
+HOPELESS = 100.0  # Nats behind the best family, however unsure that lag may be.
 _OVERRULING = math.log(400)
 _MOST_THREADS = 8
 # Shorter steps would show the errors of the quantiles.
@@ -84,7 +84,7 @@ def find_candidates(refinement: Refinement, wanted: Sequence[str]) -> dict[str, 
             and first.mode.log_evidence > highest - _WITHIN_REACH
         ):
             wandering, own = first.model.wandering, first.model.split(first.mode.mode[None])[1]
-            climbed = partial(_climb, to_beat=first.mode.height - _HOPELESS)
+            climbed = partial(_climb, to_beat=first.mode.height - HOPELESS)
             found[name] = [
                 first if pair is lead else climbed(wandering, pair, own, refinement)
                 for pair in pairs

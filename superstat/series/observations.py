@@ -257,12 +257,16 @@ def _advice_on(limits: list[Limit], count: int) -> str:
     )
 
 
-def _require_reach(observations: Observations) -> None:
-    values = observations.values
+def require_within_reach(observations: Observations, typical: float, name: str) -> None:
     with np.errstate(over="ignore"):
-        far = abs(observations.adjusted) > _WIDEST * observations.spread
+        far = abs(observations.adjusted) > _WIDEST * typical
     need = f"No value can be more than {_WIDEST:g} times the typical one"
-    refuse(values, far, need, "larger", "If it is a code for a missing value, use NaN.", "x")
+    cure = "If it is a code for a missing value, use NaN."
+    refuse(observations.values, far, need, "larger", cure, name)
+
+
+def _require_reach(observations: Observations) -> None:
+    require_within_reach(observations, observations.spread, "x")
     if not 1e-100 < observations.spread < 1e100:
         raise InputError(
             f"The values are of size {observations.spread:.3g}, so β would overflow. Rescale them."

@@ -18,6 +18,7 @@ from superstat.posterior.ridge import Mapped
 from superstat.sampling.draws import Draws
 from superstat.series.candidates import (
     CLEAR,
+    HOPELESS,
     Candidate,
     Verdict,
     error_of_lead,
@@ -121,7 +122,7 @@ class Posteriors:
         scores = np.array([each.scores for each in self.candidates[self.dynamics]])
         error = np.sqrt(error_of_lead(scores, scores[best]) ** 2 + noise**2 + noise[best] ** 2)
         error[best], lag = 0.0, evidence[best] - evidence
-        plausible = lag <= np.maximum(CLEAR * error, CLEAR)
+        plausible = lag <= np.clip(CLEAR * error, CLEAR, HOPELESS)
         return {"log_evidence": 0.0 - lag, "error": error, "plausible": plausible}
 
     def against_independence(self, refinement: Refinement) -> float:
@@ -146,7 +147,7 @@ def _sample_each(
     best = max(candidates, key=lambda one: one.mode.log_evidence)
 
     def is_ruled_out(one: Candidate) -> bool:
-        least = _RULED_OUT + CLEAR * float(error_of_lead(one.scores, best.scores))
+        least = _RULED_OUT + min(CLEAR * float(error_of_lead(one.scores, best.scores)), HOPELESS)
         return best.mode.log_evidence - one.mode.log_evidence > least
 
     return [sample(refinement, x.model, x.mode, seed, is_ruled_out(x)) for x in candidates]

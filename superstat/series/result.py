@@ -38,9 +38,16 @@ from superstat.series.dynamics import JUMPS, WANDERING
 from superstat.series.emissions import Observations, Past, Rounding
 from superstat.series.family import CompiledFamily
 from superstat.series.memory import LinearMemory
-from superstat.series.observations import EXTENSIONS, FEWEST_VALUES, LOCAL_LAWS, later_values
+from superstat.series.observations import (
+    EXTENSIONS,
+    FEWEST_VALUES,
+    LOCAL_LAWS,
+    later_values,
+    require_within_reach,
+)
 from superstat.series.outlook import Outlook
 from superstat.series.score_outlook import ScoreOutlook
+from superstat.series.spurious import wild_readings
 from superstat.series.tail_widths import MEMORY, TailWidths
 
 if TYPE_CHECKING:
@@ -216,7 +223,8 @@ class Series(FamilyFits):
 
         `log_density` is that of the value under the best family; for counts and censored values it
         is a log probability. `pit` is the chance of a smaller one, with ties broken by lot.
-        `median`, `lower` and `upper` are of β before the value is seen.
+        `median`, `lower` and `upper` are of β before the value is seen. A wild reading is scored,
+        but is a gap for the rows after it. Under an index of dates, gaps get no rows.
 
         Args:
             later: The values that follow the series, with NaN for a gap. If both have an index of
@@ -234,11 +242,25 @@ class Series(FamilyFits):
         values, index = later_values(later, self.local, self.beta.index, codes, is_uneven)
         recent = self._observed.adjusted
         past = Past(outlook.centre, self.baseline.length, outlook.last, outlook.idle, recent)
-        rows = one_step.ahead(
-            outlook, self._as_observed(values, past), self._tail_widths, self.seed
-        )
-        table = pd.DataFrame(rows, index)
-        return table[~np.isnan(values)] if is_uneven else table
+        observations = self._as_observed(values, past)
+        require_within_reach(observations, np.nanmean(abs(recent)), "later")
+        ahead = partial(one_step.ahead, outlook, widths=self._tail_widths, seed=self.seed)
+        table = pd.DataFrame(ahead(observations), index)
+        if (is_wild := self._wild_among(values)).any():
+            rest = ahead(self._as_observed(np.where(is_wild, np.nan, values), past))
+            table.loc[~is_wild] = pd.DataFrame(rest, index)[~is_wild]
+        has_gap_rows = is_uneven or isinstance(index, pd.DatetimeIndex | pd.TimedeltaIndex)
+        return table[~np.isnan(values)] if has_gap_rows else table
+
+    def _wild_among(self, later: np.ndarray) -> np.ndarray:
+        """As the fit would have found them."""
+        start = max(len(self.recorded) - MEMORY, 0)
+        both = np.append(self._fitted[start:], later)
+        is_wild = np.zeros(len(both), bool)
+        if self.options.get("drop_wild") and np.count_nonzero(~np.isnan(both)) >= FEWEST_VALUES:
+            past = Past(self.outlooks[self.best].centre, start)
+            is_wild[wild_readings(self._as_observed(both, past))] = True
+        return is_wild[-len(later) :]
 
     def backtest(
         self, share: float = 0.6, families: FamiliesArgument = None, priors: PriorsArgument = None
