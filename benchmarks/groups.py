@@ -1,13 +1,22 @@
-"""`ss.fit_groups` against a loop over `ss.fit`, on 1,000 groups of about 2,000 values."""
+"""`ss.fit_groups` on 1,000 groups of about 2,000 values, against a loop over `ss.fit`.
+
+With --against, it is set against the same call in another revision of this repository.
+"""
 
 import argparse
+import os
+import subprocess
+import sys
+import tempfile
 import time
+from pathlib import Path
 
 import numpy as np
 
 import superstat as ss
 
 OPTIONS = {"local": "exponential", "families": ["chi2"]}
+ROOT, PAIRS = Path(__file__).parents[1], 5
 
 
 def simulated(count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -18,12 +27,35 @@ def simulated(count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return scales[labels] * rng.pareto(shapes[labels]), labels, 1 + 1 / (shapes + 1)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--groups", type=int, default=1000)
-    parser.add_argument("--looped", type=int, help="Loop over only so many, and scale the time.")
-    arguments = parser.parse_args()
-    count, looped = arguments.groups, arguments.looped or arguments.groups
+def alone(count: int) -> float:
+    values, labels, _ = simulated(count)
+    ss.fit(values[labels == 0], **OPTIONS).summary()
+    started = time.perf_counter()
+    ss.fit_groups(values, by=labels, **OPTIONS)
+    return time.perf_counter() - started
+
+
+def against(revision: str, count: int) -> None:
+    """In fresh processes that take turns. The first pair only fills the caches."""
+
+    def seconds(source: Path | str) -> float:
+        command = [sys.executable, __file__, "--alone", "--groups", str(count)]
+        # Both keep their bytecode, as installed packages do.
+        settings = {"PYTHONPATH": str(source), "PYTHONDONTWRITEBYTECODE": ""}
+        return float(subprocess.check_output(command, env=os.environ | settings))
+
+    with tempfile.TemporaryDirectory() as other:
+        archive = subprocess.check_output(["git", "archive", revision], cwd=ROOT)
+        subprocess.run(["tar", "-x"], input=archive, cwd=other, check=True)
+        ours, theirs = np.transpose([(seconds(ROOT), seconds(other)) for _ in range(1 + PAIRS)][1:])
+    low, ratio, high = np.quantile(ours / theirs, [0, 0.5, 1])
+    print(
+        f"fit_groups {np.median(ours):.1f} s; at {revision} {np.median(theirs):.1f} s; "
+        f"ratio {ratio:.3f} ({low:.3f} to {high:.3f})"
+    )
+
+
+def against_loop(count: int, looped: int) -> None:
     values, labels, truths = simulated(count)
     columns = [values[labels == label] for label in range(looped)]
     ss.fit(columns[0], **OPTIONS).summary()  # Imports and compiles, but not for the workers.
@@ -59,4 +91,15 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--groups", type=int, default=1000)
+    parser.add_argument("--looped", type=int, help="Loop over only so many, and scale the time.")
+    parser.add_argument("--against", metavar="REVISION")
+    parser.add_argument("--alone", action="store_true", help="Print only the call's seconds.")
+    arguments = parser.parse_args()
+    if arguments.against:
+        against(arguments.against, arguments.groups)
+    elif arguments.alone:
+        print(alone(arguments.groups))
+    else:
+        against_loop(arguments.groups, arguments.looped or arguments.groups)

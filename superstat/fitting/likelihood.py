@@ -13,6 +13,7 @@ from superstat.data.compressed import CompressedData, Group
 from superstat.data.gauss import PanelRules, panels_between, ranges
 from superstat.fitting.model import FamilyModel
 from superstat.fitting.quadrature import Intervals, Quadrature, choose_quadrature
+from superstat.fitting.subintervals import LOG_ZERO
 
 MAX_ERROR = 0.01
 # In the log likelihood, from each panel. There are some tens, and their errors partly cancel.
@@ -76,11 +77,16 @@ def log_likelihood(
     return jnp.where(counts == 0, 0.0, quadrature.log_probabilities(log_density, peak)) @ counts
 
 
+def _is_exact(group: Group) -> bool:
+    """Whether its values are points, neither rounded nor censored."""
+    return not (group.side or group.gaps.any())
+
+
 def _intervals(
     record: CompressedData, group: Group, values: np.ndarray
 ) -> tuple[Intervals, np.ndarray]:
     """The rows of these values of a group, and the row of each."""
-    if not (group.side or group.gaps.any()):
+    if _is_exact(group):
         return Intervals.of_points(values), np.arange(len(values))
     cells = record.cells(group, values)
     if not group.side:
@@ -173,14 +179,19 @@ def _fewer_nodes(
         return group
     step = 1.0 if record.support.is_discrete else group.gaps.min() * group.is_rounded
 
-    def fail(rules: PanelRules, panels: np.ndarray, halves: np.ndarray) -> np.ndarray:
-        nodes, weights = rules(np.concatenate([panels, halves]), order).reshape(2, -1)
+    def log_probabilities(nodes: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        if _is_exact(group):
+            return np.maximum(model.evaluate(positions, nodes)[0], LOG_ZERO)
         intervals, rows = _intervals(record, group, nodes)
         tolerances = _tolerances(intervals, weights[rows.argsort()], tolerance)
         quadrature = choose_quadrature(model, positions, record, intervals, tolerances)
+        return model.log_probabilities(quadrature, positions)[:, rows]
+
+    def fail(rules: PanelRules, panels: np.ndarray, halves: np.ndarray) -> np.ndarray:
+        nodes, weights = rules(np.concatenate([panels, halves]), order).reshape(2, -1)
+        logs = log_probabilities(nodes, weights)
         with np.errstate(all="ignore"):
-            terms = model.log_probabilities(quadrature, positions)[:, rows] * weights
-            terms = terms.reshape(len(positions), 3, len(panels), order)
+            terms = (logs * weights).reshape(len(positions), 3, len(panels), order)
             misses = np.einsum("pwsn,w->ps", terms, [-1.0, 1.0, 1.0])
             return (abs(misses) > tolerance + 1e-12 * abs(terms).sum(axis=(1, 3))).any(axis=0)
 

@@ -35,7 +35,7 @@ from superstat.laws.local import Gaussian, LocalLaw
 _TIE, _CLEAR, _HANDICAP = 0.25, 3.0, 3.0
 _COARSE = 1e-3  # Of the spread. Under a finer step no rounding rule could matter.
 _MIDDLE_SHARES = np.linspace(0.15, 0.85, 8)
-_SCAN, _REACHES = np.linspace(-1, 1, 256), (600.0, 5.0)  # In log β, about the best so far.
+_SCAN, _REACHES = np.linspace(-1, 1, 48), (600.0, 26.0, 1.1)  # In log β, about the best so far.
 
 
 @dataclass(frozen=True)

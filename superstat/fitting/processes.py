@@ -1,8 +1,11 @@
 """Worker processes that never outlive this one, and the sending of a task to them."""
 
+import atexit
+import gc
 import os
 import pickle
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
@@ -14,6 +17,7 @@ if TYPE_CHECKING:
     from loky import ProcessPoolExecutor
 
 _SECONDS_BETWEEN_LOOKS = 0.5
+_PIPE_BYTES = 2**20  # The most that Linux allows by default.
 
 
 def packed(task: Callable[..., object]) -> bytes:
@@ -54,6 +58,8 @@ def _start_worker(lifeline: Connection) -> None:
             lifeline.recv_bytes()
         os._exit(1)
 
+    atexit.register(os._exit, 0)  # Python takes half a second to unload JAX.
+    gc.set_threshold(200_000)  # Else a tenth of the time to import goes to collecting.
     threading.Thread(target=end_with_parent, daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches all, and the parent acts on it.
 
@@ -70,6 +76,15 @@ def _watch(executor: "ProcessPoolExecutor", stop: threading.Event, own_end: Conn
     return False
 
 
+def _widen(answers: Connection) -> None:
+    """A worker is idle until its answer is in the pipe, which this busy process reads slowly."""
+    if sys.platform == "linux":
+        import fcntl
+
+        with suppress(OSError):
+            fcntl.fcntl(answers, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+
+
 @contextmanager
 def pool(count: int) -> Iterator[Executor]:
     """Unlike the standard library's, loky's processes need no guard in the user's script."""
@@ -80,6 +95,7 @@ def pool(count: int) -> Iterator[Executor]:
         executor = ProcessPoolExecutor(
             count, initializer=_start_worker, initargs=(lifeline,), env=_environment()
         )
+        _widen(executor._result_queue._writer)
         is_lost = thread.submit(_watch, executor, stop, own_end)
         try:
             yield executor
