@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from arch import arch_model
-from arch.data import sp500, wti
+from arch.data import frenchdata, sp500, wti
 from scipy import stats
 
 import superstat as ss
@@ -30,15 +30,29 @@ RIVALS = {
 BATCHES = 20
 
 
-def wind():
-    return pd.read_csv(DATA / "TOA5_6843.ts_Above_2012_06_07_1245.dat", skiprows=[0, 2, 3])["Ux"]
+def logger(column):
+    path = DATA / "TOA5_6843.ts_Above_2012_06_07_1245.dat"
+    return pd.read_csv(path, skiprows=[0, 2, 3])[column]
+
+
+def marylebone(column):
+    return pd.read_csv(DATA / "marylebone_hourly_1998_2005.csv.gz")[column]
+
+
+def weather(column):
+    path = DATA / "knmi_etmgeg_251.txt"
+    return pd.read_csv(path, skiprows=51, skipinitialspace=True)[column]
 
 
 SERIES = {
     "sp500": lambda: 100 * np.log(sp500.load()["Adj Close"]).diff(),
     "wti": lambda: 100 * np.log(wti.load()["DCOILWTICO"].dropna()).diff(),
-    "wind": lambda: wind().diff(),
-    "nox": lambda: pd.read_csv(DATA / "marylebone_hourly_1998_2005.csv.gz")["nox"].diff(),
+    "wind": lambda: logger("Ux").diff(),
+    "nox": lambda: marylebone("nox").diff(),
+    "market": lambda: frenchdata.load()["Mkt-RF"],
+    "humidity": lambda: logger("h2o").diff(),
+    "air": lambda: weather("TG").diff(),
+    "gusts": lambda: weather("FXX").diff(),
 }
 
 
