@@ -102,6 +102,8 @@ def test_a_series_keeps_its_gaps(run, tmp_path):
     report = json.loads(run("series", path, *EXPONENTIAL, *options, "--tables", tmp_path).stdout)
     assert (tmp_path / "one_step.csv").read_text().count("beta_median") == 1
     assert (len(report["one_step"]), report["backtest"][1]["expected"]) == (100, 12)
+    score = np.mean([row["log_density"] for row in report["one_step"]])
+    assert report["later_score"][0]["observed"] == pytest.approx(score)
     assert report["has_time_scale"]
     assert (report["count"], report["rows"]["missing"]) == (2970, 30)
 

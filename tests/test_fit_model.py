@@ -145,3 +145,26 @@ def test_every_family_has_a_model_with_the_likelihood_of_its_draws(float64):
         point = {site: draws[site][0, 0] for site in fit.posteriors[name][0].names}
         found = jax.jit(partial(likelihood_in, model, data))(**point)
         assert float(found) == pytest.approx(draws.stats["log_likelihood"][0, 0], abs=0.02)
+
+
+@pytest.mark.parametrize("x64", [False, True])
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        (lambda scale: ss.QExponential(1.25, 4 / scale), lambda scale: stats.lomax(3, 0, scale)),
+        (lambda scale: dist.Weibull(scale, 4.0), lambda scale: stats.weibull_min(4, 0, scale)),
+    ],
+)
+def test_a_summary_has_a_gradient_in_either_precision(ours, theirs, x64):
+    """The far points of its tails overflow float32, and a steep law overflows float64 there."""
+    summary, scale, step = ss.summarise(WHOLE, **RECORDING), 40.0, 1e-3
+    with jax.enable_x64(x64):
+        found = jax.jit(jax.value_and_grad(lambda x: summary.log_likelihood(ours(x))))(scale)
+        assert summary.error(ours(scale)) < 0.01
+    slope = (exact(theirs(scale + step)) - exact(theirs(scale - step))) / (2 * step)
+    assert np.array(found) == pytest.approx([exact(theirs(scale)), slope], rel=1e-4)
+
+
+def test_a_law_that_cannot_give_the_values_has_no_likelihood():
+    summary = ss.summarise(WHOLE, **RECORDING)
+    assert jax.jit(lambda top: summary.log_likelihood(dist.Uniform(0.0, top)))(0.2) < -1e29

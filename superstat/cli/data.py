@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 
     from superstat.data.files.selection import Selected
 
+_PRINTED_STEPS = 10
 _SECONDS_TO_CONNECT = 10
 _FILES = "Text (plain or .gz), .parquet, .xlsx, .json, .nc, .h5 or .npy; or - for standard input."
 _LIMIT = "Keep only the values within this, and condition on it."
@@ -154,9 +155,13 @@ def series(
             risks = {"backtest": result.backtest()} if backtest else {}
             if coming:
                 from superstat.intervals import INTERVAL_COLUMNS
+                from superstat.series.observations import FEWEST_VALUES
+                from superstat.series.one_step import scorecard
 
                 table = result.one_step(_timed(coming), "none").dropna()
                 risks["one_step"] = table.rename(columns={x: f"beta_{x}" for x in INTERVAL_COLUMNS})
+                if len(table) >= FEWEST_VALUES:
+                    risks["later_score"] = scorecard(table)
         job.finish(result, data, risks, None)
 
 
@@ -299,7 +304,10 @@ def _show(result: object, risks: "dict[str, pd.DataFrame]", check: "ss.Compariso
     for name, table in risks.items():
         from superstat.report.tables import as_text
 
-        show(f"\n{name.replace('_', ' ').capitalize()}:\n{as_text(table)}")
+        rows = table[:_PRINTED_STEPS] if name == "one_step" else table
+        show(f"\n{name.replace('_', ' ').capitalize()}:\n{as_text(rows)}")
+        if more := len(table) - len(rows):
+            show(f"... and {more:,} more, which --tables and --json give")
     if check:
         show(f"\nCross-check, before any widening for dependence:\n{check}")
 

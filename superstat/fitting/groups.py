@@ -176,8 +176,9 @@ class Groups(ResultMapping[Hashable, Member]):
                 f"NOT CONVERGED in {(~table['converged']).sum():,}: do not trust those."
             )
         if swayed := [label for label, one in self.items() if one.influence]:
+            some = f"{len(swayed):,}, such as " * (len(swayed) > 1) + _printable(swayed[0])
             sentences.append(
-                f"In {len(swayed):,}, such as {_printable(swayed[0])}, an extreme value moves the "
+                f"In {some}, an extreme value moves the "
                 "estimate by more than its interval; the group's own fit gives both figures."
             )
         if "has_time_scale" in table:

@@ -13,7 +13,7 @@ from superstat.data.compressed import CompressedData, Group
 from superstat.data.gauss import PanelRules, panels_between, ranges
 from superstat.fitting.model import FamilyModel
 from superstat.fitting.quadrature import Intervals, Quadrature, choose_quadrature
-from superstat.fitting.subintervals import LOG_ZERO
+from superstat.fitting.subintervals import LOG_ZERO, log_zero
 
 MAX_ERROR = 0.01
 # In the log likelihood, from each panel. There are some tens, and their errors partly cancel.
@@ -74,7 +74,10 @@ def log_likelihood(
     peak: Array | None = None,
 ) -> Array:
     """Of one law, in JAX."""
-    return jnp.where(counts == 0, 0.0, quadrature.log_probabilities(log_density, peak)) @ counts
+    with np.errstate(over="ignore"):  # In float32, the farthest points lie at infinity.
+        rows = jnp.where(counts == 0, 0.0, quadrature.log_probabilities(log_density, peak))
+    # An impossible value must not cancel against an impossible window.
+    return jnp.where(rows.min() < log_zero(rows) / 2, log_zero(rows), rows @ counts)
 
 
 def _is_exact(group: Group) -> bool:

@@ -51,7 +51,8 @@ def _family_model(
         derived = model.derived(parameters)
         for name in ("q", "b"):
             numpyro.deterministic(name, derived[name])
-    points = Points._make(jnp.asarray(quadrature[name]) for name in Points._fields)
+    with np.errstate(over="ignore"):  # In float32, a log weight of nothing is −∞.
+        points = Points._make(jnp.asarray(quadrature[name]) for name in Points._fields)
     total = log_likelihood(
         partial(model.log_density, parameters, Peak(**peak)),
         Quadrature._make([points, quadrature["rows"], quadrature["links"]]),

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from superstat.data.compressed import CompressedData
-from superstat.fitting.subintervals import LOG_ZERO, Line, Numbers, Points, Subintervals
+from superstat.fitting.subintervals import LOG_ZERO, Line, Numbers, Points, Subintervals, log_zero
 
 _MOST_ROUNDS = 64
 _FINEST = 1e-11
@@ -106,7 +106,7 @@ class Quadrature(NamedTuple):
     def summed(self, densities: Numbers, log_weights: Numbers) -> Numbers:
         xp, count = densities.__array_namespace__(), self.links.shape[1]
         with np.errstate(all="ignore"):  # A NaN is passed on.
-            logs = xp.maximum(densities + log_weights, LOG_ZERO)
+            logs = xp.maximum(densities + log_weights, log_zero(densities))
             if len(self.rows) > count:
                 tops = _by_row("max", logs, self.rows, count)
                 shares = xp.exp(logs - tops[..., self.rows])

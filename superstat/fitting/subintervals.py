@@ -24,6 +24,11 @@ _THIRDS = np.array([[0, 1], [1, 2], [2, 3]])  # Of a trapezium: its rise, its to
 _GRADING = 3  # Points crowd towards a peak as this power of evenly spread ones.
 
 
+def log_zero(like: Numbers) -> float:
+    """A stand-in for −∞ that keeps gradients finite, in the precision of these numbers."""
+    return LOG_ZERO if like.dtype == np.float64 else -1e30
+
+
 def _legendre_rules() -> np.ndarray:
     """(nodes or weights, order, point), on the unit interval."""
     table = np.zeros((2, 2 * _PEAK_ORDER + 1, 2 * _PEAK_ORDER))
@@ -83,7 +88,7 @@ class Points(NamedTuple):
         places = start + way * self.values
         heights = first + (last - first) * (places - low) / xp.where(high > low, high - low, 1.0)
         sizes, moves = abs(way * heights), self.goals >= 0
-        logs = xp.where(sizes > 0, xp.log(xp.where(sizes > 0, sizes, 1.0)), LOG_ZERO)
+        logs = xp.where(sizes > 0, xp.log(xp.where(sizes > 0, sizes, 1.0)), log_zero(sizes))
         return xp.where(moves, places, self.values), self.log_weights + xp.where(moves, logs, 0.0)
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -21,7 +22,7 @@ from superstat.data.prepare import prepare_values
 from superstat.errors import InputError
 from superstat.fitting.likelihood import log_likelihood, padded, table_of
 from superstat.fitting.quadrature import Quadrature, fixed_quadrature
-from superstat.fitting.subintervals import LOG_ZERO
+from superstat.fitting.subintervals import log_zero
 from superstat.laws.parameters import ends_of, is_traced
 
 _FAR = 5.0
@@ -119,22 +120,27 @@ class Summary:
     def error(self, law: Distribution) -> float:
         """How far `log_likelihood(law)` lies from a far longer sum, or from that over all values.
 
-        It is meant for float64, as a float32 law has too few digits for so long a sum.
+        Both are taken in float64, as float32 has too few digits for so long a sum.
         """
-        if isinstance(self._values, _Recorded):
-            fine = log_likelihood(partial(self._masked, law), *self._values.fine(_support(law)))
-            return float(abs(self.log_likelihood(law) - fine))
-        parts = (self._values[at : at + _CHUNK] for at in range(0, self.count, _CHUNK))
-        exact = sum(np.asarray(law.log_prob(part), float).sum() for part in parts)
-        return float(abs(self.weights @ np.asarray(_log_prob(law, self.nodes), float) - exact))
+        with jax.enable_x64(True):
+            if isinstance(self._values, _Recorded):
+                fine = log_likelihood(partial(self._masked, law), *self._values.fine(_support(law)))
+                return float(abs(self.log_likelihood(law) - fine))
+            parts = (self._values[at : at + _CHUNK] for at in range(0, self.count, _CHUNK))
+            exact = sum(np.asarray(law.log_prob(part), float).sum() for part in parts)
+            return float(abs(self.weights @ np.asarray(_log_prob(law, self.nodes), float) - exact))
 
     def _masked(self, law: Distribution, points: np.ndarray) -> Array:
-        """An end of the support may depend on the parameters."""
+        """An end of the support may depend on the parameters, and a far tail may overflow."""
         if law.support.is_discrete:
             return _log_prob(law, points)
-        inside = law.support(points)
         usual = np.quantile(self.nodes, 0.5, weights=self.weights, method="inverted_cdf")
-        return jnp.where(inside, law.log_prob(jnp.where(inside, points, usual)), LOG_ZERO)
+        places = jnp.asarray(points)
+        inside = law.support(places) & jnp.isfinite(places)
+        trial = law.log_prob(jnp.where(inside, places, usual))
+        inside &= trial > -((-log_zero(trial)) ** 0.5)  # Beyond that, the gradient overflows.
+        logs = law.log_prob(jnp.where(inside, places, usual))
+        return logs + jnp.where(inside, 0.0, log_zero(logs))
 
 
 def _support(law: Distribution) -> Support:

@@ -15,5 +15,5 @@ CAPTIONS = {
     "comparison": "Quantiles and tail probabilities, with Monte Carlo errors (mcse).",
     "groups": "Estimates are medians, with central 95% intervals.",
 }
-_OF_COMMANDS = ("exceedance", "backtest", "one_step")
+_OF_COMMANDS = ("exceedance", "backtest", "one_step", "later_score")
 TABLE_NAMES = (*CAPTIONS, "beta", "speed", "kurtosis", "betas", *_OF_COMMANDS)

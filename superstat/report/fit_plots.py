@@ -158,7 +158,7 @@ def ratios(
             style = family_look(name, fit) | {"linewidth": 1, "markersize": 4}
             for _, rows in checks[checks.index == name].groupby("side"):
                 rows = rows[(rows["observed"] > 0) | rows["miss"]]
-                ratio = np.clip(rows["ratio"], limits[0] / 2, limits[1] * 2)
+                ratio = np.clip(rows["ratio"], limits[0] * 1.1, limits[1] / 1.1)  # Kept in view.
                 axes.plot(rows["threshold"], ratio, fillstyle="none", **style)
                 misses = rows["miss"].to_numpy(bool)
                 axes.plot(rows["threshold"][misses], ratio[misses], **style | {"linestyle": "none"})
