@@ -16,7 +16,7 @@ import numpy as np
 import superstat as ss
 
 OPTIONS = {"local": "exponential", "families": ["chi2"]}
-ROOT, PAIRS = Path(__file__).parents[1], 5
+ROOT, PAIRS = Path(__file__).parents[1], 9
 
 
 def simulated(count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

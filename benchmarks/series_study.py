@@ -76,13 +76,14 @@ if __name__ == "__main__":
     parser.add_argument("--replicates", type=int, default=60)
     parser.add_argument("--families", nargs="+", help="They must include chi2.")
     parser.add_argument("--kinds", nargs="+", default=[kind for kind, _ in CASES])
+    parser.add_argument("--T", type=float, nargs="+", default=[T for _, T in CASES])
     parser.add_argument("--part", type=int, nargs=2, default=(0, 1), metavar=("K", "OF"))
     arguments = parser.parse_args()
     ROWS.parent.mkdir(exist_ok=True)
     done = set(map(tuple, pd.read_csv(ROWS).iloc[:, :3].values)) if ROWS.exists() else set()
     part, parts = arguments.part
     for replicate, (kind, T) in itertools.product(range(part, arguments.replicates, parts), CASES):
-        if kind in arguments.kinds and (kind, T, replicate) not in done:
+        if kind in arguments.kinds and T in arguments.T and (kind, T, replicate) not in done:
             row = pd.DataFrame([measure(kind, T, replicate, arguments.families)])
             row.to_csv(ROWS, mode="a", header=not ROWS.exists(), index=False)
     print(summary(pd.read_csv(ROWS)))
