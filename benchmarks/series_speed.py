@@ -2,8 +2,8 @@
 
     python benchmarks/series_speed.py [--parts length nuts default stochvol]
 
-Run it with nothing else running. For NUTS and the growth, the series are Gaussian, with χ² mixing,
-n = 6, T = 50 and τ = 3, and only that family and jumps are fitted. Compilation is left out.
+Run it with nothing else running. The series are Gaussian, with χ² mixing, n = 6 and T = 50.
+For NUTS, τ = 3, and only that family and jumps are fitted. Compilation is left out.
 Effective draws are the least bulk or tail ESS of any parameter.
 
 - Our sampler is timed from the mode and the grid on, with its tuning and its diagnostics. The whole
@@ -180,12 +180,11 @@ def against_stochvol():
 
 def growth():
     """In a process of its own, so that the peak of memory is that of the longest fit."""
-    timed_fit(series(10_000))
     last = None
-    for length in (10**4, 10**5, 10**6):
-        seconds = np.median(
-            [timed_fit(series(length, s))[1] for s in range(1 + 2 * (length < 10**6))]
-        )
+    for length in (10**4, 10**4, 10**5, 10**6):  # The first one compiles.
+        x, started = ss.simulate(LAW, length, T=50, dynamics="smooth").x, time.perf_counter()
+        ss.fit_series(x, progress=False)
+        seconds = time.perf_counter() - started
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2 ** (
             20 + 10 * (sys.platform == "darwin")
         )
