@@ -151,9 +151,14 @@ def race():
 def default_call():
     ss.fit_series(ss.simulate(LAW, 1500, [5, 50, 500], dynamics="scales").x, progress=False)
     for dynamics, T in [("jumps", 50), ("smooth", 50), ("scales", [5, 50, 500, 5000])]:
-        x, started = ss.simulate(LAW, 20_000, T, dynamics=dynamics).x, time.perf_counter()
-        ss.fit_series(x, progress=False)
-        print(f"the default call, where β has {dynamics}: {time.perf_counter() - started:.1f} s")
+        seconds = []
+        for seed in range(7):
+            x = ss.simulate(LAW, 20_000, T, seed=seed, dynamics=dynamics).x
+            started = time.perf_counter()
+            ss.fit_series(x, progress=False)
+            seconds.append(time.perf_counter() - started)
+        middle, low, high = np.quantile(seconds, [0.5, 0, 1])
+        print(f"the default call, with {dynamics}: {middle:.1f} s ({low:.1f} to {high:.1f})")
 
 
 def against_stochvol():

@@ -33,7 +33,7 @@ def test_the_first_proposal_is_students_law():
 
 
 @pytest.mark.parametrize("resamples", [False, True])
-def test_a_proposal_that_does_not_learn_still_gives_the_target(resamples):
+def test_a_rough_proposal_still_gives_the_target(resamples):
     law, rng = stats.skewnorm(2, loc=-0.8, scale=1.3), np.random.default_rng(0)
     first = LearntProposal(np.zeros(2), np.eye(2), SphericalStudent(12, 1))
 
@@ -46,6 +46,22 @@ def test_a_proposal_that_does_not_learn_still_gives_the_target(resamples):
     ]
     assert_follows(np.vstack([run.points[..., 1] for run in runs]), law)
     np.testing.assert_allclose(runs[0].stats["log_density"], density(runs[0].points))
+
+
+def test_points_pooled_from_all_proposals_give_the_width_and_total_of_a_funnel():
+    def straightened(points):
+        neck, wide, bent, rest = points.T
+        return np.array([neck, wide * np.exp(-0.35 * neck), bent - 0.4 * (rest**2 - 1), rest])
+
+    def density(points):
+        return stats.norm.logpdf(straightened(points)).sum(axis=0) - 0.35 * points[:, 0]
+
+    first, rng, errors = LearntProposal(np.zeros(4), np.eye(4)), np.random.default_rng(0), []
+    for _ in range(24):
+        *_, run = islice(growing_runs(density, first, rng, Effort(192, 0.45, resamples=True)), 2)
+        variances = np.mean(straightened(run.points.reshape(-1, 4)) ** 2, axis=1)
+        errors.append([run.sample.evidence()[0], *(variances - 1)])
+    assert stats.ttest_1samp(errors, 0).pvalue.min() > FALSE_ALARM_RATE / 5
 
 
 def test_the_sampler_learns_a_skewed_and_bent_law_and_its_total():

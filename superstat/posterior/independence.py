@@ -26,7 +26,7 @@ _TRIALS, _OUTERMOST, _FAR_TOLERANCES = 3, 24, 6
 _EMULATED_DRAWS = 1000
 _FAIR_TRIAL = 4  # Samples, before a polynomial is given up.
 _GOOD_FIT, _POOR_FIT = 0.22, 0.3  # Nats.
-_HOPELESS, _WORTH_KEEPING, _MOST_PARTS = 0.003, 0.3, 6
+_HOPELESS, _MOST_PARTS, _GROWTH = 0.003, 14, 0.3
 _NOWHERE = -1e300  # Also the log density of a point so far out that it overflows.
 
 
@@ -203,11 +203,37 @@ def _resampled(sample: Sample, rng: np.random.Generator) -> tuple[np.ndarray, di
     }
 
 
+def _resampled_runs(
+    density: LogDensity,
+    proposal: LearntProposal | Mixture,
+    samples: list[Sample],
+    rng: np.random.Generator,
+    draws: int,
+) -> Iterator[IndependenceRun]:
+    """The proposal learns after each part, and no point is wasted: all count as draws from the
+    mixture of the proposals so far (adaptive multiple importance sampling).
+    """
+    more = draws
+    for part in range(_MOST_PARTS):
+        samples.append(_take(density, proposal, rng, CHAINS * more))
+        columns = _pooled(samples)
+        count = len(columns[0])
+        order = rng.permutation(count)  # So that each stretch of a chain has all the proposals.
+        sample = Sample(proposal, *(column[order] for column in columns))
+        yield IndependenceRun(*_resampled(sample, rng), sample, count)
+        if part > _FAIR_TRIAL and sample.efficiency < _HOPELESS:
+            return
+        proposal, more = _refit(samples, rng), max(draws // 2, int(_GROWTH * count / CHAINS))
+
+
 def growing_runs(
     density: LogDensity, first: LearntProposal, rng: np.random.Generator, effort: Effort
 ) -> Iterator[IndependenceRun]:
     """Chains that grow until the caller has enough. At times they start afresh, better tuned."""
     (proposal, samples), draws = _learn(density, first, rng, effort), effort.draws
+    if effort.resamples:
+        yield from _resampled_runs(density, proposal, samples, rng, draws)
+        return
     emulator = None
     for _ in range(_TRIALS):
         if not (isinstance(proposal, LearntProposal) and proposal.misfit < 2 * effort.tolerance):
@@ -223,17 +249,11 @@ def growing_runs(
         own = heights[chosen] - proposal.log_prob(points[chosen])
         start, uniforms = Sample(proposal, points[chosen], heights[chosen], own), np.zeros(0)
         sample = Sample(proposal, points[:0], heights[:0], logs[:0])
-        for count, more in enumerate([draws, *[draws // 2] * _MOST_PARTS]):
-            if count > 2 and not (effort.resamples and sample.efficiency > _WORTH_KEEPING):
-                break
+        for more in (draws, draws // 2, draws // 2):
             sample = sample.joined(_take(density, proposal, rng, CHAINS * more))
             uniforms = np.append(uniforms, rng.random(CHAINS * more))
             evaluations = len(points) + (_OUTERMOST if emulator else len(sample.points))
-            chains = (
-                _resampled(sample, rng)
-                if effort.resamples
-                else _metropolis(start, sample, uniforms)
-            )
+            chains = _metropolis(start, sample, uniforms)
             yield IndependenceRun(*chains, sample, evaluations, emulator is not None)
         if attempt and sample.efficiency < _HOPELESS:
             return

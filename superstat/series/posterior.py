@@ -34,7 +34,7 @@ from superstat.series.score_model import ScoreModel
 _DECISIVE = 50.0  # Nats of lead, beyond which the Laplace fit of T = 1 is good enough.
 _MOST_LOTTERIES = 20
 # For many time scales, whose posterior no proposal follows closely.
-_ROUGH = independence.Effort(draws=288, efficiency=0.45, resamples=True)
+_ROUGH = independence.Effort(draws=192, efficiency=0.45, resamples=True)
 _USUAL = independence.Effort(tolerance=TOLERANCE)
 _RULED_OUT = 4.0  # Nats beyond what is plausible. A family so far behind gets one short run.
 _EMULATED = f", of a polynomial that was found to be within {TOLERANCE} of the log density"
