@@ -152,7 +152,7 @@ def default_call():
     ss.fit_series(ss.simulate(LAW, 1500, [5, 50, 500], dynamics="scales").x, progress=False)
     for dynamics, T in [("jumps", 50), ("smooth", 50), ("scales", [5, 50, 500, 5000])]:
         seconds = []
-        for seed in range(7):
+        for seed in range(1, 8):
             x = ss.simulate(LAW, 20_000, T, seed=seed, dynamics=dynamics).x
             started = time.perf_counter()
             ss.fit_series(x, progress=False)
